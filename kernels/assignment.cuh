@@ -2,6 +2,31 @@
 #pragma once
 #include "warp.cuh"
 
+struct TwoNearest {
+  double best = infinity(), second = infinity();
+  int best_at = NO_ROW, second_at = NO_ROW;
+
+  __device__ __forceinline__ void offer(double measure, int at) {
+    if (precedes(measure, at, best, best_at))
+      second = best, second_at = best_at, best = measure, best_at = at;
+    else if (precedes(measure, at, second, second_at))
+      second = measure, second_at = at;
+  }
+
+  __device__ __forceinline__ void merge(TwoNearest other) {
+    offer(other.best, other.best_at);
+    offer(other.second, other.second_at);
+  }
+
+  // Each run of so many lanes, a power of two, ends with the two nearest of them all.
+  __device__ __forceinline__ void merge_lanes(int lanes) {
+    for (int distance = lanes / 2; distance; distance /= 2) {
+      const auto other = [&](auto value) { return __shfl_xor_sync(ALL_LANES, value, distance); };
+      merge({other(best), other(second), other(best_at), other(second_at)});
+    }
+  }
+};
+
 struct Assignment {
   int* labels;
   double *squared, *runner_up;
@@ -11,5 +36,9 @@ struct Assignment {
     labels[i] = label;
     if (squared) squared[i] = least;
     if (runner_up) runner_up[i] = second_least, second[i] = second_label;
+  }
+
+  __device__ __forceinline__ void store(i64 i, TwoNearest found) const {
+    store(i, found.best_at, found.best, found.second_at == NO_ROW ? 0 : found.second_at, found.second);
   }
 };

@@ -30,10 +30,10 @@ constexpr float PADDING = 1e30f;  // the square of a column past the last; real 
 
 // Rows as the screen reads them. See backend/cuda/codes.py.
 struct Codes {
-  const unsigned short* halves;
-  const float* squares;      // L^2 for each row
-  const float* errors;       // e for each row, rounded up
-  const float* worst_ratio;  // r, rounded up
+  unsigned short* halves;
+  float* squares;      // L^2 for each row
+  float* errors;       // e for each row, rounded up
+  float* worst_ratio;  // r, rounded up
   double scale;
   int count;
   int depth;  // halves in a row: the width, padded with zeros

@@ -1,11 +1,13 @@
 // The scores of a Gaussian mixture, with an online log-sum-exp. T, float or double, is the type of the arithmetic.
 //
-// A batch of rows is staged once in T. A thread then takes OWN rows through all components: its reads of the
-// transposed rows are coalesced and its reads of the model are the whole warp's, so nothing needs a barrier.
+// A batch of rows is staged once in T. A thread then takes 16 bytes' worth of rows through a few components: its
+// reads of the transposed rows are coalesced and its reads of the model are the whole warp's, so it needs no barrier.
 #include "gaussian.cuh"
 #include "rows.cuh"
 
-constexpr int THREADS = 128, OWN = 2;
+constexpr int THREADS = 64;
+template <class T>
+constexpr int OWN = 16 / sizeof(T);
 constexpr int GROUP = 8;  // diagonal components that are scored together
 constexpr int STRIP = 16;  // columns of a triangular factor that are applied together
 constexpr int RUN = 128;  // columns that are summed before the sum moves to float64
@@ -44,17 +46,18 @@ struct Ranking {
 // The sums of ((x - mean) * scale)^2 for a group. `terms` has, for each column, GROUP means and then their scales.
 template <class T>
 __device__ __forceinline__ void diagonal_squares(const T* columns, i64 pitch, int d, const T* terms,
-                                                 double (&squares)[GROUP][OWN]) {
+                                                 double (&squares)[GROUP][OWN<T>]) {
   for (int first = 0; first < d; first += RUN) {
-    T sums[GROUP][OWN] = {};
+    T sums[GROUP][OWN<T>] = {};
+#pragma unroll 2
     for (int u = first; u < min(first + RUN, d); u++) {
       const auto term = read_pack<2 * GROUP>(terms + (i64)u * 2 * GROUP);
+      const auto x = read_pack<OWN<T>>(columns + u * pitch);
 #pragma unroll
-      for (int r = 0; r < OWN; r++) {
-        const T x = columns[u * pitch + r * THREADS];
+      for (int r = 0; r < OWN<T>; r++) {
 #pragma unroll
         for (int j = 0; j < GROUP; j++) {
-          const T whitened = (x - term.at[j]) * term.at[GROUP + j];
+          const T whitened = (x.at[r] - term.at[j]) * term.at[GROUP + j];
           sums[j][r] += whitened * whitened;
         }
       }
@@ -62,27 +65,29 @@ __device__ __forceinline__ void diagonal_squares(const T* columns, i64 pitch, in
 #pragma unroll
     for (int j = 0; j < GROUP; j++)
 #pragma unroll
-      for (int r = 0; r < OWN; r++) squares[j][r] += sums[j][r];
+      for (int r = 0; r < OWN<T>; r++) squares[j][r] += sums[j][r];
   }
 }
 
 // |(x - mean) F|^2. `strips` is the upper triangular F as (strips, d, STRIP); a strip is read down to the diagonal.
 template <class T>
 __device__ __forceinline__ void full_squares(const T* columns, i64 pitch, int d, const T* mean, const T* strips,
-                                             double (&squares)[OWN]) {
+                                             double (&squares)[OWN<T>]) {
   for (int first = 0; first < d; first += STRIP) {
-    T whitened[OWN][STRIP] = {};
+    T whitened[OWN<T>][STRIP] = {};
+#pragma unroll 2
     for (int u = 0; u < min(first + STRIP, d); u++) {
       const auto factor = read_pack<STRIP>(strips + (i64)first * d + u * STRIP);
+      const auto x = read_pack<OWN<T>>(columns + u * pitch);
 #pragma unroll
-      for (int r = 0; r < OWN; r++) {
-        const T centred = columns[u * pitch + r * THREADS] - mean[u];
+      for (int r = 0; r < OWN<T>; r++) {
+        const T centred = x.at[r] - mean[u];
 #pragma unroll
         for (int c = 0; c < STRIP; c++) whitened[r][c] += centred * factor.at[c];
       }
     }
 #pragma unroll
-    for (int r = 0; r < OWN; r++) {
+    for (int r = 0; r < OWN<T>; r++) {
       T sum = 0;
 #pragma unroll
       for (int c = 0; c < STRIP; c++) sum += whitened[r][c] * whitened[r][c];
@@ -91,44 +96,41 @@ __device__ __forceinline__ void full_squares(const T* columns, i64 pitch, int d,
   }
 }
 
-// `ranks` is (4, pitch): the best score, the runner-up, the label and the sum of exp(score - best).
-// `means` is (k, width).
-// `scores`, which is (k, pitch), is null unless moments or probabilities are to follow.
+// A block for each full component, or each group of diagonal ones, with each THREADS * OWN rows. Blocks with the same
+// rows are neighbours. `means` is (k, width) and `scores` is (k, pitch).
 template <class T, bool FULL>
-__global__ void __launch_bounds__(THREADS, 2) score_rows(const T* columns, i64 pitch, i64 d, i64 k, const T* means, i64 width,
-                                                      const T* terms, const double* constants, double* scores, double* ranks) {
-  const i64 row = (i64)blockIdx.x * THREADS * OWN + threadIdx.x;
-  Ranking<T> rankings[OWN];
-  const auto finish = [&](int j, const double (&squares)[OWN]) {
-#pragma unroll
-    for (int r = 0; r < OWN; r++) {
-      const double score = fmax(constants[j] - 0.5 * squares[r], LOWEST_SCORE);  // NaN, from an overflow, loses too.
-      rankings[r].offer(j, score);
-      if (scores) scores[j * pitch + row + r * THREADS] = score;
-    }
-  };
+__global__ void __launch_bounds__(THREADS, 6)
+    score_rows(const T* columns, i64 pitch, i64 d, i64 k, const T* means, i64 width, const T* terms,
+               const double* constants, double* scores) {
+  constexpr int TOGETHER = FULL ? 1 : GROUP;
+  const int parts = (k + TOGETHER - 1) / TOGETHER, first = blockIdx.x % parts * TOGETHER;
+  const i64 row = ((i64)(blockIdx.x / parts) * THREADS + threadIdx.x) * OWN<T>;
+  double squares[TOGETHER][OWN<T>] = {};
   if constexpr (FULL) {
     const i64 factor_size = (d + STRIP - 1) / STRIP * STRIP * d;
-    for (int j = 0; j < k; j++) {
-      double squares[OWN] = {};
-      full_squares(columns + row, pitch, d, means + j * width, terms + j * factor_size, squares);
-      finish(j, squares);
-    }
+    full_squares(columns + row, pitch, d, means + first * width, terms + first * factor_size, squares[0]);
   } else {
-    for (int first = 0; first < k; first += GROUP) {
-      double squares[GROUP][OWN] = {};
-      diagonal_squares(columns + row, pitch, d, terms + first * d * 2, squares);
-#pragma unroll
-      for (int j = 0; j < GROUP; j++)
-        if (first + j < k) finish(first + j, squares[j]);
-    }
+    diagonal_squares(columns + row, pitch, d, terms + first * d * 2, squares);
   }
 #pragma unroll
-  for (int r = 0; r < OWN; r++) {
-    double* out = ranks + row + r * THREADS;
-    out[0] = rankings[r].best, out[pitch] = rankings[r].runner_up;
-    out[2 * pitch] = rankings[r].label, out[3 * pitch] = rankings[r].summed;
+  for (int j = 0; j < TOGETHER; j++) {
+    if (first + j >= k) break;
+    Pack<double, OWN<T>> own;  // NaN, from an overflow, gets the lowest score too.
+#pragma unroll
+    for (int r = 0; r < OWN<T>; r++) own.at[r] = fmax(constants[first + j] - 0.5 * squares[j][r], LOWEST_SCORE);
+    *(Pack<double, OWN<T>>*)(scores + (first + j) * pitch + row) = own;
   }
+}
+
+// A thread for each row. `ranks` is (4, pitch): the best score, the runner-up, the label and sum exp(score - best).
+template <class T>
+__global__ void rank_scores(const double* scores, i64 k, i64 pitch, double* ranks) {
+  const i64 row = thread_number();
+  Ranking<T> ranking;
+#pragma unroll 8
+  for (int j = 0; j < k; j++) ranking.offer(j, __ldg(scores + j * pitch + row));
+  ranks[row] = ranking.best, ranks[pitch + row] = ranking.runner_up;
+  ranks[2 * pitch + row] = ranking.label, ranks[3 * pitch + row] = ranking.summed;
 }
 
 // shares[j, row] = the row's weight times its responsibility, or 0 past `count`. A thread for each.

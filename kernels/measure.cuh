@@ -50,9 +50,3 @@ __device__ __forceinline__ double measure_each(bool asking, Gauge gauge, const R
   });
   return mine;
 }
-
-// The order of candidates everywhere: by measure, with ties to the lower row.
-template <class T>
-__device__ __forceinline__ bool precedes(T measure, i64 row, T other_measure, i64 other_row) {
-  return measure < other_measure || (measure == other_measure && row < other_row);
-}

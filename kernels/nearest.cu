@@ -21,19 +21,24 @@ struct Leaders {
     offer(other.second, other.second_at);
     rest = fminf(rest, other.rest);
   }
+
+  __device__ __forceinline__ Leaders of_lane(int flipped_bits) const {
+    const auto other = [&](auto value) { return __shfl_xor_sync(ALL_LANES, value, flipped_bits); };
+    return {other(best), other(second), other(rest), other(best_at), other(second_at)};
+  }
 };
 
-// A thread's two lowest scores for one row, in three registers, at four instructions a score. Each score carries its
-// place among the thread's 16 columns in its lowest bits, which bound.cuh allows for, so min and max keep track of it.
+// A thread's two lowest scores for one row and group, in three registers, at four instructions a score. Each score
+// carries its place in the group in its lowest bits, which bound.cuh allows for, so min and max keep track of it.
 struct LowestTwo {
   float best = PADDING, next = PADDING;
   unsigned tiles = 0;  // where they came from: best's in the low half, next's in the high
 
-  __device__ __forceinline__ void take(unsigned tile, const float (&scores)[OWN_COLUMNS]) {
+  __device__ __forceinline__ void take(unsigned tile, const float (&scores)[GROUP]) {
     const unsigned old_best = __float_as_uint(best), old_next = __float_as_uint(next);
 #pragma unroll
-    for (int j = 0; j < OWN_COLUMNS; j++) {
-      const float tagged = with_low_bits(scores[j], OWN_COLUMNS - 1, j);
+    for (int j = 0; j < GROUP; j++) {
+      const float tagged = with_low_bits(scores[j], GROUP - 1, j);
       next = lesser(next, greater(best, tagged));
       best = lesser(best, tagged);
     }
@@ -42,66 +47,118 @@ struct LowestTwo {
     tiles = (new_best ? tile : best_tile) | (demoted ? best_tile : next_tile) << 16;
   }
 
-  // `first` is the thread's first column in tile 0. The floor under its other columns is the second score itself.
+  // `first` is the group's first column in tile 0. The floor under its other columns is the second score itself.
   __device__ __forceinline__ Leaders leaders(int first) const {
     const auto column = [&](float score, unsigned tile) {
-      return int(first + tile * TILE_COLUMNS + __float_as_uint(score) % OWN_COLUMNS);
+      return int(first + tile * TILE_COLUMNS + __float_as_uint(score) % GROUP);
     };
     return {best, next, next, column(best, tiles & 0xffff), column(next, tiles >> 16)};
   }
 };
 
-// Writes leaders[split * count + i] for each row i. Since 16 threads share a row, the two leaders usually come from
-// different threads, and the floor is then the third score: a close runner-up costs a measurement, not a new search.
-__global__ void __launch_bounds__(SCREEN_THREADS, 1)
-    screen_leaders(Codes rows, const i64* numbers, i64 count, Codes centres, i64 splits, Leaders* leaders) {
-  const Share share(centres.count, splits);
-  LowestTwo lowest[OWN_ROWS];
-  screen(rows, numbers, count, centres, share, [&](int i, int first, const float (&scores)[OWN_COLUMNS]) {
-    lowest[i].take(first / TILE_COLUMNS - share.first_tile, scores);
-  });
+// Writes leaders[part * count + i] for each row i. Since a row's columns are in 16 groups, its two leaders usually come
+// from different ones, and the floor is then the third score: a close runner-up costs a measurement, not a new search.
+//
+// Among thousands of columns, most later groups have no score below the row's second so far, in any lane. Finding that
+// out takes one instruction a score. It needs registers that only a thread with few rows has.
+struct KeepLeaders {
+  static constexpr bool SKIPS = OWN_ROWS <= 2;
+  static constexpr int FIRST_SKIPPED_TILE = 8, TILES_BETWEEN_BARS = 4;
+  const Screening& job;
+  const Share share;
+  Leaders* const leaders;
+  LowestTwo lowest[OWN_ROWS][OWN_GROUPS];
+  float bar[OWN_ROWS], least_skipped[OWN_ROWS];
 
-  constexpr int HOLDERS = TILE_COLUMNS / OWN_COLUMNS, PITCH = TILE_ROWS + 8;  // padded against bank conflicts
-  static_assert(HOLDERS * PITCH * sizeof(LowestTwo) <= STAGES * STAGE_BYTES, "they take the place of the ring");
-  LowestTwo* held = (LowestTwo*)dynamic_shared_memory();
+  __device__ __forceinline__ KeepLeaders(const Screening& job, Share share, Leaders* leaders)
+      : job(job), share(share), leaders(leaders) {
 #pragma unroll
-  for (int i = 0; i < OWN_ROWS; i++) held[own_first_column() / OWN_COLUMNS * PITCH + own_row(i)] = lowest[i];
-  __syncthreads();  // Every holder has written.
-  const int row = threadIdx.x;
-  if (row >= TILE_ROWS || share.first_row + row >= count) return;
-  Leaders merged;
-  for (int holder = 0; holder < HOLDERS; holder++)
-    merged.merge(held[holder * PITCH + row].leaders(share.first_tile * TILE_COLUMNS + holder * OWN_COLUMNS));
-  leaders[share.split * count + share.first_row + row] = merged;
+    for (int i = 0; i < OWN_ROWS; i++) bar[i] = least_skipped[i] = PADDING;
+  }
+
+  __device__ __forceinline__ void take(int i, int g, int tile, const float (&scores)[GROUP]) {
+    tile -= share.first_tile;
+    if (SKIPS && tile >= FIRST_SKIPPED_TILE) {
+      if (g == 0 && tile % TILES_BETWEEN_BARS == 0) bar[i] = second_so_far(i);
+      float least[4];
+#pragma unroll
+      for (int j = 0; j < GROUP; j++) least[j % 4] = j < 4 ? scores[j] : lesser(least[j % 4], scores[j]);
+      const float of_group = lesser(lesser(least[0], least[1]), lesser(least[2], least[3]));
+      if (__all_sync(ALL_LANES, of_group >= bar[i])) {
+        least_skipped[i] = lesser(least_skipped[i], of_group);
+        return;
+      }
+    }
+    lowest[i][g].take(tile, scores);
+  }
+
+  __device__ __forceinline__ float second_so_far(int i) const {
+    float best = PADDING, next = PADDING;
+    const auto merge = [&](float other_best, float other_next) {
+      next = lesser(lesser(next, other_next), greater(best, other_best)), best = lesser(best, other_best);
+    };
+#pragma unroll
+    for (int g = 0; g < OWN_GROUPS; g++) merge(lowest[i][g].best, lowest[i][g].next);
+#pragma unroll
+    for (int bit = 1; bit < 4; bit *= 2)
+      merge(__shfl_xor_sync(ALL_LANES, best, bit), __shfl_xor_sync(ALL_LANES, next, bit));
+    return next;
+  }
+
+  __device__ __forceinline__ void finish() {
+#pragma unroll
+    for (int i = 0; i < OWN_ROWS; i++) {
+      Leaders merged = lowest[i][0].leaders(share.first_tile * TILE_COLUMNS + own_column(0));
+#pragma unroll
+      for (int g = 1; g < OWN_GROUPS; g++)
+        merged.merge(lowest[i][g].leaders(share.first_tile * TILE_COLUMNS + own_column(g)));
+      if (SKIPS) merged.rest = fminf(merged.rest, least_skipped[i]);
+      merged.merge(merged.of_lane(1));
+      merged.merge(merged.of_lane(2));
+      const i64 row = share.first_row + own_row(i);
+      if (row < job.count && lane_number() % 4 == 0)
+        leaders[(share.split * PARTS + own_part()) * job.count + row] = merged;
+    }
+  }
+};
+
+__global__ void __launch_bounds__(SCREEN_THREADS, 1) screen_leaders(Screening job, Leaders* leaders) {
+  screen<KeepLeaders>(job, leaders);
 }
 
-__device__ __forceinline__ Leaders merge_splits(const Leaders* leaders, i64 splits, i64 count, i64 i) {
+__device__ __forceinline__ Leaders merge_parts(const Screening& job, const Leaders* leaders, i64 i) {
   Leaders merged;
-  for (i64 split = 0; split < splits; split++) merged.merge(leaders[split * count + i]);
+  for (i64 part = 0; part < job.splits * PARTS; part++) merged.merge(leaders[part * job.count + i]);
   return merged;
 }
 
 // A thread for each row, which takes the screen at its word.
-__global__ void trust_leaders(Codes rows, const i64* numbers, i64 count, Codes centres, i64 splits,
-                              const Leaders* leaders, Assignment out) {
+__global__ void trust_leaders(Screening job, const Leaders* leaders, Assignment out) {
   const i64 i = thread_number();
-  if (i >= count) return;
-  const Leaders found = merge_splits(leaders, splits, count, i);
-  const Bound bound(rows, numbered(numbers, i), centres);
-  const bool alone = centres.count == 1;
+  if (i >= job.count) return;
+  const Leaders found = merge_parts(job, leaders, i);
+  const Bound bound(job.rows, numbered(job.numbers, i), job.columns);
+  const bool alone = job.columns.count == 1;
   out.store(i, found.best_at, bound.estimate(found.best), alone ? 0 : found.second_at,
             alone ? infinity() : bound.estimate(found.second));
 }
 
-// A thread decides for each row, and its warp measures for it: nothing, the best column, or both leaders.
-// If a third column could still matter, reach[i] is the measure within which to search again; otherwise it is -1.
-__global__ void confirm_leaders(Codes rows, const i64* numbers, i64 count, Codes centres, i64 splits,
-                                const Leaders* leaders, Assignment out, Rows exact_rows, Rows exact_centres,
-                                const double* penalties, double* reach) {
-  const bool live = thread_number() < count;
-  const i64 i = min(thread_number(), count - 1), row = numbered(numbers, i);
-  const Leaders found = merge_splits(leaders, splits, count, i);
-  const Bound bound(rows, row, centres);
+// The rows to search again, in no fixed order: their places in the results, their numbers, and the measure to reach.
+struct Doubts {
+  unsigned* count;
+  i64 *places, *numbers;
+  double* reach;
+};
+
+// A thread decides for each row, and its warp measures for it: nothing, the best column, or both leaders. If a third
+// column could still matter, the row joins `doubts`. A warp measures one pair at a time, so it may have fewer rows.
+__global__ void confirm_leaders(Screening job, const Leaders* leaders, Assignment out, Rows exact_rows,
+                                Rows exact_centres, const double* penalties, i64 rows_in_warp, Doubts doubts) {
+  const i64 own = warp_number() * rows_in_warp + lane_number();
+  const bool live = lane_number() < rows_in_warp && own < job.count;
+  const i64 i = live ? own : 0, row = numbered(job.numbers, i);
+  const Leaders found = merge_parts(job, leaders, i);
+  const Bound bound(job.rows, row, job.columns);
   const auto in_doubt = [&](float score, double measure) {
     return score < PADDING / 2 && score < bound.least_score_beyond(measure);
   };
@@ -123,7 +180,10 @@ __global__ void confirm_leaders(Codes rows, const i64* numbers, i64 count, Codes
   else
     out.store(i, found.second_at, of_second, found.best_at, of_best);
   const double needed = out.runner_up ? fmax(of_best, of_second) : fmin(of_best, of_second);
-  reach[i] = measures_second && centres.count > 2 && in_doubt(found.rest, needed) ? needed : -1;
+  if (measures_second && job.columns.count > 2 && in_doubt(found.rest, needed)) {
+    const unsigned slot = atomicAdd(doubts.count, 1u);
+    doubts.places[slot] = i, doubts.numbers[slot] = row, doubts.reach[slot] = needed;
+  }
 }
 
 // A warp for each row.

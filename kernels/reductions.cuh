@@ -13,6 +13,7 @@
 //
 // A node's summaries, such as its lowest row, are null when there is no tree.
 #pragma once
+#include "assignment.cuh"
 #include "measure.cuh"
 
 struct Reduction {
@@ -28,7 +29,6 @@ struct Neighbours : Reduction {
   struct Arguments {
     double* measures;
     i64* rows;
-    const double* penalties;  // added to the measures, unless null
     const int* node_lowest_row;
     i64 k, leaves_out_self;
   };
@@ -53,7 +53,6 @@ struct Neighbours : Reduction {
   }
 
   __device__ __forceinline__ void take(bool has, int j, double measure) {
-    if (has && given.penalties) measure += given.penalties[j];
     for_each_lane(has && precedes(measure, j, worst, worst_row), [&](int lane) {
       const double offered = __shfl_sync(ALL_LANES, measure, lane);
       const int row = __shfl_sync(ALL_LANES, j, lane);
@@ -74,6 +73,29 @@ struct Neighbours : Reduction {
     }
     __syncwarp();  // All have written.
     worst = measures[given.k - 1], worst_row = rows[given.k - 1];
+  }
+};
+
+// The two nearest centres of rows that the leaders left in doubt. All its marks come in one launch, and it has no tree.
+struct NearestTwo : Reduction {
+  struct Arguments {
+    Assignment out;
+    const i64* places;  // in `out`, of each slot
+    const double* penalties;
+  };
+  const Arguments given;
+  const i64 slot;
+  TwoNearest found;  // Each lane keeps its own until the end.
+
+  __device__ __forceinline__ NearestTwo(Arguments given, i64 slot, i64) : given(given), slot(slot) {}
+
+  __device__ __forceinline__ void take(bool has, int j, double measure) {
+    if (has) found.offer(given.penalties ? measure + given.penalties[j] : measure, j);
+  }
+
+  __device__ __forceinline__ void finish() {
+    found.merge_lanes(LANES);
+    if (lane_number() == 0) given.out.store(given.places[slot], found);
   }
 };
 

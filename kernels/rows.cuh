@@ -10,6 +10,10 @@ struct BrainFloat {
   unsigned short bits;
 };
 
+// For its type, which is that of `value` without the const.
+template <class T>
+__device__ T copy_of(T value);
+
 template <class T>
 __device__ __forceinline__ double widen(T value) {
   return (double)value;

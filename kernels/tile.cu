@@ -1,47 +1,16 @@
 // Matrices of float64 measures by direct differences, for distances themselves and for metrics that have no screen.
 #include "marks.cuh"
-#include "measure.cuh"
-
-constexpr int SIDE = 64, DEPTH = 16, OWN = 4, STRIDE = SIDE / OWN;  // 256 threads, each with 4 x 4 measures
-
-struct Corner {
-  i64 row, column;
-
-  __device__ __forceinline__ Corner(i64 columns) {
-    const i64 across = (columns + SIDE - 1) / SIDE;
-    row = blockIdx.x / across * SIDE, column = blockIdx.x % across * SIDE;
-  }
-};
+#include "square.cuh"
 
 // out[i, j] is the measure between left[rows[i]] and right[columns[j]]. Swapping a pair changes no bit.
 template <Formula FORMULA>
-__global__ void __launch_bounds__(STRIDE * STRIDE)
+__global__ void __launch_bounds__(TILE_THREADS)
     measure_tile(Rows left, const i64* rows, i64 row_count, Rows right, const i64* columns, i64 column_count,
                  double power, double* out) {
-  // The padding puts the four values that neighbouring threads store on different banks.
-  __shared__ double left_slice[DEPTH][SIDE + 4], right_slice[DEPTH][SIDE + 4];
-  const Gauge gauge{power, FORMULA};
   const Corner corner(column_count);
-  const int line = threadIdx.x / 4, piece = threadIdx.x % 4, down = threadIdx.x / STRIDE, across = threadIdx.x % STRIDE;
-  const i64 row = rows[min(corner.row + line, row_count - 1)],
-            column = columns[min(corner.column + line, column_count - 1)];
-  double totals[OWN][OWN] = {};
-  for (int first = 0; first < left.width; first += DEPTH) {
-    double a[DEPTH / 4], b[DEPTH / 4];
-    left.read(row, first + piece, 4, a);
-    right.read(column, first + piece, 4, b);
-    __syncthreads();  // The previous slices have been read.
-#pragma unroll
-    for (int i = 0; i < DEPTH / 4; i++) left_slice[piece + 4 * i][line] = a[i], right_slice[piece + 4 * i][line] = b[i];
-    __syncthreads();  // These slices are whole.
-    for (int u = 0; u < min(DEPTH, left.width - first); u++)
-#pragma unroll
-      for (int i = 0; i < OWN; i++)
-#pragma unroll
-        for (int j = 0; j < OWN; j++)
-          totals[i][j] =
-              gauge.add(totals[i][j], left_slice[u][down + STRIDE * i] - right_slice[u][across + STRIDE * j]);
-  }
+  const int down = threadIdx.x / STRIDE, across = threadIdx.x % STRIDE;
+  double totals[OWN][OWN];
+  measure_square({power, FORMULA}, {left, rows, row_count}, {right, columns, column_count}, corner, totals);
 #pragma unroll
   for (int i = 0; i < OWN; i++)
 #pragma unroll

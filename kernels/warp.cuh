@@ -16,6 +16,23 @@ __device__ __forceinline__ i64 warp_number() { return thread_number() / LANES; }
 // The i-th of a list of row numbers, where null lists all rows.
 __device__ __forceinline__ i64 numbered(const i64* numbers, i64 i) { return numbers ? numbers[i] : i; }
 
+template <class T, int COUNT>
+struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Pack {
+  T at[COUNT];
+};
+
+// COUNT values from an aligned address, in the widest loads.
+template <int COUNT, class T>
+__device__ __forceinline__ Pack<T, COUNT> read_pack(const T* values) {
+  return *(const Pack<T, COUNT>*)values;
+}
+
+// The order of candidates everywhere: by measure, with ties to the lower row.
+template <class T>
+__device__ __forceinline__ bool precedes(T measure, i64 row, T other_measure, i64 other_row) {
+  return measure < other_measure || (measure == other_measure && row < other_row);
+}
+
 // Combine a value from each lane in a fixed order. With a commutative `combine`, all lanes get the same bits.
 template <class T, class Combine>
 __device__ __forceinline__ T warp_reduce(T value, Combine combine) {

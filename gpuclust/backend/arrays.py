@@ -1,13 +1,12 @@
 """Small operations on arrays of either backend."""
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from gpuclust.backend.protocol import LARGEST_VALUE, Array
 from gpuclust.errors import RowError
-
-FRAME_SAMPLE = 256
 
 
 def on_gpu(values: object) -> bool:
@@ -16,7 +15,7 @@ def on_gpu(values: object) -> bool:
 
 
 def to_host(values: Array) -> np.ndarray:
-    return values.get() if on_gpu(values) else np.asarray(values)
+    return import_module("gpuclust.backend.cuda.memory").download(values) if on_gpu(values) else np.asarray(values)
 
 
 def named_dtype(name: str) -> np.dtype[Any]:
@@ -33,6 +32,15 @@ def result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32 if dtype.itemsize <= 2 or dtype == np.float32 else np.float64)
 
 
+def sound_share(d: int, dtype: Any) -> float:
+    """The share of |a|^2 + |b|^2 above which |a|^2 + |b|^2 - 2 a.b, in `dtype`, is as accurate as we promise.
+
+    The form errs by some g (|a|^2 + |b|^2), so this is g over the tolerance. In float64, g is the worst case,
+    d roundings. In float32 that would spare few pairs, so g allows for 2 sqrt(d) + 16.
+    """
+    return (2 * d**0.5 + 16) * 2.0**-24 / 1e-4 if dtype == np.float32 else (d + 8) * 2.0**-53 / 1e-9
+
+
 def unusable_row(values: Array, row: int) -> RowError:
     """The error for a row that a backend has refused."""
     found = to_host(values[row]).astype(np.float64)
@@ -45,13 +53,13 @@ def unusable_row(values: Array, row: int) -> RowError:
     return RowError(row, "is zero, so it has no direction for the cosine metric")
 
 
-def choose_frame(values: Array, unit_rows: bool = False) -> tuple[np.ndarray, float]:
+def choose_frame(values: Array, unit_rows: bool = False, rows: int = 256) -> tuple[np.ndarray, float]:
     """An origin and a power of two such that (row - origin) * unit has a length near 1 for most rows.
 
     Screens round rows in this frame. It decides only how many pairs stay in doubt, never an exact answer,
-    so a sample will do. The farthest tenth is left out, lest one outlier set the frame for all.
+    so a sample of `rows` will do. The farthest tenth is left out, lest one outlier set the frame for all.
     """
-    sample = to_host(values[:: -(-len(values) // FRAME_SAMPLE)]).astype(np.float64)
+    sample = to_host(values[:: -(-len(values) // rows)]).astype(np.float64)
     with np.errstate(all="ignore"):
         if unit_rows:
             sample /= np.linalg.norm(sample, axis=1, keepdims=True)

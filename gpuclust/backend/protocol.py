@@ -13,6 +13,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from gpuclust.backend.gaussian_protocol import GaussianPrimitives
+    from gpuclust.backend.halves_protocol import HalvesPrimitives
     from gpuclust.backend.pairs_protocol import PairPrimitives
 
 Array: TypeAlias = Any  # A NumPy or a CuPy array, whichever the backend at hand uses.
@@ -36,13 +37,6 @@ class Assignment(NamedTuple):
     squared: Array  # float64 squared distance to the nearest centre
     runner_up: Array  # float64 squared distance to the second nearest; huge or infinite if there is none
     second: Array = None  # int32 label of that second nearest; any label if there is none
-
-
-class Planes(NamedTuple):
-    """A hyperplane for each cluster. Row x of cluster j is on side 1 if x . normals[j] > offsets[j]."""
-
-    normals: Array  # (k, d) float64
-    offsets: Array  # (k,) float64
 
 
 class Points(Protocol):
@@ -94,11 +88,10 @@ class Points(Protocol):
         labels: Array,
         rows: Array | None = None,
         weights: Array | None = None,
-        planes: Planes | None = None,
     ) -> None:
-        """For each i, add weights[i] * row rows[i] to sums[s] and weights[i] to mass[s], in place.
+        """For each i, add weights[i] * row rows[i] to sums[labels[i]] and weights[i] to mass[labels[i]], in place.
 
-        The segment s is labels[i] (int32; negative labels are skipped), or 2 * labels[i] + side with `planes`.
+        Labels are int32, and negative ones are skipped.
         `sums`, `mass` and `weights` (any sign; None for ones) are float64. Equal calls give equal bits.
         """
 
@@ -109,6 +102,8 @@ class Backend(ABC):
     name: str  # "cpu" or "cuda:N": what an estimator reports as `device_`
     xp: Any  # NumPy or CuPy
     package: str  # the package that holds this backend's primitives
+    uses_slack = True  # whether `Points.nearest` is quicker with slack
+    pace = 1.0  # roughly how many times the CPU's work a search does in the time that a call from Python takes
 
     @abstractmethod
     def active(self) -> AbstractContextManager[object]:
@@ -129,6 +124,10 @@ class Backend(ABC):
     def by_blocks(self, task: Callable[[slice], object], rows: int, width: int) -> None:
         """Call `task` on slices that cover `rows` independent rows of `width` values, as suits the device."""
         task(slice(0, rows))
+
+    def block_values(self, for_cache: int) -> int:
+        """How many float64 values a block of array operations should have, if `for_cache` suit a CPU's cache."""
+        return for_cache
 
     @abstractmethod
     def sum_by_label(self, labels: Array, values: Array, count: int) -> Array:
@@ -158,6 +157,11 @@ class Backend(ABC):
     def gaussian(self) -> GaussianPrimitives:
         """The E-step of a Gaussian mixture."""
         return import_module(f"{self.package}.gaussian")
+
+    @property
+    def halves(self) -> HalvesPrimitives:
+        """The steps of the default k-means."""
+        return import_module(f"{self.package}.halves")
 
     def __reduce__(self) -> tuple[Any, tuple[str]]:
         """Travel by name, so that a Dask worker uses a device of its own."""

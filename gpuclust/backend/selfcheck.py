@@ -9,8 +9,9 @@ import numpy as np
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.gaussian_protocol import Mixture, Moments
+from gpuclust.backend.halves_protocol import Clusters, Halves, Planes
 from gpuclust.backend.metric import parse_metric
-from gpuclust.backend.protocol import Array, Backend, Detail, Planes
+from gpuclust.backend.protocol import Array, Backend, Detail
 
 Check = Callable[[Backend], Sequence[Array]]
 
@@ -47,10 +48,13 @@ def _checks(n: int) -> Iterator[tuple[Any, ...]]:
     """Each name with its check, and with a tolerance if the check is not in float64."""
     for d in (2, 3, 7):
         yield f"nearest centre, {d} columns", partial(_nearest, _blobs(n, d))
-    yield "nearest centre, tensor cores", partial(_nearest, _blobs(n, 100))
-    yield "nearest centre, tensor cores' rounding", partial(_nearest, _near_ties(n // 4, 1000))
+    yield "nearest centre, few pairs", partial(_nearest, _blobs(n, 20))
+    many = max(n, n * n // 250)  # Fewer rows would not be screened.
+    yield "nearest centre, tensor cores", partial(_nearest, _blobs(many, 100), centres=n // 5)
+    yield "nearest centre, tensor cores' rounding", partial(_nearest, _near_ties(many // 3, 1000), centres=n // 20)
     yield "nearest centre, screen alone", partial(_estimate, _blobs(n, 100)), 0.05
     yield "segment sums", partial(_sums, _blobs(n, 37))
+    yield "steps of k-means", partial(_halves, _blobs(n, 37))
     for metric, d, route in (
         ("euclidean", 3, "tree"),
         ("haversine", 2, "tree"),
@@ -60,6 +64,8 @@ def _checks(n: int) -> Iterator[tuple[Any, ...]]:
         yield f"{metric} distances and searches, {route}", partial(_pairs, _blobs(n, d) / 8, metric)
     for metric in ("chebyshev", "minkowski"):
         yield f"{metric} distances", partial(_distances, _blobs(n, 20), metric)
+    yield "distances by products, float32", partial(_products, _copies(n, 40), np.float32), 1e-4
+    yield "distances by products, float64", partial(_products, _copies(n, 40), np.float64)
     for covariance_type in ("diag", "full"):
         step = partial(_gaussian, _blobs(n, 20), covariance_type)
         yield f"Gaussian E-step, {covariance_type}, float64", partial(step, False)
@@ -71,6 +77,13 @@ def _blobs(n: int, d: int) -> np.ndarray:
     return (2 * random.normal(size=(8, d))[random.integers(8, size=n)] + random.normal(size=(n, d))).astype(np.float32)
 
 
+def _copies(n: int, d: int) -> np.ndarray:
+    """The expanded form of a distance fails for all pairs of the first rows, and for a few of the others."""
+    values = _blobs(n, d)
+    values[: n // 3] = values[0] + 1e-3 * values[: n // 3]
+    return values
+
+
 def _near_ties(n: int, d: int) -> np.ndarray:
     """Two tight groups. All products in a dot product have one sign, so truncation's errors add up, and every
     centre of a group is closer to a tie than the screen can tell. If its bound were too tight, labels would differ.
@@ -79,10 +92,10 @@ def _near_ties(n: int, d: int) -> np.ndarray:
     return np.resize([1.0, -1.0], n)[:, None] * random.uniform(1, 2, d) + 1e-3 * random.normal(size=(n, d))
 
 
-def _nearest(values: np.ndarray, backend: Backend) -> list[Array]:
-    points, centres = backend.points(values), backend.asarray(values[::5], np.float64)
-    labels = points.nearest(centres).labels
-    return [labels, points.squared_to(centres, labels), *points.nearest(centres, detail=Detail.RUNNER_UP)]
+def _nearest(values: np.ndarray, backend: Backend, centres: int = 300) -> list[Array]:
+    points, chosen = backend.points(values), backend.asarray(values[::5][: max(centres, 4)], np.float64)
+    labels = points.nearest(chosen).labels
+    return [labels, points.squared_to(chosen, labels), *points.nearest(chosen, detail=Detail.RUNNER_UP)]
 
 
 def _estimate(values: np.ndarray, backend: Backend) -> list[Array]:
@@ -93,14 +106,30 @@ def _estimate(values: np.ndarray, backend: Backend) -> list[Array]:
 def _sums(values: np.ndarray, backend: Backend) -> list[Array]:
     (n, d), random, put = values.shape, np.random.default_rng(0), backend.asarray
     labels, weights = put(random.integers(5, size=n), np.int32), put(random.random(n))
-    sums, mass = backend.xp.zeros((10, d)), backend.xp.zeros(10)
-    planes = Planes(put(random.normal(size=(5, d))), put(random.normal(size=5)))
-    backend.points(values).add_sums(sums, mass, labels, put(random.permutation(n)), weights, planes)
+    sums, mass = backend.xp.zeros((5, d)), backend.xp.zeros(5)
+    backend.points(values).add_sums(sums, mass, labels, put(random.permutation(n)), weights)
     return [sums, mass, backend.sum_by_label(labels, weights, 5)]
+
+
+def _halves(values: np.ndarray, backend: Backend) -> list[Array]:
+    k, steps, points, put = 5, backend.halves, backend.points(values), backend.asarray
+    halves, centres = Halves.zeros(backend.xp, k, values.shape[1]), put(values[:k], np.float64)
+    planes = Planes(put(values[k : 2 * k] - values[2 * k : 3 * k], np.float64), backend.xp.zeros(k))
+    clusters, found = Clusters(halves, centres, planes, False), points.nearest(centres, detail=Detail.RUNNER_UP)
+    steps.add_rows(points, None, found, None, 2.0, planes, None, halves)
+    steps.update(clusters)
+    survey = steps.turn(clusters)
+    richest = np.argsort(-to_host(survey[2]))
+    steps.move(clusters, put(richest[[4, 0, 2], None]), survey[3], put(values[-1], np.float64))
+    return [halves.rows, centres, *planes, survey, steps.penalties(clusters, 1.0)]
 
 
 def _distances(values: np.ndarray, name: str, backend: Backend) -> list[Array]:
     return [backend.pairs.index(backend.points(values), parse_metric(name, 3)).distances(backend.xp.arange(20))]
+
+
+def _products(values: np.ndarray, dtype: Any, backend: Backend) -> list[Array]:
+    return [backend.pairs.index(backend.points(values), parse_metric("euclidean")).distances(dtype=dtype)]
 
 
 def _pairs(values: np.ndarray, name: str, backend: Backend) -> list[Array]:

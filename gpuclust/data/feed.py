@@ -16,6 +16,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend, Points
 
 Statistics = TypeVar("Statistics", bound=tuple[Any, ...])
+DEALT_AT_ONCE = 1 << 14
 
 
 class Chunk(NamedTuple):
@@ -128,17 +129,24 @@ class Deal:
     def __init__(self, n: int, count: int, seed: int, backend: Backend) -> None:
         turns = np.random.default_rng(seed).integers(count, size=-(-n // count))
         self.count, self.last_turn, self.last_run = count, int(turns[-1]), n - (len(turns) - 1) * count
+        self.backend = backend
         self.runs, self.turns = backend.xp.arange(0, n, count, dtype=np.int64), backend.asarray(turns)
 
-    def hand(self, number: int) -> Array:
-        things = self.runs + (self.turns + number) % self.count
-        return things if (self.last_turn + number) % self.count < self.last_run else things[:-1]
+    def hands(self, numbers: np.ndarray) -> Iterator[Array]:
+        """The things of each of these hands. Small ones are made many at a time, which spares a GPU launches."""
+        step = max(self.backend.block_values(DEALT_AT_ONCE) // len(self.runs), 1)
+        for start in range(0, len(numbers), step):
+            some = numbers[start : start + step]
+            table = self.turns + self.backend.asarray(some[:, None])
+            table %= self.count
+            table += self.runs
+            for number, things in zip(some.tolist(), table, strict=True):
+                yield things if (self.last_turn + number) % self.count < self.last_run else things[:-1]
 
 
 def deal_chunk(chunk: Chunk, count: int, seed: int, first: int = 0) -> Iterator[Batch]:
     """A whole chunk as `count` batches, from number `first` on."""
     deal = Deal(chunk.points.shape[0], count, seed, chunk.backend)
-    for number in np.random.default_rng([seed, 1]).permutation(count)[first:].tolist():
-        rows = deal.hand(number)
+    for rows in deal.hands(np.random.default_rng([seed, 1]).permutation(count)[first:]):
         hand = chunk._replace(rows=rows, weights=None if chunk.weights is None else chunk.weights[rows], memo={})
         yield ChunkBatch([hand] if len(rows) else [])

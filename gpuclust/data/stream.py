@@ -108,7 +108,7 @@ class StreamedFeed(Feed):
         deal = Deal(-(-n // slab_rows), count, 0, get_backend("cpu"))
 
         def slabs(number: int) -> tuple[np.ndarray, np.ndarray]:
-            starts = deal.hand(number) * slab_rows
+            starts = next(deal.hands(np.array([number]))) * slab_rows
             return starts, np.minimum(starts + slab_rows, n)
 
         at_hand = {

@@ -49,7 +49,8 @@ def davies_bouldin(feed: Feed, partition: Partition) -> float:
     backend, xp, k = feed.backend, feed.backend.xp, len(partition.sizes)
     means, squared = centroids(feed, partition)
     radii = backend.asarray(cluster_means(partition, np.sqrt(squared)))
-    index, slab, total = index_of(backend.points(means), backend, Metric()), max(1, SLAB_VALUES // k), 0.0
+    index, total = index_of(backend.points(means), backend, Metric()), 0.0
+    slab = max(1, backend.block_values(SLAB_VALUES) // k)
     for start in range(0, k, slab):
         apart = index.distances(xp.arange(start, min(start + slab, k)))
         # As in scikit-learn, clusters with the same centroid are not compared.

@@ -246,7 +246,7 @@ def _mean_squares(partition: Partition, means: Array, variances: Array, chunk: C
     backend, xp, n = chunk.backend, chunk.backend.xp, chunk.points.shape[0]
     index = index_of(backend.points(means), backend, Metric("sqeuclidean"))
     codes, own, other = backend.asarray(np.maximum(partition.of_chunk(chunk), 0)), xp.empty(n), xp.empty(n)
-    slab = max(256, 2 * SLAB_VALUES // len(means))
+    slab = max(256, backend.block_values(2 * SLAB_VALUES) // len(means))
     for start in range(0, n, slab):
         part, rows = slice(start, start + slab), xp.arange(start, min(start + slab, n))
         squares = index.distances(rows, queries=chunk.points)

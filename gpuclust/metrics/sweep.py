@@ -12,7 +12,7 @@ from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.config import chosen_memory
 from gpuclust.metrics.partition import NOISE
 
-SIDE, LEAST_SIDE = 2048, 64
+TILE_PAIRS, LEAST_SIDE = 2048**2, 64
 # A distance, and the sums and masks over it when every row is in a cluster of its own.
 BYTES_PER_PAIR = 64
 
@@ -31,7 +31,8 @@ def sorted_blocks(backend: Backend, codes: np.ndarray, within: np.ndarray | None
     """Blocks of the rows that are not left out, by cluster and then by the key `within`."""
     order = np.argsort(codes, kind="stable") if within is None else np.lexsort((within, codes))
     order = order[np.count_nonzero(codes == NOISE) :]
-    side = min(SIDE, max(LEAST_SIDE, math.isqrt((chosen_memory() or 2**40) // BYTES_PER_PAIR)))
+    pairs = min(backend.block_values(TILE_PAIRS), (chosen_memory() or 2**40) // BYTES_PER_PAIR)
+    side = max(LEAST_SIDE, math.isqrt(pairs))
     blocks = []
     for start in range(0, len(order), side):
         rows = order[start : start + side]

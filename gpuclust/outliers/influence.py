@@ -37,7 +37,7 @@ class _Design(NamedTuple):
 
     def slabs(self, chunk: Chunk) -> Iterator[tuple[slice, Array]]:
         backend, xp, (n, d) = chunk.backend, chunk.backend.xp, chunk.points.shape
-        size = max(FEWEST_SLAB_ROWS, SLAB_VALUES // d)
+        size = max(FEWEST_SLAB_ROWS, backend.block_values(SLAB_VALUES) // d)
         for start in range(0, n, size):
             rows = chunk.points.take(xp.arange(start, min(start + size, n)))
             if self.origin is not None:

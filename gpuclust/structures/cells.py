@@ -85,7 +85,7 @@ def _strides(shape: np.ndarray) -> np.ndarray:
 def column_blocks(chunk: Chunk) -> Iterator[Array]:
     """A whole chunk as contiguous (d, m) float64 blocks that suit the cache, so that it is never widened at once."""
     xp, (n, d) = chunk.backend.xp, chunk.points.shape
-    step = max(BLOCK_VALUES // d, 64)
+    step = max(chunk.backend.block_values(BLOCK_VALUES) // d, 64)
     for start in range(0, n, step):
         yield xp.ascontiguousarray(chunk.points.take(xp.arange(start, min(start + step, n), dtype=np.int64)).T)
 

@@ -16,12 +16,29 @@ from gpuclust.backend.selfcheck import check_kernels
 pytestmark = pytest.mark.cuda
 
 
-def test_the_self_check_passes_and_runs_every_kernel(cuda, monkeypatch):
+@pytest.fixture(params=["mma.sync", "wgmma"])
+def either_loop(request, cuda, monkeypatch):
+    """The CUDA backend with each main loop of the screen that its card can run."""
+    from gpuclust.backend.cuda import launch
+    from tests.emulator.machine import MACHINE
+    from tests.emulator.plug import forget_card
+
+    monkeypatch.setattr(MACHINE, "capability", 90)
+    if request.param == "mma.sync":
+        monkeypatch.setattr(launch, "NVRTC_FOR_WARPGROUPS", (999,))
+    forget_card()
+    request.addfinalizer(forget_card)
+    if request.param == "wgmma" and not launch.current_card().warpgroups:
+        pytest.skip("wgmma needs a Hopper card")
+    return cuda
+
+
+def test_the_self_check_passes_and_runs_every_kernel(either_loop, monkeypatch):
     from gpuclust.backend.cuda.launch import KERNELS, Kernel
 
     launched, launch = set(), Kernel.launch
     monkeypatch.setattr(Kernel, "launch", lambda self, *given: launched.add(self.name) or launch(self, *given))
-    assert [(name, failure) for name, failure in check_kernels(cuda) if failure] == []
+    assert [(name, failure) for name, failure in check_kernels(either_loop) if failure] == []
     assert launched == {kernel.name for kernel in KERNELS}
 
 
@@ -69,7 +86,7 @@ def test_an_iteration_asks_little_of_the_card_and_moves_no_rows(emulator, algori
 
     (short, few_searches), (long, more_searches) = counts(2), counts(5)
     each = {name: count / (more_searches - few_searches) for name, count in (long - short).items()}
-    most = {"launches": 14, "operations": 120, "uploads": 3, "downloads": 4, "synchronisations": 10}
+    most = {"launches": 18, "operations": 40, "uploads": 2, "downloads": 4, "synchronisations": 5}
     assert all(each.get(name, 0) <= most[name] for name in most), each
     assert each.get("bytes moved", 0) < X.nbytes / 20
 
@@ -82,9 +99,10 @@ def test_a_search_of_narrowed_points_never_waits(emulator):
     assert emulator.counts["launches"] == 3 and not emulator.counts["synchronisations"] + emulator.counts["uploads"]
 
 
-@pytest.mark.parametrize("splits", [1, 2])
-def test_nearest_centres_in_batches_with_many_tiles_to_a_block(cuda, monkeypatch, splits):
-    monkeypatch.setattr("gpuclust.backend.cuda.nearest.screen_grid", lambda n, _: (-(-n // 128) * splits, splits))
+@pytest.mark.parametrize("splits", [1, 3])
+def test_nearest_centres_in_batches_with_many_tiles_to_a_block(either_loop, monkeypatch, splits):
+    cuda = either_loop
+    monkeypatch.setattr("gpuclust.backend.cuda.screen.choose_splits", lambda *_: splits)
     monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 1000)
     random = np.random.default_rng(0)
     X, centres = random.normal(size=(1100, 33)), np.tile(random.normal(size=(512, 33)), (2, 1))[:850]
@@ -96,6 +114,22 @@ def test_nearest_centres_in_batches_with_many_tiles_to_a_block(cuda, monkeypatch
     estimated = points.narrowed().nearest(cuda.asarray(centres), detail=Detail.RUNNER_UP)
     for labels, squared in ((estimated.labels, expected.squared), (estimated.second, expected.runner_up)):
         np.testing.assert_allclose(np.square(X - centres[labels.get()]).sum(axis=1), squared, rtol=3e-3)
+
+
+def test_groups_that_are_skipped_still_count_as_doubt(either_loop, monkeypatch):
+    monkeypatch.setattr("gpuclust.backend.cuda.screen.choose_splits", lambda *_: 1)
+    monkeypatch.setattr("gpuclust.backend.cuda.nearest.SCREEN_OVERHEAD", 0)
+    random = np.random.default_rng(0)
+    # Each row has four near centres that the screen cannot tell apart: two in early tiles, and two in late ones.
+    X, centres = random.normal(size=(60, 20)), random.normal(size=(3300, 20))
+    near = X + 0.1 * random.normal(size=X.shape)
+    for first in (0, 300, 2500, 3200):
+        centres[first : first + 60] = near + 1e-6 * random.normal(size=X.shape)
+    order = np.square(X[:, None] - centres).sum(axis=2).argsort(axis=1)
+    points, centres = either_loop.points(X), either_loop.asarray(centres)
+    found = points.nearest(centres, detail=Detail.RUNNER_UP)
+    np.testing.assert_array_equal([found.labels.get(), found.second.get()], order[:, :2].T)
+    np.testing.assert_array_equal(points.nearest(centres).labels.get(), order[:, 0])
 
 
 def searches(backend, X, radius, rows, with_components):
@@ -139,10 +173,10 @@ def test_the_screen_and_the_tree_leave_little_to_measure(emulator, monkeypatch, 
     points = backend.points(random.normal(size=(4096 if d == 2 else 600, d)) + 1000)
     if d == 2:
         tree = backend.pairs.index(points, Metric()).tree
-        sides = (tree.fields["highs"] - tree.fields["lows"]).get()[:, :128]
+        sides = (tree.highs - tree.lows).get()[:, :128]
         assert np.median(sides.max(axis=0)) < 0.5
         return
-    counted, flatnonzero = [], backend.xp.flatnonzero
-    monkeypatch.setattr(backend.xp, "flatnonzero", lambda mask: counted.append(int(mask.sum())) or flatnonzero(mask))
+    counted, item = [], backend.xp.ndarray.item
+    monkeypatch.setattr(backend.xp.ndarray, "item", lambda doubtful: counted.append(item(doubtful)) or counted[-1])
     points.nearest(backend.asarray(random.normal(size=(300, d)) + 1000))
     assert len(counted) == 1 and counted[0] < 6

@@ -32,16 +32,20 @@ def finds_nearest_centres(emulator, d):
 
 
 @pytest.mark.parametrize(
-    ("d", "sound", "faulty"),
+    ("capability", "d", "sound", "faulty"),
     [
-        (2, "__syncthreads();  // The previous centres", "//"),
-        (2, "__syncthreads();  // These centres", "//"),
-        (2, "if (i < count) out.store", "out.store"),
-        (140, "__syncthreads();  // The next slice", "//"),
-        (140, "wait_for_copies<STAGES - 2>()", "wait_for_copies<STAGES - 1>()"),
+        (86, 2, "__syncthreads();  // The previous centres", "//"),
+        (86, 2, "__syncthreads();  // These centres", "//"),
+        (86, 2, "if (i < count) out.store", "out.store"),
+        (86, 140, "__syncthreads();  // The next slice", "//"),
+        (86, 140, "wait_for_copies<STAGES - 2>()", "wait_for_copies<STAGES - 1>()"),
+        (90, 300, "wait_for_phase(ring.emptied(slice), slice / STAGES + 1);", ""),
+        (90, 300, "if (step) warp_arrives(ring.emptied(slice - 1));", ""),
+        (90, 300, "      finish_products(dots);", ""),
     ],
 )
-def test_a_missing_barrier_wait_or_bounds_check_fails(emulator, monkeypatch, d, sound, faulty):
+def test_a_missing_barrier_wait_or_bounds_check_fails(emulator, monkeypatch, capability, d, sound, faulty):
+    emulator.capability = capability
     assert finds_nearest_centres(emulator, d)
     source_of = launch.source_of
     monkeypatch.setattr(launch, "source_of", lambda file: source_of(file).replace(sound, faulty))
@@ -49,9 +53,10 @@ def test_a_missing_barrier_wait_or_bounds_check_fails(emulator, monkeypatch, d, 
     assert not finds_nearest_centres(emulator, d)
 
 
-def test_the_two_stage_loop_of_older_cards(emulator):
-    emulator.capability = 75
-    assert finds_nearest_centres(emulator, 140)
+@pytest.mark.parametrize(("capability", "nvrtc_version"), [(75, (13, 0)), (90, (12, 8))])
+def test_older_cards_and_compilers_take_the_plain_loop(emulator, capability, nvrtc_version):
+    emulator.capability, emulator.nvrtc_version = capability, nvrtc_version
+    assert not launch.current_card().warpgroups and finds_nearest_centres(emulator, 140)
 
 
 @pytest.mark.parametrize(

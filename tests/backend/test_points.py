@@ -6,7 +6,7 @@ import pytest
 
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.protocol import Detail, Planes
+from gpuclust.backend.protocol import Detail
 from gpuclust.errors import RowError
 
 DTYPES = ["f8", "f4", "f2", ml_dtypes.bfloat16, "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", ">f4"]
@@ -147,8 +147,7 @@ def test_the_first_unusable_row_is_named(backend, d, value, unit_rows, cause):
 
 
 @pytest.mark.parametrize(("n", "d", "k"), [(1, 1, 1), (64, 2, 1), (4200, 1, 2), (700, 33, 9), (300, 3, 500)])
-@pytest.mark.parametrize("split", [False, True])
-def test_sums_add_in_place_and_repeat(backend, n, d, k, split):
+def test_sums_add_in_place_and_repeat(backend, n, d, k):
     random = np.random.default_rng(n)
     values, rows, weights = (
         random.normal(size=(n, d)).astype(np.float32),
@@ -156,17 +155,14 @@ def test_sums_add_in_place_and_repeat(backend, n, d, k, split):
         random.normal(size=n),
     )
     labels = np.where(random.random(n) < 0.1, -1, random.integers(k, size=n)).astype(np.int32)
-    planes = Planes(random.normal(size=(k, d)), random.normal(size=k))
-    sides = (values[rows] * planes.normals[labels]).sum(axis=1) > planes.offsets[labels]
-    segments, count = (2 * labels + sides, 2 * k) if split else (labels, k)
-    sums, mass = np.ones((count, d)), np.ones(count)
-    np.add.at(sums, segments[labels >= 0], (weights[:, None] * values[rows])[labels >= 0])
-    np.add.at(mass, segments[labels >= 0], weights[labels >= 0])
+    sums, mass = np.ones((k, d)), np.ones(k)
+    np.add.at(sums, labels[labels >= 0], (weights[:, None] * values[rows])[labels >= 0])
+    np.add.at(mass, labels[labels >= 0], weights[labels >= 0])
 
     def add():
-        totals = backend.xp.ones((count, d)), backend.xp.ones(count)
+        totals = backend.xp.ones((k, d)), backend.xp.ones(k)
         given = map(backend.asarray, (labels, rows, weights))
-        backend.points(values).add_sums(*totals, *given, Planes(*map(backend.asarray, planes)) if split else None)
+        backend.points(values).add_sums(*totals, *given)
         return [to_host(total) for total in totals]
 
     found = add()

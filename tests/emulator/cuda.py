@@ -1,10 +1,13 @@
 """The stand-in's `cupy.cuda`: one device, one stream, and pinned memory."""
 
+from types import SimpleNamespace
+
 import cupy
 
-from tests.emulator.machine import MACHINE, SHARED_LIMITS
+from tests.emulator.machine import MACHINE
 
 memory, compiler = cupy.cuda.memory, cupy.cuda.compiler  # for their exceptions
+nvrtc = SimpleNamespace(getVersion=lambda: MACHINE.nvrtc_version)
 
 
 class Device:
@@ -23,7 +26,7 @@ class Device:
 
     @property
     def attributes(self):
-        return {"MultiProcessorCount": 2, "MaxSharedMemoryPerBlockOptin": SHARED_LIMITS[MACHINE.capability]}
+        return {"MultiProcessorCount": 2, "SingleToDoublePrecisionPerfRatio": 2}
 
     @property
     def mem_info(self):

@@ -23,7 +23,7 @@ constexpr int LANES = 32, MOST_THREADS = 1024, MOST_COPIES = 256;
 constexpr size_t STACK_BYTES = 64 << 10, GUARD_BYTES = 64 << 10, MOST_SHARED_BYTES = 256 << 10;
 
 enum Order { ASCENDING, DESCENDING, SHUFFLED };
-enum State { READY, AT_WARP_OPERATION, AT_BARRIER, DONE };
+enum State { READY, AT_WARP_OPERATION, AT_BARRIER, POLLING, DONE };
 
 #ifdef __x86_64__
 // swapcontext makes a system call, which would be most of the emulator's time.
@@ -57,6 +57,12 @@ struct PendingCopy {
   int group;
 };
 
+struct PendingProduct {
+  float* sums;
+  unsigned rows, columns;
+  bool adds;
+};
+
 struct Fiber {
   Context context;
   State state;
@@ -67,9 +73,12 @@ struct Fiber {
   char* stack;
   PendingCopy* copies;
   int pending_copies, committed_groups;
+  PendingProduct products[2];
+  int pending_products;
 };
 
 static Fiber fibers[MOST_THREADS], *current;
+static bool phase_ended;  // of any barrier in shared memory, since the fibers that poll one were last woken
 static int lanes_waiting[MOST_THREADS / LANES];
 static Context scheduler;
 static sigjmp_buf launch_exit;
@@ -130,7 +139,7 @@ inline void start_fiber(int thread) {
   fiber.state = READY;
   fiber.thread = thread;
   fiber.index = {thread % blockDim.x, thread / blockDim.x % blockDim.y, thread / blockDim.x / blockDim.y};
-  fiber.pending_copies = fiber.committed_groups = lanes_waiting[thread / LANES] = 0;
+  fiber.pending_copies = fiber.committed_groups = fiber.pending_products = lanes_waiting[thread / LANES] = 0;
   // Stacks that all began at the same offset in a page would fight over the same cache lines.
   start_context(fiber.context, fiber.stack, STACK_BYTES - thread % LANES * 128, [] {
     kernel_body(kernel_arguments);
@@ -149,6 +158,16 @@ inline void run_warp(Fiber* warp, Order order) {
       progressed = true;
     }
   }
+}
+
+// Returns whether any thread was polling.
+inline bool wake_pollers(int threads) {
+  bool any = false;
+  for (int thread = 0; thread < threads; thread++)
+    if (fibers[thread].state == POLLING) fibers[thread].state = READY, any = true;
+  if (any && !phase_ended) fail("threads wait for a phase that never ends");
+  phase_ended = false;
+  return any;
 }
 
 // Returns whether any thread was waiting.
@@ -181,7 +200,7 @@ inline void run_grid(size_t shared_bytes, Order order) {
     do {
       for (size_t w = 0; w < threads / LANES; w++)
         run_warp(fibers + LANES * in_order(order, w, threads / LANES), order);
-    } while (open_barrier(threads));
+    } while (wake_pollers(threads) || open_barrier(threads));
   }
 }
 

@@ -19,7 +19,8 @@ _libc = ctypes.CDLL(None)
 
 @dataclass
 class Machine:
-    capability: int = 90
+    capability: int = 86
+    nvrtc_version: tuple = (13, 0)
     memory: int = 4 << 30
     order: int = SHUFFLED  # of blocks, of a block's warps, and of a warp's lanes
     # "launches" (of our kernels), "operations" (of CuPy's), "uploads", "downloads", "bytes moved", "synchronisations"

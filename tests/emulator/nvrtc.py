@@ -25,7 +25,7 @@ def compile_kernels(source, names, options, capability):
     (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
-    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS or b"warning" in log:
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS or b"warning" in log or b"Performance Loss" in log:
         raise RuntimeError(log.decode())
     reports = {name: _report(log.decode(), nvrtc.nvrtcGetLoweredName(program, name.encode())[1]) for name in names}
     nvrtc.nvrtcDestroyProgram(program)

@@ -32,7 +32,10 @@ def plugged_in():
     """Inside, the machine has one GPU, and the CUDA backend's `cupy` is the stand-in."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(device, "count_gpus", lambda: 1)
-        patch.setattr("gpuclust.backend.selfcheck.ROWS", 48)  # Its usual size would take minutes here.
+        # At their usual sizes, the self-check and inputs that reach cuBLAS or the screen would take minutes here.
+        patch.setattr("gpuclust.backend.selfcheck.ROWS", 48)
+        patch.setattr("gpuclust.backend.cuda.expanded.LEAST_WORK", 0)
+        patch.setattr("gpuclust.backend.cuda.nearest.SCREEN_OVERHEAD", 2 * 64 * 64 * 100)
         for module in cuda_modules():
             for name in [name for name, value in vars(module).items() if value is cupy]:
                 patch.setattr(module, name, stand_in)

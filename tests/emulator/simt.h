@@ -80,6 +80,19 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
   return mine;
 }
 
+inline unsigned __match_any_sync(unsigned mask, int value) {
+  struct Operands {
+    int value;
+    unsigned peers;
+  } mine{value, 0};
+  emulator::meet(mask, &mine, [](void** all) {
+    Operands** lanes = (Operands**)all;
+    for (int l = 0; l < 32; l++)
+      for (int other = 0; other < 32; other++) lanes[l]->peers |= unsigned(lanes[other]->value == lanes[l]->value) << other;
+  });
+  return mine.peers;
+}
+
 inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote); }
 inline bool __all_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) == mask; }
 
@@ -149,6 +162,9 @@ inline float rsqrtf(float value) { return 1 / sqrtf(value); }
 #define __logf logf
 
 #include "ptx.h"
+#ifdef WARPGROUPS
+#include "ptx_warpgroups.h"
+#endif
 
 // ---- Entry points
 

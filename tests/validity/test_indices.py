@@ -31,7 +31,9 @@ def reference_distances(X, metric):
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr("gpuclust.metrics.sweep.SIDE", 48)
+    monkeypatch.setattr("gpuclust.metrics.sweep.TILE_PAIRS", 48**2)
+    monkeypatch.setattr("gpuclust.metrics.sweep.LEAST_SIDE", 48)
+    monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 32 * 48**2)
 
 
 @pytest.mark.parametrize("name", INTERNAL)

@@ -9,8 +9,8 @@ and with two candidates to a row its cost does not grow with k.
 from functools import partial
 from typing import Any
 
-from gpuclust.algorithms.centroid.halves import TINY
 from gpuclust.algorithms.centroid.steps import Sums, squared_lengths
+from gpuclust.backend.halves_protocol import TINY
 from gpuclust.backend.protocol import Array
 from gpuclust.data.feed import Chunk, Feed
 

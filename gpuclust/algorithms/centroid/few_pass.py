@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from gpuclust.algorithms.centroid.exchange import exchange
-from gpuclust.algorithms.centroid.halves import TINY, Halves, add_halves, first_planes, rearrange
+from gpuclust.algorithms.centroid.moves import first_planes, rearrange
 from gpuclust.algorithms.centroid.plan import CLOSING_SLACK, Plan
 from gpuclust.algorithms.centroid.steps import Sums, means
-from gpuclust.backend.protocol import Array, Planes
+from gpuclust.backend.arrays import to_host
+from gpuclust.backend.halves_protocol import LOSS, MASS, TINY, Clusters, Halves, Planes
+from gpuclust.backend.protocol import Array, Detail
 from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.feed import Batch, Chunk, Feed
 
@@ -25,7 +27,7 @@ NARROW_ERROR = 0.005
 # The rate falls to this share of its first value.
 LAST_RATE = 0.1
 MOVE_EVERY = 4  # batches
-# Theory gives 1 for `Halves.penalties`; a little more favours small clusters, and measures better.
+# Theory gives 1 for the halves' `penalties`; a little more favours small clusters, and measures better.
 NOISE_WEIGHT = 1.3
 
 
@@ -65,25 +67,25 @@ def _mini_batches(
     state.choices = xp.zeros((2, feed.shape[0] if plan.exchanges else 0), np.int32)
     batches: Iterator[Batch] | None = None
     for step in resumable(state, steps, backend):
-        (number, place), halves = divmod(step, plan.batches), Halves(*(getattr(state, name) for name in Halves._fields))
-        planes, closing = Planes(state.normals, state.offsets), step >= steps - plan.closing
+        halves, planes = Halves(state.rows, state.tallies), Planes(state.normals, state.offsets)
+        clusters, closing = Clusters(halves, state.centres, planes, spherical), step >= steps - plan.closing
+        number, place = divmod(step, plan.batches)
         if step and not place:
-            state.typical_loss = float(halves.loss[0]) / max(float(halves.mass.sum()), TINY)
+            totals = _totals(halves)
+            state.typical_loss = float(totals[LOSS] / max(totals[MASS], TINY))
         if batches is None or not place:
             batches = feed.narrowed(NARROW_ERROR * state.typical_loss).batches(plan.batches, seed + number, place)
         rate = min(0.99, plan.first_rate * (LAST_RATE + (1 - LAST_RATE) * (1 + math.cos(math.pi * step / steps)) / 2))
         # Rather than shrink the averages at every batch, let each batch count for more than the one before.
         state.inflation /= 1 - rate
         choices = state.choices if closing and plan.exchanges else None
-        penalties = halves.penalties(xp, NOISE_WEIGHT)
+        penalties = backend.halves.penalties(clusters, NOISE_WEIGHT)
         slack = CLOSING_SLACK if closing else plan.slack
         add = partial(_add_batch, state.centres, planes, penalties, rate * state.inflation, slack, choices)
         next(batches).fold(add, (*halves, state.closing_rows, state.closing_mass) if closing else halves)
-        state.centres = halves.centres(backend, state.centres, spherical)
+        backend.halves.update(clusters)
         if not closing and (step + 1) % MOVE_EVERY == 0:
-            rearrange(
-                backend, halves, state.centres, planes, spherical, plan.trust, np.random.default_rng([seed, step])
-            )
+            rearrange(backend, clusters, plan.trust, np.random.default_rng([seed, step]))
         if state.inflation > 1e9:
             halves.scale(1 / state.inflation)
             state.inflation = 1.0
@@ -109,9 +111,9 @@ def _add_batch(
     totals: tuple[Any, ...],
 ) -> None:
     """Add to the halves, and to plain sums if `totals` goes on with those."""
-    fields = len(Halves._fields)
-    found = add_halves(centres, planes, penalties, gain, slack, chunk, Halves(*totals[:fields]))
-    if closing := totals[fields:]:
+    found, halves = chunk.points.nearest(centres, chunk.rows, Detail.RUNNER_UP, penalties, slack), Halves(*totals[:2])
+    chunk.backend.halves.add_rows(chunk.points, chunk.rows, found, chunk.weights, gain, planes, penalties, halves)
+    if closing := totals[2:]:
         chunk.points.add_sums(closing[0], closing[1], found.labels, chunk.rows, chunk.weights)
     if choices is not None:
         choices[0][chunk.rows], choices[1][chunk.rows] = found.labels, found.second
@@ -133,11 +135,15 @@ def _full_passes(
         planes = Planes(state.normals, state.offsets)
         add = partial(_add_batch, state.centres, planes, None, 1.0, 0.0, None)
         halves = feed.fold(add, Halves.zeros(backend.xp, *centres.shape))
-        state.centres, moved = halves.centres(backend, state.centres, spherical), 0
+        clusters, moved = Clusters(halves, state.centres, planes, spherical), 0
+        backend.halves.update(clusters)
         if number + 1 < plan.full_passes:  # A move needs a pass after it to settle.
-            random = np.random.default_rng([seed, number, 1])
-            moved = rearrange(backend, halves, state.centres, planes, spherical, 1.0, random)
-        loss, before = float(halves.loss[0]), state.loss
+            moved = rearrange(backend, clusters, 1.0, np.random.default_rng([seed, number, 1]))
+        loss, before = float(_totals(halves)[LOSS]), state.loss
         state.loss, state.done = loss, not moved and abs(before - loss) <= tol * loss
         advance(1)
     return state.centres, state.iterations
+
+
+def _totals(halves: Halves) -> np.ndarray:
+    return to_host(halves.tallies).sum(axis=0)

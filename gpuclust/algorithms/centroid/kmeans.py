@@ -23,9 +23,11 @@ from gpuclust.algorithms.centroid.steps import (
     farthest_rows,
     label_rows,
     means,
+    squared_lengths,
     weighted_total,
 )
 from gpuclust.backend.arrays import result_dtype, to_host
+from gpuclust.backend.cpu.pool import map_blocks
 from gpuclust.backend.protocol import Array, Backend, Detail
 from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points, open_feed
@@ -43,6 +45,7 @@ class _Run(NamedTuple):
     centres: np.ndarray
     labels: np.ndarray
     squared: np.ndarray
+    mass: np.ndarray
     passes: int
 
 
@@ -152,12 +155,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self._check_size(*feed.shape, feed.backend)
         random = generator(self.random_state)
         best = min((self._run(feed, random) for _ in range(self._runs())), key=lambda run: run.loss)
-        self._mass = np.bincount(best.labels, feed.weights, self.n_clusters).astype(np.float64)
+        self._mass = best.mass
         if (found := np.count_nonzero(self._mass)) < self.n_clusters:
             message = f"Only {found} distinct clusters of {self.n_clusters} have rows; X may have too many duplicates."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self.cluster_centers_, self.labels_, self.n_iter_ = best.centres, best.labels, best.passes
-        self.inertia_ = self._loss(best.squared, feed.weights)
+        self.inertia_ = best.loss
         self.n_features_in_, self.device_ = feed.shape[1], feed.backend.name
         return best.squared
 
@@ -268,7 +271,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 centres, passes = few_pass(feed, centres, plan, self.tol, typical_loss, spherical, seed, advance)
             else:
                 centres, passes = lloyd(feed, centres, self.max_iter, self.tol, spherical, advance)
-            run = self._label(feed, to_host(centres).astype(result_dtype(feed.dtype)), passes)
+            run = self._label(feed, to_host(centres.astype(result_dtype(feed.dtype))), passes)
             if cap is None or np.bincount(run.labels).max() <= cap:
                 return run
             assert isinstance(feed, ResidentFeed)
@@ -278,17 +281,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             squared = to_host(
                 feed.points.squared_to(self._on_device(centres, feed.backend), feed.backend.asarray(labels))
             )
-            return _Run(self._loss(squared, feed.weights), centres, labels, squared, passes)
+            mass = _masses(labels, feed.weights, len(centres))
+            return _Run(self._loss(squared, feed.weights), centres, labels, squared, mass, passes)
 
     def _label(self, feed: Feed, centres: np.ndarray, passes: int) -> _Run:
         """Exact labels for the centres as they are returned. Under "auto", empty clusters take the farthest rows."""
         for rounds_left in reversed(range(REFILL_ROUNDS if self.algorithm == "auto" else 1)):
             labels, squared = assign(feed, self._on_device(centres, feed.backend))
-            empty = np.flatnonzero(np.bincount(labels, feed.weights, len(centres)) == 0)
+            empty = np.flatnonzero((mass := _masses(labels, feed.weights, len(centres))) == 0)
             if not (rounds_left and len(empty) and len(far := farthest_rows(squared, feed.weights, len(empty)))):
                 break
             centres[empty[: len(far)]] = to_host(feed.take(far))
-        return _Run(self._loss(squared, feed.weights), centres, labels, squared, passes)
+        return _Run(self._loss(squared, feed.weights), centres, labels, squared, mass, passes)
 
     def _search(self, X: Any, detail: Detail, sample_weight: Any = None) -> tuple[tuple[np.ndarray, ...], Any]:
         with self._predicting() as backend:
@@ -297,8 +301,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def _on_device(self, centres: np.ndarray, backend: Backend) -> Array:
         """Centres in float64. Directions get their unit length back, which rounding to float32 has spoilt."""
-        wide = centres.astype(np.float64)
-        return backend.asarray(wide / np.linalg.norm(wide, axis=1, keepdims=True) if self._spherical else wide)
+        wide = backend.asarray(centres).astype(np.float64)
+        return wide / backend.xp.sqrt(squared_lengths(backend.xp, wide))[:, None] if self._spherical else wide
 
     def _loss(self, squared: np.ndarray, weights: np.ndarray | None) -> float:
         # Between unit vectors, |x - c|^2 = 2 (1 - cosine).
@@ -306,3 +310,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def _table(self, labels: np.ndarray, squared: np.ndarray) -> dict[str, np.ndarray]:
         return {"label": labels, "distance": squared / 2 if self._spherical else np.sqrt(squared)}
+
+
+def _masses(labels: np.ndarray, weights: np.ndarray | None, k: int) -> np.ndarray:
+    def count(start: int, stop: int) -> np.ndarray:
+        return np.bincount(labels[start:stop], None if weights is None else weights[start:stop], k)
+
+    return np.sum(map_blocks(count, len(labels), max(2**19, 16 * k)), axis=0, dtype=np.float64)

@@ -1,4 +1,4 @@
-"""How the default k-means spends its passes. It depends on the problem's shape and the kind of feed alone.
+"""How the default k-means spends its passes. It depends on the problem's shape, the backend and the kind of feed.
 
 The constants were fitted on text embeddings, images, map points and synthetic sets, to match e-means' loss.
 """
@@ -47,8 +47,11 @@ def plan_fit(feed: Feed, k: int, max_iter: int) -> Plan:
     window = (1.7 if few else 2.4) * k**0.46 * n**0.45
     # A row pulls less on a large cluster, so there the first sweep finds nearly all that exchanges can.
     exchanges = (3 if n < 200 * k else 1) if n < 1000 * k and isinstance(feed, ResidentFeed) else 0
-    passes, affordable = min(_mini_passes(n, d, k, exchanges > 0), max_iter), affordable_passes(n, d, k)
-    steps = STEPS * (1 + few) * max(passes * n * _row_work(d, k) / SPARE_WORK, 1) ** (1 / 3)
+    loose = k >= MANY_CENTRES and feed.backend.uses_slack
+    passes, affordable = min(_mini_passes(n, d, k, exchanges > 0, loose), max_iter), affordable_passes(n, d, k)
+    work = passes * n * _row_work(d, k) / SPARE_WORK
+    # A quicker backend affords fewer batches, down to twice STEPS: fewer still would cost a tenth of a percent.
+    steps = STEPS * (1 + few) * max(work / feed.backend.pace, min(work, 2**3), 1) ** (1 / 3)
     batches = math.ceil(n / max(window * 0.75, passes * n / steps, 256, feed.least_batch))
     if k == 1 or batches < 2 or (d <= 8 and affordable > 10):
         return Plan(0, 1, 0, 1.0, 1.0, 0.0, 0, min(max_iter, max(affordable, 10)))
@@ -58,15 +61,15 @@ def plan_fit(feed: Feed, k: int, max_iter: int) -> Plan:
         batches if exchanges or passes > 1 else math.ceil(batches / 3),
         min(1.0, n / batches / window),
         1.0 if few else 0.65,
-        WIDE_SLACK if k >= MANY_CENTRES else CLOSING_SLACK,
+        WIDE_SLACK if loose else CLOSING_SLACK,
         exchanges,
         min(max_iter - passes, affordable // 3),
     )
 
 
-def _mini_passes(n: int, d: int, k: int, exchanges: bool) -> int:
+def _mini_passes(n: int, d: int, k: int, exchanges: bool, loose: bool) -> int:
     few = d <= FEW_DIMENSIONS
     if n >= 1000 * k:  # The more rows a pass shows each centre, the fewer passes it needs.
         return max(1, round((6 if few else 4) * (1200 * k / n) ** 0.4))
     passes = 6 if few else 5 if not exchanges else 3 if n < 30 * k and d >= 128 else 4
-    return passes + (k >= MANY_CENTRES and not few)
+    return passes + (loose and not few)

@@ -38,7 +38,8 @@ def first_centres(
     else:
         cheap = thorough or k * sample.shape[0] * d < 2**26
         trials = 2 + int(math.log(k)) if cheap else 2 if 10 * size <= n else 1
-        centres = kmeans_plus_plus(sample, k, random, 1 / 16 if thorough else 1 / 2, trials)
+        first = 1 if cheap else 1 + k // 32  # The first rounds would each cost a search for very few centres.
+        centres = kmeans_plus_plus(sample, k, random, 1 / 16 if thorough else 1 / 2, trials, first)
     probe = feed.backend.asarray(random.integers(sample.shape[0], size=256))
     return centres, float(sample.points.nearest(centres, probe, Detail.DISTANCES).squared.mean())
 
@@ -53,8 +54,10 @@ def _given_centres(init: Any, k: int, spherical: bool, feed: Feed) -> Array:
         raise RowError(error.row, error.cause, "init") from None
 
 
-def kmeans_plus_plus(sample: ResidentFeed, k: int, random: np.random.Generator, growth: float, trials: int) -> Array:
-    """k rows of the sample. A round adds the share `growth` of those so far, from `trials` candidates for each."""
+def kmeans_plus_plus(
+    sample: ResidentFeed, k: int, random: np.random.Generator, growth: float, trials: int, first: int = 1
+) -> Array:
+    """k rows of the sample. After the `first`, a round adds the share `growth`, from `trials` candidates for each."""
     points, n = sample.points, sample.shape[0]
     weights = np.ones(n) if sample.weights is None else sample.weights
 
@@ -62,7 +65,7 @@ def kmeans_plus_plus(sample: ResidentFeed, k: int, random: np.random.Generator, 
         found = points.nearest(sample.take(rows), detail=Detail.DISTANCES)
         return to_host(found.labels), to_host(found.squared)
 
-    chosen = new = _draw(weights, 1, random)
+    chosen = new = _draw(weights, first, random)
     squared = np.full(n, np.inf)
     while len(chosen) < k:
         squared = np.minimum(squared, distances_to(new)[1])
@@ -83,4 +86,4 @@ def _draw(odds: np.ndarray, count: int, random: np.random.Generator) -> np.ndarr
     cumulative = np.cumsum(odds)
     if not cumulative[-1] > 0:
         return np.empty(0, np.intp)
-    return np.unique(np.searchsorted(cumulative, (1 - random.random(count)) * cumulative[-1]))
+    return np.unique(np.searchsorted(cumulative, np.sort(1 - random.random(count)) * cumulative[-1]))

@@ -17,7 +17,7 @@ from gpuclust.backend.cpu.rows import CODES, DTYPES, Rows, dot, gather, read_row
 from gpuclust.backend.cpu.screen import Screen, has_byte_screen
 from gpuclust.backend.cpu.sums import add_sums
 from gpuclust.backend.cpu.tile import LONGEST_SQUARE, WILD, penalise
-from gpuclust.backend.protocol import LARGEST_VALUE, Assignment, Detail, Planes
+from gpuclust.backend.protocol import LARGEST_VALUE, Assignment, Detail
 
 # Rows of up to this width get no codes. Those that centres are searched for in lanes get them only on demand.
 UNCODED_WIDTH = 6
@@ -123,9 +123,8 @@ class CpuPoints:
         labels: np.ndarray,
         rows: np.ndarray | None = None,
         weights: np.ndarray | None = None,
-        planes: Planes | None = None,
     ) -> None:
-        add_sums(self.rows, sums, mass, labels, self.numbered(rows), weights, planes)
+        add_sums(self.rows, sums, mass, labels, self.numbered(rows), weights)
 
     def screen(self, columns: np.ndarray | None, fine: bool = False, penalties: np.ndarray | None = None) -> Screen:
         """A screen of these points against `columns`, or None for themselves: of bytes if it can be and not `fine`."""

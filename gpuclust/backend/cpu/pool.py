@@ -25,8 +25,8 @@ class _Shared:
     """State of the process, which a forked child must not inherit."""
 
     def __init__(self) -> None:
-        # Threads start on demand, so the ceiling costs nothing.
-        self.executor = ThreadPoolExecutor(1024, thread_name_prefix="gpuclust")
+        # One for each thread count. An executor loses track of its idle threads, and would grow to any ceiling.
+        self.executor = cache(lambda threads: ThreadPoolExecutor(threads - 1, thread_name_prefix="gpuclust"))
         self.lock = threading.Lock()
         self.local = threading.local()
         self.blas_users = 0
@@ -63,7 +63,7 @@ def map_blocks(task: Callable[[int, int], Result], n: int, size: int) -> list[Re
         finally:
             _shared.local.busy = False
 
-    futures = [_shared.executor.submit(drain) for _ in range(helpers)]
+    futures = [_shared.executor(thread_count()).submit(drain) for _ in range(helpers)]
     try:
         drain()
     finally:

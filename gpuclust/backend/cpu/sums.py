@@ -5,7 +5,7 @@ import numpy as np
 from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.pool import map_blocks
 from gpuclust.backend.cpu.rows import Rows, dot, prefetch_row, read_row
-from gpuclust.backend.protocol import Planes
+from gpuclust.backend.halves_protocol import Planes
 from gpuclust.config import thread_count
 
 # Up to this many sums, each block of rows gets sums of its own; beyond it, each thread owns some labels.
@@ -21,8 +21,9 @@ def add_sums(
     labels: np.ndarray,
     rows: np.ndarray,
     weights: np.ndarray | None,
-    planes: Planes | None,
+    planes: Planes | None = None,
 ) -> None:
+    """`Points.add_sums`. With `planes`, a row of cluster j goes to its half, 2j or 2j + 1."""
     n, d = len(rows), points.width
     k = len(sums) if planes is None else len(sums) // 2
     given = np.empty(0) if weights is None else weights

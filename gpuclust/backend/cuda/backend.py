@@ -9,12 +9,13 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.arrays import named_dtype
+from gpuclust.backend.cpu.pool import single_threaded_blas
 from gpuclust.backend.cuda.codes import code_bytes
 from gpuclust.backend.cuda.device import install_advice
 from gpuclust.backend.cuda.launch import describe_card
-from gpuclust.backend.cuda.memory import device_budget, to_device
+from gpuclust.backend.cuda.memory import contiguous, device_budget, scratch_bytes, to_device
 from gpuclust.backend.cuda.points import DIRECT_WIDTH, CudaPoints
-from gpuclust.backend.cuda.rows import DTYPES, Rows
+from gpuclust.backend.cuda.rows import DTYPES
 from gpuclust.backend.cuda.sums import add_by_segment
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import format_size
@@ -24,13 +25,19 @@ OLDEST_CAPABILITY, OLDEST_CUPY = 75, 14
 
 
 class CudaBackend(Backend):
-    package = "gpuclust.backend.cuda"
+    package, uses_slack, pace = "gpuclust.backend.cuda", False, 5000.0
 
     def __init__(self, index: int) -> None:
         self.index, self.name, self.xp = index, f"cuda:{index}", cupy
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        # Steps on the host run BLAS on all the pool's threads, as they do on the CPU backend.
+        with single_threaded_blas(), self._on_card():
+            yield
+
+    @contextmanager
+    def _on_card(self) -> Iterator[None]:
         with cupy.cuda.Device(self.index):
             try:
                 yield
@@ -42,25 +49,29 @@ class CudaBackend(Backend):
                 ) from None
 
     def asarray(self, values: Any, dtype: Any = None) -> Array:
-        with self.active():
+        with self._on_card():
             return cupy.asarray(to_device(values), dtype, order="C")
 
     def memory_budget(self) -> int:
-        with self.active():
+        with self._on_card():
             return device_budget()
 
     def matmul(self, left: Array, right: Array) -> Array:
         return cupy.matmul(left, right)
 
+    def block_values(self, for_cache: int) -> int:
+        # Each operation is a launch, which few values would not pay for. A block has some temporaries.
+        return max(for_cache, scratch_bytes() // 32)
+
     def sum_by_label(self, labels: Array, values: Array, count: int) -> Array:
         sums = cupy.zeros(count)
-        add_by_segment(Rows(cupy.ascontiguousarray(values, np.float64)[:, None]), None, labels, None, sums, None)
+        add_by_segment(None, None, contiguous(labels, np.int32), contiguous(values, np.float64), None, sums)
         return sums
 
     def points(self, values: Any, unit_rows: bool = False) -> CudaPoints:
         if values.dtype.name not in DTYPES:
             values = values.astype(np.uint8 if values.dtype == bool else np.float64)
-        with self.active():
+        with self._on_card():
             return CudaPoints(to_device(values), unit_rows)
 
     def points_bytes(self, width: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:

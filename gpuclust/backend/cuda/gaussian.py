@@ -13,16 +13,17 @@ from gpuclust.backend.gaussian_protocol import Mixture, Moments, Posterior, negl
 from gpuclust.backend.protocol import Array
 
 # As in the kernels. A batch is padded to whole blocks of rows.
-BLOCK_ROWS, GROUP, STRIP = 256, 8, 16
+BLOCK_ROWS, SCORING_THREADS, GROUP, STRIP = 256, 64, 8, 16
 # Sums are split over segments of a batch until there are this many warps.
-ENOUGH_WARPS = 8192
+ENOUGH_WARPS = 16_384
 
 
 class _Kernels:
     def __init__(self, name: str) -> None:
         self.stage = Kernel("gaussian_scores.cu", f"stage_rows<{name}>")
-        self.score_diagonal = Kernel("gaussian_scores.cu", f"score_rows<{name}, false>", 128)
-        self.score_full = Kernel("gaussian_scores.cu", f"score_rows<{name}, true>", 128)
+        self.score_diagonal = Kernel("gaussian_scores.cu", f"score_rows<{name}, false>", SCORING_THREADS)
+        self.score_full = Kernel("gaussian_scores.cu", f"score_rows<{name}, true>", SCORING_THREADS)
+        self.rank = Kernel("gaussian_scores.cu", f"rank_scores<{name}>", 64)
         self.share = Kernel("gaussian_scores.cu", f"share_rows<{name}>")
         self.sum_columns = Kernel("gaussian_moments.cu", f"sum_columns<{name}>", 128)
         self.sum_products = Kernel("gaussian_moments.cu", f"sum_products<{name}>", 128)
@@ -146,12 +147,12 @@ class _Scorer:
         run, (d, pitch) = self.run, columns.shape
         if self.kind == "tied":
             columns = cupy.ascontiguousarray(self.whitening @ (columns - self.origin[:, None]))
-        ranks, scores, shares = cupy.empty((4, pitch)), None, None
+        ranks, scores, shares = cupy.empty((4, pitch)), cupy.empty((run.k, pitch)), None
+        full, model = self.kind == "full", (run.k, run.means, run.width, self.terms, self.constants)
+        kernel, parts = (run.kernels.score_full, run.k) if full else (run.kernels.score_diagonal, -(-run.k // GROUP))
+        kernel.over_threads(pitch * run.dtype.itemsize // 16 * parts, columns, pitch, d, *model, scores)
+        run.kernels.rank.over_threads(pitch, scores, run.k, pitch, ranks)
         if with_shares:
-            scores, shares = cupy.empty((run.k, pitch)), cupy.empty((run.k, pitch), run.dtype)
-        kernel = run.kernels.score_full if self.kind == "full" else run.kernels.score_diagonal
-        model = run.k, run.means, run.width, self.terms, self.constants
-        kernel.launch(pitch // BLOCK_ROWS, columns, pitch, d, *model, scores, ranks)
-        if with_shares:
+            shares = cupy.empty((run.k, pitch), run.dtype)
             run.kernels.share.over_threads(run.k * pitch, scores, ranks, weights, count, pitch, shares)
         return ranks[:, :count], shares

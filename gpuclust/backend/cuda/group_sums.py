@@ -11,5 +11,5 @@ from gpuclust.backend.metric import Metric
 
 
 def euclidean_sums(left: CudaPoints, rows: Groups, right: CudaPoints, columns: Groups, dtype: Any) -> TileSums:
-    tile = distances(Metric(), left.rows, rows.rows, right.rows, columns.rows, dtype)
+    tile = distances(Metric(), left, rows.rows, right, columns.rows, dtype)
     return sums_of_tile(tile, rows, columns, cupy.matmul)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+import struct
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ import numpy as np
 from gpuclust.errors import DeviceError
 
 LANES = 32
-OPTIONS = ("-std=c++17",)
+# CuPy adds -arch=sm_90 after our -arch=sm_90a. From this version on NVRTC keeps ours; before, it refuses both.
+NVRTC_FOR_WARPGROUPS = (12, 9)
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 SOURCES = _PACKAGE / "_kernels" if (_PACKAGE / "_kernels").is_dir() else _PACKAGE.parent / "kernels"
@@ -25,6 +26,16 @@ KERNELS: list[Kernel] = []  # all that have been declared, which the tests compi
 class Card(NamedTuple):
     capability: int  # 90 for sm_90
     multiprocessors: int
+    memory: int  # bytes in all
+    float64_slowness: int  # beside float32: 2 on an H100, 64 on most consumer cards
+    warpgroups: bool = False  # whether kernels use Hopper's wgmma
+
+
+class Shape(NamedTuple):
+    """Of a block."""
+
+    threads: int
+    shared_bytes: int = 0  # dynamic
 
 
 class Kernel:
@@ -34,19 +45,18 @@ class Kernel:
     itself, a C-contiguous device array as a pointer and None as a null pointer. A `Struct` goes by value.
     """
 
-    def __init__(
-        self, file: str, name: str, threads: int = 256, shared_bytes: Callable[[int], int] = lambda _capability: 0
-    ) -> None:
-        """`shared_bytes` gives the dynamic shared memory of a block, for a compute capability such as 90."""
-        self.file, self.name, self.threads, self.shared_bytes = file, name, threads, shared_bytes
+    def __init__(self, file: str, name: str, threads: int = 256) -> None:
+        self.file, self.name, self.threads = file, name, threads
         KERNELS.append(self)
 
-    def launch(self, blocks: int | tuple[int, ...], *arguments: Any) -> None:
-        grid = tuple(map(int, blocks if isinstance(blocks, tuple) else (blocks,)))
-        if all(grid):
-            function, shared_bytes = load_function(self, cupy.cuda.get_device_id())
-            passed = tuple(value.packed if isinstance(value, Struct) else value for value in arguments)
-            function(grid, (self.threads,), passed, shared_mem=shared_bytes)
+    def shape(self, card: Card) -> Shape:
+        return Shape(self.threads)
+
+    def launch(self, blocks: int, *arguments: Any) -> None:
+        if blocks:
+            function, (threads, shared_bytes) = load_function(self, cupy.cuda.get_device_id())
+            passed = [value.packed if isinstance(value, Struct) else value for value in arguments]
+            function((int(blocks),), (threads,), tuple(passed), shared_mem=shared_bytes)
 
     def over_threads(self, count: int, *arguments: Any) -> None:
         """Launch at least `count` threads."""
@@ -54,7 +64,7 @@ class Kernel:
 
     def over_warps(self, count: int, *arguments: Any) -> None:
         """Launch at least `count` warps."""
-        self.over_threads(count * LANES, *arguments)
+        self.launch(-(-count * LANES // self.threads), *arguments)
 
     def unit(self) -> tuple[str, ...]:
         """The names compiled along with this one: an instantiation by itself, a file's plain kernels together."""
@@ -65,24 +75,34 @@ class Kernel:
 class Struct:
     """A C struct to pass by value, from its fields in order. It keeps the arrays that it points to alive.
 
-    Fields convert as a kernel's arguments do, so an `int` field is given as np.int32.
+    Fields convert as a kernel's arguments do, so an `int` field is given as np.int32. Their names are for the reader.
     """
 
-    def __init__(self, **fields: Any) -> None:
-        self.fields = fields
-        cells = [_cell(value) for value in fields.values()]
-        layout = np.dtype([(name, cell.dtype) for name, cell in zip(fields, cells, strict=True)], align=True)
-        self.packed = np.array([tuple(cell[()] for cell in cells)], layout)
+    def __init__(self, *fields: Any, **named: Any) -> None:
+        self.fields = (*fields, *named.values())
+        layout, values = "", []
+        for value in self.fields:
+            if isinstance(value, cupy.ndarray):
+                if not value.flags.c_contiguous:
+                    raise TypeError("A struct can only point to a C-contiguous array.")
+                code, value = "Q", value.data.ptr
+            elif isinstance(value, Struct):
+                code, value = f"0q{len(value.bytes)}s", value.bytes
+            else:
+                code, value = _SCALARS[type(value)], 0 if value is None else value
+            layout += code
+            values.append(value)
+        self.bytes = struct.pack(layout + "0q", *values)  # "0q" aligns to 8 bytes, as all our structs are.
+        # With named fields, CuPy would spend longer on each launch than the driver does.
+        self.packed = np.frombuffer(self.bytes, _opaque(len(self.bytes)))
 
 
-def _cell(value: Any) -> np.ndarray:
-    if isinstance(value, Struct):
-        return value.packed.reshape(())
-    if isinstance(value, cupy.ndarray):
-        if not value.flags.c_contiguous:
-            raise TypeError("A struct can only point to a C-contiguous array.")
-        return np.array(value.data.ptr, np.uint64)
-    return np.array(0 if value is None else value)
+_SCALARS = {type(None): "Q", int: "q", np.int64: "q", np.int32: "i", float: "d", np.float64: "d"}
+
+
+@cache
+def _opaque(size: int) -> np.dtype[Any]:
+    return np.dtype((np.void, size))
 
 
 @cache
@@ -111,20 +131,28 @@ def current_card() -> Card:
 @cache
 def describe_card(index: int) -> Card:
     device = cupy.cuda.Device(index)
-    return Card(int(device.compute_capability), device.attributes["MultiProcessorCount"])
+    capability, attributes = int(device.compute_capability), device.attributes
+    slowness = attributes["SingleToDoublePrecisionPerfRatio"]
+    warpgroups = capability == 90 and cupy.cuda.nvrtc.getVersion() >= NVRTC_FOR_WARPGROUPS
+    return Card(capability, attributes["MultiProcessorCount"], device.mem_info[1], slowness, warpgroups)
+
+
+def options_for(card: Card) -> tuple[str, ...]:
+    return ("-std=c++17", "-arch=sm_90a", "-DWARPGROUPS") if card.warpgroups else ("-std=c++17",)
 
 
 @cache
-def load_function(kernel: Kernel, index: int) -> tuple[Any, int]:
-    """The kernel on the current GPU, whose number is `index`, and its dynamic shared memory."""
+def load_function(kernel: Kernel, index: int) -> tuple[Any, Shape]:
+    """The kernel on the current GPU, whose number is `index`, and the shape of its blocks."""
+    card = describe_card(index)
     try:
-        module = cupy.RawModule(code=source_of(kernel.file), options=OPTIONS, name_expressions=kernel.unit())
+        module = cupy.RawModule(code=source_of(kernel.file), options=options_for(card), name_expressions=kernel.unit())
         function = module.get_function(kernel.name)
     except cupy.cuda.compiler.CompileException as error:
         raise DeviceError(
             f"The kernel {kernel.name} did not compile for this GPU; use device='cpu'. {error}"
         ) from error
-    shared_bytes = kernel.shared_bytes(describe_card(index).capability)
-    if shared_bytes:  # A block must opt in to more than 48 KiB, static memory included.
-        function.max_dynamic_shared_size_bytes = shared_bytes
-    return function, shared_bytes
+    shape = kernel.shape(card)
+    if shape.shared_bytes:  # A block must opt in to more than 48 KiB, static memory included.
+        function.max_dynamic_shared_size_bytes = shape.shared_bytes
+    return function, shape

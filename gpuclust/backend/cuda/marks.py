@@ -6,11 +6,12 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.cuda import tile
-from gpuclust.backend.cuda.codes import TILE_COLUMNS, TILE_ROWS, Codes, encode, screen_grid, screen_shared_bytes
-from gpuclust.backend.cuda.launch import Kernel
+from gpuclust.backend.cuda.codes import TILE_COLUMNS, TILE_ROWS, Codes, encode, round_up
+from gpuclust.backend.cuda.launch import Kernel, Struct
 from gpuclust.backend.cuda.memory import scratch_bytes
 from gpuclust.backend.cuda.reductions import NAMES, Reduction, gauge_of
 from gpuclust.backend.cuda.rows import Rows
+from gpuclust.backend.cuda.screen import Screening, ScreenKernel
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Advance, quiet
 from gpuclust.backend.protocol import Array
@@ -20,10 +21,11 @@ MARKS_IN_WORD = 16
 MOST_COLUMNS, COLUMNS_BYTES = 1 << 15, 16 << 20
 FIRST_COLUMNS = 32
 # The host waits for the GPU after this many multiply-adds, so that Ctrl-C and progress keep up.
-WORK_BETWEEN_WAITS = 2e12
+WORK_BETWEEN_WAITS = 1e13
 
-SCREEN = Kernel("mark_screen.cu", "screen_marks", shared_bytes=screen_shared_bytes)
-SEARCH = {name: Kernel("search_marks.cu", f"search_marks<{name}>", threads=128) for name in NAMES}
+LIMIT = Kernel("mark_screen.cu", "limit_scores")
+SCREEN = ScreenKernel("mark_screen.cu", "screen_marks")
+SEARCH = {name: Kernel("search_marks.cu", f"search_marks<{name}>", threads=128) for name in (*NAMES, "NearestTwo")}
 
 
 class MarkSearch:
@@ -42,28 +44,31 @@ class MarkSearch:
             rows = rows[cupy.asarray(np.random.default_rng(0).permutation(len(rows)))]
         # If the queries ascend, those before a range's first row can skip the range.
         ascending = reduction.earlier and bool((self.numbers[1:] >= self.numbers[:-1]).all())
+        name, arguments = type(reduction).__name__, reduction.arguments(None)
         for part in self._ranges(len(rows), reduction.narrows):
             columns = self.codes and encode(self.indexed, rows[part], self.codes.frame, as_columns=True)
             first = int(cupy.searchsorted(self.numbers, rows[part][:1], "right").item()) if ascending else 0
-            self.against(rows[part], columns, reduction, reduction.reach(count), first)
+            self.against(rows[part], columns, name, arguments, reduction.reach(count), first)
             advance((part.stop - part.start) / len(rows))
         if not len(rows):
             advance(1)
 
     def against(
-        self, rows: Array | None, columns: Codes | None, reduction: Reduction, reach: Array, first: int = 0
+        self, rows: Array | None, columns: Codes | None, reduction: str, arguments: Struct, reach: Array, first: int = 0
     ) -> None:
         """Search the indexed `rows` (None for all), whose codes are `columns`, for the queries from `first` on."""
         width = len(self.indexed.values if rows is None else rows)
-        words = -(-width // MARKS_IN_WORD)
+        words = round_up(-(-width // MARKS_IN_WORD), 4)
         batch = max(scratch_bytes() // (4 * words if columns else 9 * width) // TILE_ROWS, 1) * TILE_ROWS
-        search, gauge, arguments = SEARCH[type(reduction).__name__], gauge_of(self.metric), reduction.arguments(None)
+        search, gauge = SEARCH[reduction], gauge_of(self.metric)
         for start in range(first, len(self.numbers), batch):
             chosen, own_reach = self.numbers[start : start + batch], reach[start : start + batch]
             count, marks = len(chosen), cupy.empty((len(chosen), words), np.uint32)
-            if columns:
-                blocks, splits = screen_grid(count, columns)
-                SCREEN.launch(blocks, self.codes, chosen, count, columns, splits, own_reach, marks, words)
+            if self.codes and columns:
+                job = Screening(self.codes, chosen, count, columns)
+                limits = cupy.empty((round_up(count, TILE_ROWS), 2), np.float32)
+                LIMIT.over_threads(count, job, own_reach, limits)
+                job.run(SCREEN, limits, marks, words)
             else:
                 measures = tile.measures(self.metric, self.queries, chosen, self.indexed, rows)
                 tile.MARK.over_threads(marks.size, measures, count, width, own_reach, marks, words)

@@ -1,11 +1,13 @@
-"""How much device memory a job may take, and getting host arrays there."""
+"""How much device memory a job may take, and moving large arrays to and from the host."""
 
+import math
 from typing import Any
 
 import cupy
 import numpy as np
 
 from gpuclust.backend.cpu.pool import map_blocks
+from gpuclust.backend.cuda.launch import current_card
 from gpuclust.backend.protocol import Array
 from gpuclust.config import chosen_memory
 
@@ -13,7 +15,8 @@ from gpuclust.config import chosen_memory
 SHARE_OF_FREE_MEMORY = 0.8
 # Each of the two pinned buffers, and one thread's part in filling it: one core cannot keep PCIe busy.
 STAGING_BYTES, COPY_BYTES = 32 << 20, 4 << 20
-SCRATCH_BYTES = 256 << 20
+# A primitive's temporary array takes at most this share of the card's memory, and of a budget that the user set.
+SCRATCH_SHARE, SCRATCH_SHARE_OF_BUDGET, SCRATCH_BYTES = 1 / 32, 1 / 8, 1 << 30
 
 
 def device_budget() -> int:
@@ -22,8 +25,9 @@ def device_budget() -> int:
 
 
 def scratch_bytes() -> int:
-    """The most that one primitive takes for a temporary array. It sizes batches of rows, and changes no result."""
-    return min(SCRATCH_BYTES, (chosen_memory() or 8 * SCRATCH_BYTES) // 8)
+    """The most that one primitive takes for a temporary array. It does not depend on what is free."""
+    of_budget = SCRATCH_SHARE_OF_BUDGET * (chosen_memory() or math.inf)
+    return int(min(SCRATCH_BYTES, SCRATCH_SHARE * current_card().memory, of_budget))
 
 
 def to_device(values: Any) -> Array:
@@ -53,6 +57,30 @@ def _upload_in_turns(values: np.ndarray) -> Array:
     finally:
         # The buffers go back to CuPy's pool, where another upload may take them.
         cupy.cuda.get_current_stream().synchronize()
+    return out
+
+
+def download(values: Array) -> np.ndarray:
+    """The values on the host. Large ones go through pinned buffers, and all threads share the page faults."""
+    if values.nbytes <= 2 * COPY_BYTES or not values.flags.c_contiguous:
+        return values.get()
+    out = np.empty(values.shape, values.dtype)
+    source, target, step = values.reshape(-1), out.reshape(-1), STAGING_BYTES // values.itemsize
+    pinned = [np.frombuffer(cupy.cuda.alloc_pinned_memory(STAGING_BYTES), out.dtype, step) for _ in range(2)]
+
+    def start_copy(start: int) -> np.ndarray:
+        part = source[start : start + step]
+        return part.get(out=pinned[start // step % 2][: len(part)], blocking=False)
+
+    with cupy.cuda.Device(values.device.id):
+        stream, coming = cupy.cuda.get_current_stream(), start_copy(0)
+        try:
+            for start in range(0, len(source), step):
+                stream.synchronize()
+                arrived, coming = coming, start_copy(start + step) if start + step < len(source) else coming
+                _copy_on_all_threads(target[start : start + step], arrived, COPY_BYTES // 2 // values.itemsize)
+        finally:
+            stream.synchronize()  # as for an upload
     return out
 
 

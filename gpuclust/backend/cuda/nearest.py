@@ -3,22 +3,28 @@
 import cupy
 import numpy as np
 
-from gpuclust.backend.cuda.codes import Codes, encode, screen_grid, screen_shared_bytes
-from gpuclust.backend.cuda.launch import Kernel, Struct
+from gpuclust.backend.cuda.codes import Codes, encode, round_up
+from gpuclust.backend.cuda.expanded import SIDE
+from gpuclust.backend.cuda.launch import LANES, Kernel, Struct, current_card
 from gpuclust.backend.cuda.marks import MarkSearch
 from gpuclust.backend.cuda.memory import scratch_bytes
-from gpuclust.backend.cuda.reductions import Neighbours
 from gpuclust.backend.cuda.rows import Rows
+from gpuclust.backend.cuda.screen import Screening, ScreenKernel
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Array, Assignment, Detail
 
 # Up to this width, measuring every pair costs about what the screen's epilogue alone would.
 DIRECT_WIDTH = 8
-LEADERS_WORDS = 5  # the size of `Leaders` in kernels/nearest.cu
-GREATEST_PENALTY = 1e28  # in the frame: below the screen's padding. Lowering a score only adds doubt.
+LEADERS_WORDS, DOUBT_BYTES = 5, 24  # a row's part of `Leaders` and `Doubts` in kernels/nearest.cu
+ENOUGH_WARPS = 16_384
+# The screen's launches and waits take as long as this many differences would, if float64 were as quick as float32.
+SCREEN_OVERHEAD = 4e9
+SQUARE_BYTES = 24  # a row's `TwoNearest` in kernels/assignment.cuh
 
 DIRECT = {width: Kernel("nearest_direct.cu", f"nearest_direct<{width}>") for width in (2, 4, DIRECT_WIDTH)}
-SCREEN = Kernel("nearest.cu", "screen_leaders", shared_bytes=screen_shared_bytes)
+SEARCH_SQUARES = Kernel("nearest_tiles.cu", "search_squares")
+MERGE_SQUARES = Kernel("nearest_tiles.cu", "merge_squares", threads=64)
+SCREEN = ScreenKernel("nearest.cu", "screen_leaders")
 TRUST = Kernel("nearest.cu", "trust_leaders")
 CONFIRM = Kernel("nearest.cu", "confirm_leaders", threads=64)
 MEASURE = Kernel("nearest.cu", "measure_to_centres")
@@ -32,39 +38,51 @@ def empty_assignment(n: int, detail: Detail) -> Assignment:
 
 def direct(rows: Rows, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment) -> None:
     n, kernel = len(out.labels), next(kernel for width, kernel in DIRECT.items() if rows.width <= width)
-    kernel.over_threads(n, rows, numbers, n, centres, len(centres), penalties, Struct(**out._asdict()))
+    kernel.over_threads(n, rows, numbers, n, centres, len(centres), penalties, Struct(*out))
+
+
+def suits_squares(n: int, k: int, d: int) -> bool:
+    few = round_up(n, SIDE) * round_up(k, SIDE) * (d + SIDE) <= SCREEN_OVERHEAD / current_card().float64_slowness
+    return few and n * -(-k // SIDE) * SQUARE_BYTES <= 1 << 24
+
+
+def by_squares(rows: Rows, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment) -> None:
+    n, parts = len(out.labels), -(-len(centres) // SIDE)
+    nearest = cupy.empty(n * parts * SQUARE_BYTES, np.uint8)
+    sides = Struct(rows, numbers, n), Struct(Rows(centres), None, len(centres))
+    SEARCH_SQUARES.launch(-(-n // SIDE) * parts, *sides, penalties, nearest)
+    MERGE_SQUARES.over_threads(n, nearest, n, parts, Struct(*out))
 
 
 def screened(
     rows: Rows | None, codes: Codes, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment
 ) -> None:
-    """Fill `out` exactly from `rows`, which waits for the GPU once. If they are None, with the screen's estimates."""
+    """Fill `out` exactly from `rows`, which waits for the GPU. If they are None, with the screen's estimates."""
     n, exact_centres = len(out.labels), Rows(centres)
-    columns = encode(exact_centres, None, codes.frame, as_columns=True)
-    if penalties is not None:
-        columns.squares[: len(centres)] += cupy.minimum(penalties * codes.frame.scale**2, GREATEST_PENALTY)
-    reach = cupy.empty(0 if rows is None else n)
-    batch = max(scratch_bytes() // (4 * LEADERS_WORDS * screen_grid(n, columns)[1]), 1024)
+    columns = encode(exact_centres, None, codes.frame, as_columns=True, penalties=penalties)
+    job = Screening(codes, numbers, n, columns)
+    batch = max(scratch_bytes() // (4 * LEADERS_WORDS * job.parts + DOUBT_BYTES), 1024)
     for start in range(0, n, batch):
-        part, count = slice(start, start + batch), min(batch, n - start)
-        chosen = numbers[part] if numbers is not None else cupy.arange(start, start + count) if start else None
-        results = Struct(**{name: None if column is None else column[part] for name, column in out._asdict().items()})
-        blocks, splits = screen_grid(count, columns)
-        screening = codes, chosen, count, columns, splits, cupy.empty((splits, count, LEADERS_WORDS), np.int32)
-        SCREEN.launch(blocks, *screening)
+        count, results = min(batch, n - start), out
+        if count < n:
+            part = slice(start, start + count)
+            chosen = cupy.arange(start, part.stop) if numbers is None else numbers[part]
+            job = Screening(codes, chosen, count, columns)
+            results = Assignment(*(None if column is None else column[part] for column in out))
+        leaders, described = cupy.empty((job.parts, count, LEADERS_WORDS), np.int32), Struct(*results)
+        job.run(SCREEN, leaders)
         if rows is None:
-            TRUST.over_threads(count, *screening, results)
-        else:
-            CONFIRM.over_threads(count, *screening, results, rows, exact_centres, penalties, reach[part])
-    if rows is not None and len(doubtful := cupy.flatnonzero(reach >= 0)):
-        # A third centre may matter to these rows: screen them again, and measure every centre within their reach.
-        found = Neighbours(len(doubtful), 1 if out.runner_up is None else 2, penalties=penalties)
-        search = MarkSearch(rows, codes, doubtful if numbers is None else numbers[doubtful], exact_centres, Metric())
-        search.against(None, columns, found, reach[doubtful])
-        exact = Assignment(found.rows[:, 0], found.measures[:, 0], found.measures[:, -1], found.rows[:, -1])
-        for column, values in zip(out, exact, strict=True):
-            if column is not None:
-                column[doubtful] = values
+            TRUST.over_threads(count, job, leaders, described)
+            continue
+        doubts = cupy.zeros(1, np.uint32), cupy.empty(count, np.int64), cupy.empty(count, np.int64), cupy.empty(count)
+        rows_in_warp = min(-(-count // ENOUGH_WARPS), LANES)
+        exact = rows, exact_centres, penalties
+        CONFIRM.over_warps(-(-count // rows_in_warp), job, leaders, described, *exact, rows_in_warp, Struct(*doubts))
+        if doubtful := doubts[0].item():
+            # A third centre may matter to these rows: screen them again, and measure every centre within their reach.
+            _, places, doubted, reach = doubts
+            search = MarkSearch(rows, codes, doubted[:doubtful], exact_centres, Metric())
+            search.against(None, columns, "NearestTwo", Struct(described, places, penalties), reach)
 
 
 def squared_to(rows: Rows, numbers: Array | None, centres: Array, labels: Array) -> Array:

@@ -49,8 +49,9 @@ class CudaIndex:
         queries: CudaPoints | None = None,
         dtype: Any = np.float64,
     ) -> Array:
-        left, rows, columns = (queries or self.points).rows, self._numbers(queries, rows), self._numbers(None, columns)
-        return tile.distances(self.metric, left, rows, self.points.rows, columns, dtype)
+        symmetric = queries is None and rows is columns
+        rows, columns = self._numbers(queries, rows), self._numbers(None, columns)
+        return tile.distances(self.metric, queries or self.points, rows, self.points, columns, dtype, symmetric)
 
     def neighbours(
         self, k: int, queries: CudaPoints | None = None, rows: Array | None = None, advance: Advance = quiet

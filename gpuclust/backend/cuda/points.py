@@ -16,8 +16,11 @@ from gpuclust.backend.cuda.launch import Kernel
 from gpuclust.backend.cuda.memory import contiguous
 from gpuclust.backend.cuda.nearest import DIRECT_WIDTH
 from gpuclust.backend.cuda.rows import Rows
-from gpuclust.backend.cuda.sums import add_by_segment, split_by_planes
-from gpuclust.backend.protocol import LARGEST_VALUE, Array, Assignment, Detail, Planes
+from gpuclust.backend.cuda.sums import add_by_segment
+from gpuclust.backend.protocol import LARGEST_VALUE, Array, Assignment, Detail
+
+# Halves ask little of the frame, and the GPU idles while the host chooses it from a sample.
+FRAME_ROWS, FRAME_VALUES = 32, 4096
 
 CHECK = Kernel("prepare.cu", "check_rows")
 GATHER = Kernel("prepare.cu", "gather_rows")
@@ -40,9 +43,14 @@ class CudaPoints:
         self.rows = Rows(values, factors)
 
     @cached_property
+    def frame(self) -> Frame:
+        """That in which most rows have a length near 1."""
+        origin, unit = choose_frame(self.values, self.unit_rows, max(FRAME_ROWS, FRAME_VALUES // self.shape[1]))
+        return Frame(cupy.asarray(origin), unit)
+
+    @cached_property
     def codes(self) -> Codes:
-        origin, unit = choose_frame(self.values, self.unit_rows)
-        return encode(self.rows, None, Frame(cupy.asarray(origin), unit * TYPICAL_LENGTH))
+        return encode(self.rows, None, Frame(self.frame.origin, self.frame.scale * TYPICAL_LENGTH))
 
     @cached_property
     def rounding(self) -> float:
@@ -79,6 +87,8 @@ class CudaPoints:
         out = nearest.empty_assignment(n, detail)
         if self.shape[1] <= DIRECT_WIDTH:
             nearest.direct(self.rows, rows, centres, penalties, out)
+        elif not self.trusts_screen and nearest.suits_squares(n, *centres.shape):
+            nearest.by_squares(self.rows, rows, centres, penalties, out)
         elif n:
             nearest.screened(None if self.trusts_screen else self.rows, self.codes, rows, centres, penalties, out)
         return out
@@ -95,11 +105,9 @@ class CudaPoints:
         labels: Array,
         rows: Array | None = None,
         weights: Array | None = None,
-        planes: Planes | None = None,
     ) -> None:
-        rows = contiguous(rows, np.int64)
-        segments = labels if planes is None else split_by_planes(self.rows, rows, labels, planes)
-        add_by_segment(self.rows, rows, segments, weights, sums, mass)
+        entries = contiguous(rows, np.int64), contiguous(labels, np.int32), contiguous(weights, np.float64)
+        add_by_segment(self.rows, *entries, sums, mass)
 
     def count(self, rows: Array | None) -> int:
         return self.shape[0] if rows is None else len(rows)

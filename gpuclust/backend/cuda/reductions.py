@@ -49,15 +49,14 @@ class Reduction(ABC):
 class Neighbours(Reduction):
     narrows = True
 
-    def __init__(self, count: int, k: int, leaves_out_self: bool = False, penalties: Array | None = None) -> None:
+    def __init__(self, count: int, k: int, leaves_out_self: bool = False) -> None:
         self.measures, self.rows = cupy.full((count, k), np.inf), cupy.full((count, k), NO_ROW, np.int64)
-        self.k, self.leaves_out_self, self.penalties = int(k), leaves_out_self, penalties
+        self.k, self.leaves_out_self = int(k), leaves_out_self
 
     def arguments(self, tree: Tree | None) -> Struct:
         return Struct(
             measures=self.measures,
             rows=self.rows,
-            penalties=self.penalties,
             node_lowest_row=tree and tree.lowest_row,
             k=self.k,
             leaves_out_self=int(self.leaves_out_self),

@@ -1,5 +1,8 @@
 """Describing a matrix on the device to the kernels. See kernels/rows.cuh."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
 from gpuclust.backend.cuda.launch import Struct
@@ -20,11 +23,16 @@ class Rows(Struct):
     ) -> None:
         self.values, self.width = values, values.shape[1]
         super().__init__(
-            stored=np.uint64(values.data.ptr),
+            stored=values.data.ptr,
             factors=factors,
             shift=shift,
             factor=factor,
             stride=values.strides[0] // values.itemsize,
-            kind=np.int32(DTYPES.index(values.dtype.name)),
+            kind=_kind(values.dtype),
             width=np.int32(self.width),
         )
+
+
+@cache  # A dtype works out its name each time, which takes as long as a launch.
+def _kind(dtype: np.dtype[Any]) -> np.int32:
+    return np.int32(DTYPES.index(dtype.name))

@@ -1,39 +1,65 @@
-"""Sums of rows by label, with bits that repeat: sort the labels, then add up runs. See kernels/sums.cu."""
+"""Sums of rows by segment, with bits that repeat and without a wait for the GPU. See kernels/sums.cu."""
+
+import math
 
 import cupy
 import numpy as np
 
-from gpuclust.backend.cuda.launch import Kernel
-from gpuclust.backend.cuda.memory import contiguous
+from gpuclust.backend.cuda.launch import Kernel, Struct
+from gpuclust.backend.cuda.memory import scratch_bytes
 from gpuclust.backend.cuda.rows import Rows
-from gpuclust.backend.protocol import Array, Planes
+from gpuclust.backend.protocol import Array
 
-RUN = 64  # as in kernels/sums.cu
+BAND = 128  # as in kernels/sums.cu
+# Pieces fix the order of the sums, so they depend on the number of entries alone. This many fill any card.
+LEAST_PIECE, PIECES = 64, 4096
+MOST_ENTRIES = 1 << 24  # at a time, which bounds the scratch memory
 
-SUM_RUNS = Kernel("sums.cu", "sum_runs")
-SPLIT_BY_PLANES = Kernel("sums.cu", "split_by_planes")
+RANK = Kernel("sums.cu", "rank_entries", threads=64)
+PLACE = Kernel("sums.cu", "place_segments", threads=64)
+ORDER = Kernel("sums.cu", "order_entries")
+SUM_PIECES = Kernel("sums.cu", "sum_pieces", threads=128)
+SUM_PARTIALS = Kernel("sums.cu", "sum_partials")
+
+NO_ROWS = Struct(None, None, None, 1.0, 0, np.int32(0), np.int32(0))
 
 
 def add_by_segment(
-    rows: Rows, numbers: Array | None, segments: Array, weights: Array | None, sums: Array, mass: Array | None
+    rows: Rows | None,
+    numbers: Array | None,
+    segments: Array,
+    tallies: Array | None,
+    row_sums: Array | None,
+    tally_sums: Array,
 ) -> None:
-    """Add weights[i] * row numbers[i] to sums[segments[i]], and the weight to `mass`. Both are C-contiguous."""
-    segments, weights = cupy.ascontiguousarray(segments, np.int32), contiguous(weights, np.float64)
-    order = cupy.argsort(segments) if len(segments) > 1 else None
-    width, weights_in_rows = rows.width, 0
-    while count := len(segments):
-        runs = -(-count // RUN)
-        carried, carried_segments = cupy.empty((runs - 1, width + 1)), cupy.empty(runs - 1, np.int32)
-        entries = rows, numbers, order, segments, weights, count, width, weights_in_rows
-        SUM_RUNS.over_threads(runs * (width + 1), *entries, sums, mass, carried, carried_segments)
-        rows, segments, weights_in_rows = Rows(carried), carried_segments, 1
-        numbers = order = weights = None
+    """For each i, add tallies[i] to tally_sums[segments[i]], and row numbers[i] times its first tally to `row_sums`.
+
+    `tallies` is (n,) or (n, t), or None for ones. Negative segments are skipped. All arrays are C-contiguous.
+    """
+    if (n := len(segments)) > MOST_ENTRIES:
+        for start in range(0, n, MOST_ENTRIES):
+            part = slice(start, min(start + MOST_ENTRIES, n))
+            chosen = cupy.arange(start, part.stop) if numbers is None else numbers[part]
+            own_tallies = None if tallies is None else tallies[part]
+            add_by_segment(rows, chosen, segments[part], own_tallies, row_sums, tally_sums)
+    elif n:
+        count, width, piece = len(tally_sums), rows.width if rows else 0, max(LEAST_PIECE, -(-n // PIECES))
+        pieces, columns = min(n, count) + n // piece, tally_sums.size // count
+        groups = _group(segments, count, piece, pieces)
+        # A segment of several pieces has at most two for each whole one.
+        totals = Struct(tallies, row_sums, tally_sums, cupy.empty((2 * n // piece, width + columns)), width, columns)
+        SUM_PIECES.over_warps(pieces * (-(-width // BAND) + 1), groups, rows or NO_ROWS, numbers, totals)
+        SUM_PARTIALS.over_threads(count * (width + columns), groups, totals)
 
 
-def split_by_planes(rows: Rows, numbers: Array | None, labels: Array, planes: Planes) -> Array:
-    segments = cupy.empty(len(labels), np.int32)
-    normals, offsets = (contiguous(part, np.float64) for part in planes)
-    SPLIT_BY_PLANES.over_warps(
-        len(labels), rows, numbers, contiguous(labels, np.int32), len(labels), normals, offsets, segments
-    )
-    return segments
+def _group(segments: Array, count: int, piece: int, pieces: int) -> Struct:
+    """`Grouping` of kernels/segments.cuh."""
+    n = len(segments)
+    # A warp walks each stripe, and then a thread walks across all stripes: this evens out the two.
+    stripes = max(1, min(math.isqrt(n // 2), min(max(8 * n, 1 << 21), scratch_bytes() // 4) // count))
+    memory = cupy.zeros((1 + count + pieces + -(-(stripes * count + 2 * n) // 4), 4), np.int32)
+    groups = Struct(segments, memory, n, count, stripes, piece, pieces)
+    RANK.over_warps(stripes, groups)
+    PLACE.over_threads(count, groups)
+    ORDER.over_threads(n, groups)
+    return groups

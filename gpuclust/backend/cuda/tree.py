@@ -29,10 +29,11 @@ class Tree(Struct):
         lows, highs = _levels(coordinates, "min"), _levels(coordinates, "max")
         starts = np.cumsum([0, *map(len, lows)])
         self.level_starts, self.levels = cupy.asarray(starts, np.int32), len(lows)
+        self.lows, self.highs = (cupy.ascontiguousarray(cupy.concatenate(ends).T) for ends in (lows, highs))
         super().__init__(
             coordinates=cupy.ascontiguousarray(coordinates.T),
-            lows=cupy.ascontiguousarray(cupy.concatenate(lows).T),
-            highs=cupy.ascontiguousarray(cupy.concatenate(highs).T),
+            lows=self.lows,
+            highs=self.highs,
             order=self.order,
             level_starts=self.level_starts,
             size=self.size,

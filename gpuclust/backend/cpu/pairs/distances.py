@@ -1,10 +1,10 @@
 """Matrices of distances, tile by tile: by BLAS where the metric allows, else by direct differences."""
 
-import math
 from typing import Any
 
 import numpy as np
 
+from gpuclust.backend.arrays import sound_share
 from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.pairs.measure import haversine, measure_tile, on_sphere
 from gpuclust.backend.cpu.points import CpuPoints
@@ -92,20 +92,15 @@ def _mend_short_chords(left: np.ndarray, right: np.ndarray, measures: np.ndarray
 
 
 def _expanded(left: CpuPoints, rows: np.ndarray, right: CpuPoints, columns: np.ndarray, dtype: Any) -> np.ndarray:
-    """Squared distances as |a|^2 + |b|^2 - 2 a.b in right's frame, measured again where that cancels.
-
-    The form errs by some g (|a|^2 + |b|^2), so it is kept where it is above that over the tolerance. In float64,
-    g is the worst case, d roundings. In float32 that would spare few pairs, so g allows for 2 sqrt(d) + 16.
-    """
+    """Squared distances as |a|^2 + |b|^2 - 2 a.b in right's frame, measured again where that cancels."""
     d, (origin, unit) = right.shape[1], right.frame
-    share = (2 * math.sqrt(d) + 16) * 2.0**-24 / 1e-4 if dtype == np.float32 else (d + 8) * 2.0**-53 / 1e-9
     sides = []
     for points, chosen in ((left, rows), (right, columns)):
         sides.append((np.empty((len(chosen), d)), np.empty((len(chosen), d), dtype), np.empty(len(chosen))))
         _frame_rows(points.rows, chosen, origin, unit, *sides[-1])
     (a, framed_a, squares_a), (b, framed_b, squares_b) = sides
     measures = np.empty((len(rows), len(columns)))
-    _finish(framed_a @ framed_b.T, a, squares_a, b, squares_b, share, unit**-2, measures)
+    _finish(framed_a @ framed_b.T, a, squares_a, b, squares_b, sound_share(d, dtype), unit**-2, measures)
     return measures
 
 

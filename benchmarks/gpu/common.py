@@ -1,0 +1,49 @@
+"""Inputs, timing and reporting for the GPU benchmarks."""
+
+import re
+import statistics
+import time
+import traceback
+
+import cupy
+import numpy as np
+
+
+def embeddings(n, d, topics, spread=1.0, decay=0.3):
+    """Float32 rows on the GPU around `topics` centres of uneven popularity, or none. Variance decays by column."""
+    random = cupy.random.default_rng(0)
+    rows = random.standard_normal((n, d), dtype=np.float32)
+    rows *= spread
+    if topics:
+        rows += random.standard_normal((topics, d), dtype=np.float32)[(topics * random.random(n) ** 2).astype(int)]
+    rows *= cupy.arange(1, d + 1, dtype=np.float32) ** -decay
+    return rows
+
+
+def timed(work, repeats=3):
+    """The median seconds of warm calls, each to the end of its work on the GPU, and the last result."""
+    times = []
+    for _ in range(1 + repeats):
+        cupy.cuda.Device().synchronize()
+        start = time.perf_counter()
+        result = work()
+        cupy.cuda.Device().synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:]), result
+
+
+def show(*cells):
+    print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else cell for cell in cells), "|", flush=True)
+
+
+def run_jobs(jobs, pattern):
+    """Run the jobs whose names match. One that fails is reported, and the rest go on. Returns the exit status."""
+    failed = False
+    for name, job in jobs.items():
+        if re.search(pattern, name):
+            try:
+                job(name)
+            except Exception:
+                failed = True
+                print(name, traceback.format_exc(), flush=True)
+    return int(failed)

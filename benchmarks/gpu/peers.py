@@ -1,0 +1,150 @@
+"""gpuclust beside its GPU peers: python -m benchmarks.gpu.peers [PATTERN]
+
+Each side starts from the same rows on the GPU. The peers need PyTorch, Triton, `flashlib`, and e-means: either
+`faiss-cpu`, or a copy of its pure-Python folder faiss/contrib/e_means, given as --emeans.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import cupy
+import flashlib
+import numpy as np
+import torch
+from sklearn.metrics import adjusted_rand_score
+
+import gpuclust as gc
+from benchmarks.gpu.common import embeddings, run_jobs, show, timed
+from benchmarks.gpu.first_fit import fit_emeans, fit_gpuclust
+from gpuclust.backend import get_backend
+
+# Rows, columns and clusters.
+ASSIGNMENT = (1_000_000, 768, 4096)
+FITS = (ASSIGNMENT, (8_000_000, 96, 16_384), (3_000_000, 384, 10_000), (4_000_000, 128, 256), (500_000, 1536, 1000))
+SAME_LOSS = 1.001
+
+
+def versus(job, ours, peer, theirs, quality):
+    show(job, ours, peer, theirs, f"{theirs / ours:.2f}x", quality)
+
+
+def assignment(topics, job):
+    n, d, k = ASSIGNMENT
+    rows = embeddings(n + k, d, topics)
+    points, centres = get_backend("cuda").points(rows[k:]), rows[:k].astype(np.float64)
+    seconds, _ = timed(lambda: points.nearest(centres))
+    show(f"{job}, {n:,} x {d}, k={k:,}", seconds, "", "", "", f"exact, {2 * n * d * k / seconds / 1e12:.0f} TFLOP/s")
+
+
+def loss_of(rows, centres):
+    model = gc.KMeans(len(centres), device="cuda")
+    model.cluster_centers_, model.n_features_in_ = cupy.asnumpy(centres), rows.shape[1]
+    return -model.score(rows)
+
+
+def kmeans(options, make_rows, k, job):
+    rows = torch.from_dlpack(make_rows()).bfloat16()
+    theirs, centres = timed(lambda: fit_emeans(options.emeans, rows, k))
+    their_loss = loss_of(rows, centres)
+
+    def compare(setting, passes):
+        ours, centres = timed(lambda: fit_gpuclust(rows, k, passes))
+        ratio = loss_of(rows, centres) / their_loss
+        if ratio <= SAME_LOSS or not setting:
+            versus(job + setting, ours, "e-means", theirs, f"loss {ratio - 1:+.2%}")
+        return ratio <= SAME_LOSS
+
+    if compare("", 300):
+        any(compare(f", max_iter={passes}", passes) for passes in (1, 2, 3))
+
+
+def new_process(options, job):
+    n, d, k = ASSIGNMENT
+    times = []
+    for side in ("gpuclust", "e-means"):
+        with tempfile.TemporaryDirectory() as folder:
+            empty_caches = dict.fromkeys(("CUPY_CACHE_DIR", "TRITON_CACHE_DIR", "NUMBA_CACHE_DIR"), folder)
+            command = [sys.executable, "-m", "benchmarks.gpu.first_fit", side, *map(str, (n, d, k, options.emeans))]
+            environment = os.environ | empty_caches | {"CUDA_CACHE_DISABLE": "1"}
+            times.append([float(subprocess.check_output(command, env=environment).split()[-1]) for _ in range(2)])
+    for caches, ours, theirs in zip(("empty", "filled"), *times, strict=True):
+        versus(f"{job}, {n:,} x {d}, k={k:,}, {caches} compile caches", ours, "e-means", theirs, "")
+
+
+def lloyd(n, d, k, job):
+    rows = embeddings(n, d, 2 * k).astype(np.float16)
+    tensor, model = torch.from_dlpack(rows), gc.KMeans(k, algorithm="lloyd", init=rows[:k].get(), max_iter=10, tol=0)
+    ours, _ = timed(lambda: model.fit(rows))
+    theirs, found = timed(lambda: flashlib.flash_kmeans(tensor, k, max_iters=10, init_centroids=tensor[:k].clone()))
+    ratio = model.inertia_ / loss_of(rows, found[1].float().cpu().numpy())
+    versus(f"{job}, {n:,} x {d} float16, k={k:,}, 10 iterations", ours, "FlashLib", theirs, f"loss {ratio - 1:+.2%}")
+
+
+def neighbours(dtype, job):
+    n, d, k = 200_000, 384, 10
+    rows = embeddings(n, d, 200).astype(dtype)
+    ours, (_, exact) = timed(lambda: gc.nearest_neighbors(rows, k))
+    theirs, (_, found) = timed(lambda: flashlib.flash_knn(tensor := torch.from_dlpack(rows), tensor, k + 1))
+    recall = float((exact[:, :, None] == cupy.from_dlpack(found)[:, None]).any(axis=2).mean())
+    versus(f"{job}, {n:,} x {d} {dtype}, k={k}", ours, "FlashLib", theirs, f"exact; its recall is {recall:.4f}")
+
+
+def distances(job):
+    rows = embeddings(30_000, 384, 200)
+    ours, _ = timed(lambda: gc.pairwise_distances(rows).shape)
+    theirs, _ = timed(lambda: torch.cdist(tensor := torch.from_dlpack(rows), tensor).shape)
+    versus(f"{job}, 30,000 x 384", ours, "torch.cdist", theirs, "")
+
+
+def density(rows, model, peer, job):
+    ours, labels = timed(lambda: model.fit(rows).labels_)
+    theirs, approximate = timed(lambda: peer(torch.from_dlpack(rows)))
+    approximate = approximate.cpu().numpy() if torch.is_tensor(approximate) else approximate
+    quality = f"exact, {labels.max() + 1:,} clusters; its ARI is {adjusted_rand_score(labels, approximate):.3f}"
+    versus(f"{job}, {len(rows):,} x {rows.shape[1]}", ours, "FlashLib", theirs, quality)
+
+
+def dbscan(n, d, spread, eps, job):
+    peer = partial(flashlib.flash_dbscan, eps=eps, min_samples=5)
+    density(embeddings(n, d, 200, spread, decay=0), gc.DBSCAN(eps, 5), peer, job)
+
+
+def hdbscan(job):
+    peer = partial(flashlib.flash_hdbscan, min_cluster_size=15, min_samples=15)
+    density(embeddings(100_000, 128, 200, 0.5), gc.HDBSCAN(15), peer, job)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("pattern", nargs="?", default="", help="run only the jobs whose names match")
+    parser.add_argument("--emeans", default="", help="a copy of the folder faiss/contrib/e_means")
+    parser.add_argument("--rows", type=Path, help="a .npy file of real embeddings, for k-means as well")
+    given = parser.parse_args()
+    jobs = {
+        "Assignment, clustered": partial(assignment, ASSIGNMENT[2]),
+        "Assignment, noise": partial(assignment, 0),
+        **{
+            f"k-means, {n:,} x {d}, k={k:,}": partial(kmeans, given, partial(embeddings, n, d, 2 * k), k)
+            for n, d, k in FITS
+        },
+        **{
+            f"k-means, {given.rows.stem}, k={k:,}": partial(kmeans, given, lambda: cupy.load(given.rows), k)
+            for k in ((100, 1024) if given.rows else ())
+        },
+        "First k-means of a process": partial(new_process, given),
+        "Lloyd": partial(lloyd, 2_000_000, 256, 4096),
+        "Neighbours": partial(neighbours, "float32"),
+        "Neighbours of halves": partial(neighbours, "float16"),
+        "Distance matrix": distances,
+        # About one pair in twenty of a cluster is within eps, so there are core, border and noise rows.
+        "DBSCAN": partial(dbscan, 200_000, 128, 0.3, 0.9 * 0.3 * 16),
+        "DBSCAN in the plane": partial(dbscan, 5_000_000, 2, 0.03, 0.001),
+        "HDBSCAN": hdbscan,
+    }
+    show("Job", "gpuclust, s", "Peer", "Peer, s", "Speed-up", "Quality")
+    sys.exit(run_jobs(jobs, given.pattern))

@@ -1,0 +1,93 @@
+"""Clusters kept as two halves each: the state of the default k-means, and the steps that a backend takes on it.
+
+A plane cuts every cluster in two, and follows the halves' means as a running 2-means. Splitting a cluster whose
+halves have masses a, b and means p, q saves a b / (a + b) |p - q|^2. Each step is a primitive because a fit takes
+hundreds of them, which as array operations would cost more than its searches.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpuclust.backend.protocol import Array, Assignment, Points
+
+# The tallies of a half are sums over its rows, of weight w: w, w (runner-up - squared), w^2 and w squared.
+# Of all but the mass, only a cluster's total means anything.
+MASS, REMOVAL, SQUARED_MASS, LOSS, TALLIES = range(5)
+TINY = float(np.finfo(float).tiny)
+LOPSIDED = 0.05  # the lesser half's share of a cluster
+
+
+class Halves(NamedTuple):
+    """The halves of cluster j are 2j and 2j + 1."""
+
+    rows: Array  # (2k, d) weighted sums
+    tallies: Array  # (2k, TALLIES)
+
+    @classmethod
+    def zeros(cls, xp: Any, k: int, d: int) -> "Halves":
+        return cls(xp.zeros((2 * k, d)), xp.zeros((2 * k, TALLIES)))
+
+    def scale(self, factor: float) -> None:
+        """Multiply the weight of every row so far."""
+        for total in (*self, self.tallies[:, SQUARED_MASS]):
+            total *= factor
+
+
+class Planes(NamedTuple):
+    """Row x of cluster j is in half 2j + 1 if x . normals[j] > offsets[j]."""
+
+    normals: Array  # (k, d)
+    offsets: Array  # (k,)
+
+
+class Clusters(NamedTuple):
+    """Every array is C-contiguous float64, and the steps change them in place."""
+
+    halves: Halves
+    centres: Array
+    planes: Planes
+    spherical: bool  # whether centres are directions
+
+
+class HalvesPrimitives(Protocol):
+    """Equal calls give equal bits."""
+
+    def add_rows(
+        self,
+        points: Points,
+        rows: Array | None,
+        found: Assignment,
+        weights: Array | None,
+        gain: float,
+        planes: Planes,
+        penalties: Array | None,
+        total: Halves,
+    ) -> None:
+        """Add each row to a half of its cluster, with its weight times `gain`. Its loss leaves its penalty out."""
+
+    def update(self, clusters: Clusters) -> None:
+        """Set each centre to its cluster's mean or direction, if it has one."""
+
+    def penalties(self, clusters: Clusters, weight: float) -> Array:
+        """What evens out the noise in centres that rest on few rows, as amounts to add to the others' distances.
+
+        A mean of m = mass^2 / squared mass rows lies off its true place by loss / m in squared distance, and so seems
+        that much farther from every new row. Left alone, this starves small clusters. With noise = weight * mean loss
+        / (max(m, 1) + 1), a penalty is the greatest noise less the centre's own.
+        """
+
+    def turn(self, clusters: Clusters) -> Array:
+        """Put each plane midway between its halves' means. An empty half counts as the centre.
+
+        Halves that coincide give no direction, so their plane keeps its own. A half whose rows have gone to another
+        centre keeps its mean for ever, so the plane of a LOPSIDED cluster goes through the centre instead.
+        Returns (4, k): each cluster's mass, its cost of removal, what a split saves, and |p - q|^2.
+        """
+
+    def move(self, clusters: Clusters, moves: Array, apart: Array, normal: Array) -> None:
+        """Make the (3, m) int64 `moves`: a centre that leaves, a cluster that it splits, and its heir or -1.
+
+        The heir takes over the leaving centre's sums. That centre then takes one half of the split cluster, which
+        keeps the other. Both get planes with this `normal`, and as their cost of removal their mass times `apart`.
+        """

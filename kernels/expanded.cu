@@ -1,0 +1,101 @@
+// Euclidean and cosine distances from a matrix product in T: |a|^2 + |b|^2 - 2 a.b, measured again where that cancels.
+#include "square.cuh"
+
+enum Outcome { SQUARED, ROOT, HALVED };
+// Measuring a pair by itself costs as much as this many do in a whole square.
+constexpr int LONE_COST = 12;
+
+// A warp for each row. A row too long for float32 gets a square of NaN, which puts all its pairs in doubt.
+template <class T>
+__global__ void frame_rows(Side side, const double* origin, double unit, T* framed, T* squares) {
+  const i64 i = warp_number();
+  if (i >= side.count) return;
+  double square = 0;
+  side.rows.for_each_value(side.numbers[i], [&](int u, double value) {
+    const double moved = (value - origin[u]) * unit;
+    framed[i * side.rows.width + u] = moved, square = fma(moved, moved, square);
+  });
+  square = warp_sum(square);
+  if (lane_number() == 0) squares[i] = square < 1e34 ? square : infinity() - infinity();
+}
+
+// Where a block of distances goes. With a `mirror`, it also goes there, transposed. If that is `first` itself, the
+// block is on the diagonal of a symmetric matrix, and only the pairs on and above it count.
+struct Target {
+  void *first, *mirror;
+  i64 pitch, outcome;
+};
+
+// A block for each square. The expanded form is kept where it is above `share` of the two squares.
+template <class T>
+__global__ void __launch_bounds__(TILE_THREADS, 2)
+    finish_distances(const T* dots, Side left, const T* left_squares, Side right, const T* right_squares, double share,
+                     double unit, Target target) {
+  __shared__ int doubts_of_warps[TILE_THREADS / LANES];
+  const Corner corner(right.count);
+  const bool on_diagonal = target.first == target.mirror;
+  if (on_diagonal && corner.row > corner.column) return;
+  const int down = threadIdx.x / STRIDE, across = threadIdx.x % STRIDE;
+  const auto row_of = [&](int pair) { return corner.row + down + STRIDE * (pair / OWN); };
+  const auto column_of = [&](int pair) { return corner.column + across + STRIDE * (pair % OWN); };
+  const auto counts = [&](i64 r, i64 c) { return r < left.count && c < right.count && (!on_diagonal || r <= c); };
+  const auto distance = [&](auto measure, decltype(measure) scale) {
+    if (target.outcome == ROOT) return (T)(sqrt(measure) * scale);
+    return (T)(target.outcome == HALVED ? fmin(measure * scale * scale / 2, decltype(scale)(2)) : measure * scale * scale);
+  };
+
+  T found[OWN * OWN];
+  unsigned doubtful = 0;
+#pragma unroll
+  for (int pair = 0; pair < OWN * OWN; pair++)
+    found[pair] = dots[min(row_of(pair), left.count - 1) * right.count + min(column_of(pair), right.count - 1)];
+#pragma unroll
+  for (int pair = 0; pair < OWN * OWN; pair++) {
+    const i64 r = row_of(pair), c = column_of(pair);
+    const T both = left_squares[min(r, left.count - 1)] + right_squares[min(c, right.count - 1)];
+    const T measure = both - 2 * found[pair];
+    if (counts(r, c) && !(measure > (T)share * both + T(1e-30))) doubtful |= 1 << pair;
+    found[pair] = distance(measure, (T)(1 / unit));
+  }
+
+  const int of_warp = warp_sum(__popc(doubtful));
+  if (lane_number() == 0) doubts_of_warps[threadIdx.x / LANES] = of_warp;
+  __syncthreads();  // Every warp has counted.
+  if (warp_sum(lane_number() < TILE_THREADS / LANES ? doubts_of_warps[lane_number()] : 0) > SIDE * SIDE / LONE_COST) {
+    double totals[OWN][OWN];
+    measure_square({2, SQUARES}, left, right, corner, totals);
+#pragma unroll
+    for (int pair = 0; pair < OWN * OWN; pair++) found[pair] = distance(totals[pair / OWN][pair % OWN], 1.0);
+  } else {
+    for (; __any_sync(ALL_LANES, doubtful); doubtful &= doubtful - 1) {
+      const int own = doubtful ? __ffs(doubtful) - 1 : 0;
+      const double measure = measure_each(doubtful, {2, SQUARES}, left.rows, left.number(row_of(own)), right.rows,
+                                          right.number(column_of(own)));
+      const T mended = distance(measure, 1.0);
+#pragma unroll
+      for (int pair = 0; pair < OWN * OWN; pair++)
+        if (doubtful && pair == own) found[pair] = mended;
+    }
+  }
+
+#pragma unroll
+  for (int pair = 0; pair < OWN * OWN; pair++)
+    if (counts(row_of(pair), column_of(pair)))
+      ((T*)target.first)[row_of(pair) * target.pitch + column_of(pair)] = found[pair];
+  if (!target.mirror) return;
+  // Each 16 rows are turned in shared memory, so that the mirror is written in runs too.
+  __shared__ T turned[STRIDE][SIDE + 2];
+#pragma unroll
+  for (int i = 0; i < OWN; i++) {
+    __syncthreads();  // The previous rows have been read.
+#pragma unroll
+    for (int j = 0; j < OWN; j++) turned[down][across + STRIDE * j] = found[i * OWN + j];
+    __syncthreads();  // These rows are whole.
+#pragma unroll
+    for (int j = 0; j < OWN; j++) {
+      const i64 r = corner.row + STRIDE * i + across, c = corner.column + down + STRIDE * j;
+      if (counts(r, c) && !(on_diagonal && r == c))
+        ((T*)target.mirror)[c * target.pitch + r] = turned[across][down + STRIDE * j];
+    }
+  }
+}
