@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuclust.catalogue import ESTIMATORS, FUNCTIONS, SUBMODULES
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [*ESTIMATORS, *FUNCTIONS]
 
 

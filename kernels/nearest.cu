@@ -63,7 +63,7 @@ struct LowestTwo {
 // out takes one instruction a score. It needs registers that only a thread with few rows has.
 struct KeepLeaders {
   static constexpr bool SKIPS = OWN_ROWS <= 2;
-  static constexpr int FIRST_SKIPPED_TILE = 8, TILES_BETWEEN_BARS = 4;
+  static constexpr int FIRST_SKIPPED_TILE = 16, TILES_BETWEEN_BARS = 4;
   const Screening& job;
   const Share share;
   Leaders* const leaders;

@@ -80,8 +80,15 @@ def lloyd(n, d, k, job):
     rows = embeddings(n, d, 2 * k).astype(np.float16)
     tensor, model = torch.from_dlpack(rows), gc.KMeans(k, algorithm="lloyd", init=rows[:k].get(), max_iter=10, tol=0)
     ours, _ = timed(lambda: model.fit(rows))
-    theirs, found = timed(lambda: flashlib.flash_kmeans(tensor, k, max_iters=10, init_centroids=tensor[:k].clone()))
-    ratio = model.inertia_ / loss_of(rows, found[1].float().cpu().numpy())
+
+    def peer():
+        centres = flashlib.flash_kmeans(tensor, k, max_iters=10, init_centroids=tensor[:k].clone())[1]
+        # Its labels are those of the centres before the last move, so the final ones take one more pass.
+        flashlib.flash_kmeans(tensor, k, max_iters=1, init_centroids=centres.clone())[0].cpu()
+        return centres.float().cpu().numpy()
+
+    theirs, centres = timed(peer)
+    ratio = model.inertia_ / loss_of(rows, centres)
     versus(f"{job}, {n:,} x {d} float16, k={k:,}, 10 iterations", ours, "FlashLib", theirs, f"loss {ratio - 1:+.2%}")
 
 

@@ -1,29 +1,39 @@
-"""Time every method beside its fastest peer on inputs drawn at random, and rank the ratios.
+"""Time every method beside its fastest peer, through Python and the command line, on inputs drawn at random.
 
 python -m benchmarks.sweep [--seed 0] [--cases 4] [METHOD ...]
 """
 
 import argparse
 import statistics
+import tempfile
 import time
 import warnings
 import zlib
 from collections import defaultdict
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from benchmarks.sweep import density, distances, kmeans, prototypes, trees, validity  # noqa: F401
 from benchmarks.sweep.inputs import DTYPES, KINDS, make_rows
-from benchmarks.sweep.jobs import METHODS
+from benchmarks.sweep.job import METHODS
+from gpuclust.cli.main import main
 
 # Quicker peers than this are timed but not ranked.
 NOTICEABLE_SECONDS = 0.1
+WAYS = ("Python", "the command line")
 
 
 class Result(NamedTuple):
     ratio: float
     peer_seconds: float
     family: str
+    way: str
     line: str
 
 
@@ -50,26 +60,56 @@ def seconds_of(job, compiles):
     return min(times), result
 
 
+def time_command(job, X, folder):
+    """The seconds of the command, in this process, and those of just loading its input, which a peer must do too.
+
+    Unless a command says where {X}, the folder {run} of `job.before` and {out} go, it gets the input and -o.
+    """
+    if job.column is None:
+        np.save(path := folder / "rows.npy", X)
+    else:
+        rows = pa.FixedSizeListArray.from_arrays(X.ravel(), X.shape[1])
+        pq.write_table(pa.table({"rows": rows, "class": job.column}), path := folder / "rows.parquet")
+
+    def call(command, out):
+        spelt = command if "{" in command else command + " {X} -o {out}"
+        with redirect_stdout(StringIO()), redirect_stderr(StringIO()) as messages:
+            status = main(word.format(X=path, run=folder / "run", out=folder / out) for word in spelt.split())
+        assert status == 0, messages.getvalue()
+
+    if job.before:
+        call(job.before, "run")
+    loading, _ = seconds_of(lambda: (np.load if job.column is None else pq.read_table)(path), compiles=False)
+    return seconds_of(lambda: call(job.command, "out"), compiles=True)[0], loading
+
+
 def run_case(name, kind, n, d, dtype, k, seed):
-    job = METHODS[name].job(make_rows(kind, n, d, dtype, np.random.default_rng([seed, n])), k)
-    seconds, ours = seconds_of(job.ours, compiles=True)
-    line = f"{name}, {kind} {n} x {d} {dtype}" + f", k={k}" * bool(k) + f" {job.setting}".rstrip() + f" | {seconds:.3g}"
-    timed = {}
+    X, family = make_rows(kind, n, d, dtype, np.random.default_rng([seed, n])), METHODS[name].family
+    job, timed = METHODS[name].job(X, k), {}
+    in_python, ours = seconds_of(job.ours, compiles=True)
     for peer_name, peer in job.peers.items():
         try:
             timed[peer_name] = seconds_of(peer, compiles=peer_name == "fast_hdbscan")
         except ValueError as error:
             print(f"{peer_name} fails: {str(error)[:80]}")
-    if not timed:
-        return Result(np.nan, 0, METHODS[name].family, line)
-    peer_name, (peer_seconds, theirs) = min(timed.items(), key=lambda entry: entry[1][0])
-    line += f" | {peer_name} | {peer_seconds:.3g} | {peer_seconds / seconds:.2f}x | {job.quality(ours, theirs)}"
-    return Result(peer_seconds / seconds, peer_seconds, METHODS[name].family, line)
+    peer_name, (alone, theirs) = min(timed.items(), key=lambda entry: entry[1][0], default=("", (0, None)))
+    case = f"{kind} {n} x {d} {dtype}" + f", k={k}" * bool(k) + f" {job.setting}".rstrip()
+
+    def result(way, title, seconds, loading, quality):
+        line, peer_seconds = f"{title}, {case} | {seconds:.3g}", alone and alone + loading
+        if timed:
+            line += f" | {peer_name} | {peer_seconds:.3g} | {peer_seconds / seconds:.2f}x | {quality}"
+        return Result(peer_seconds / seconds, peer_seconds, family, way, line)
+
+    yield result(WAYS[0], name, in_python, 0, timed and job.quality(ours, theirs))
+    if job.command:
+        with tempfile.TemporaryDirectory() as folder:
+            yield result(WAYS[1], f"$ {name}", *time_command(job, X, Path(folder)), "")
 
 
-def summarise(results):
+def summarise(results, way):
     ranked = sorted(result for result in results if result.peer_seconds > NOTICEABLE_SECONDS)
-    print(f"\nThe worst of the {len(ranked)} cases that take the peer over {NOTICEABLE_SECONDS} s:")
+    print(f"\nThe worst of the {len(ranked)} cases through {way} that take the peer over {NOTICEABLE_SECONDS} s:")
     print(*(result.line for result in ranked[:15]), sep="\n", end="\n\n")
     families = defaultdict(list)
     for result in results:
@@ -89,6 +129,8 @@ if __name__ == "__main__":
     print("Job | gpuclust, s | Peer | Peer, s | Speed-up | Quality")
     for name in given.methods or METHODS:
         for case in draw_cases(name, given.cases, given.seed):
-            results.append(run_case(name, *case, given.seed))
-            print(results[-1].line, flush=True)
-    summarise(results)
+            for result in run_case(name, *case, given.seed):
+                results.append(result)
+                print(result.line, flush=True)
+    for way in WAYS:
+        summarise([result for result in results if result.way == way], way)

@@ -10,6 +10,8 @@ import pytest
 
 from gpuclust import KMeans
 from gpuclust.backend import NoGpuError, get_backend
+from gpuclust.backend.arrays import to_host
+from gpuclust.backend.cpu.pool import _blas
 from gpuclust.backend.cuda import device
 from gpuclust.backend.cuda.device import Driver
 from gpuclust.errors import BudgetError, DeviceError
@@ -84,6 +86,26 @@ def test_large_uploads_take_turns_through_two_buffers(cuda, monkeypatch, dtype, 
     uploaded = cuda.asarray(values)
     assert uploaded.flags.c_contiguous and uploaded.dtype.name == values.dtype.name
     np.testing.assert_array_equal(uploaded.get().astype(float), values.astype(float))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", ["f8", "u1", ml_dtypes.bfloat16])
+def test_large_downloads_take_turns_through_two_buffers(cuda, monkeypatch, dtype):
+    values = np.random.default_rng(0).integers(100, size=(1003, 7)).astype(dtype)
+    uploaded = cuda.asarray(values)
+    monkeypatch.setattr("gpuclust.backend.cuda.memory.STAGING_BYTES", 1000)
+    monkeypatch.setattr("gpuclust.backend.cuda.memory.COPY_BYTES", 300)
+    for part in (np.s_[:], np.s_[5:900], np.s_[::2, 1:]):
+        downloaded = to_host(uploaded[part])
+        assert downloaded.dtype == values.dtype
+        np.testing.assert_array_equal(downloaded.astype(float), values[part].astype(float))
+
+
+@pytest.mark.cuda
+def test_host_steps_of_a_gpu_fit_keep_blas_to_one_thread(cuda):
+    """The pool calls BLAS from all its threads, and each call would start as many again."""
+    with cuda.active():
+        assert {found["num_threads"] for found in _blas().info()} == {1}
 
 
 @pytest.mark.cuda

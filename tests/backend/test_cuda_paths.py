@@ -99,6 +99,75 @@ def test_a_search_of_narrowed_points_never_waits(emulator):
     assert emulator.counts["launches"] == 3 and not emulator.counts["synchronisations"] + emulator.counts["uploads"]
 
 
+@pytest.mark.parametrize(("d", "screened"), [(2, False), (12, False), (40, True)])
+@pytest.mark.parametrize("k", [1, 70])
+def test_every_route_to_the_nearest_centre(cuda, monkeypatch, d, screened, k):
+    monkeypatch.setattr("gpuclust.backend.cuda.nearest.SCREEN_OVERHEAD", 0 if screened else 1e12)
+    random = np.random.default_rng(0)
+    X, centres = random.integers(3, size=(130, d)), random.integers(3, size=(k, d)).astype(float)
+    rows, penalties = random.integers(130, size=99), random.integers(2, size=k).astype(float)
+    squared = np.c_[np.square(X[rows, None] - centres).sum(axis=2) + penalties, np.full(99, np.inf)]
+    found = cuda.points(X).nearest(*map(cuda.asarray, (centres, rows)), Detail.RUNNER_UP, cuda.asarray(penalties))
+    np.testing.assert_array_equal([found.squared.get(), found.runner_up.get()], np.sort(squared)[:, :2].T)
+    np.testing.assert_array_equal([found.labels.get(), found.second.get()], squared.argsort(kind="stable")[:, :2].T % k)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-9)])
+def test_distances_by_products_in_many_blocks(cuda, monkeypatch, metric, dtype, tolerance):
+    monkeypatch.setattr("gpuclust.backend.cuda.expanded.LEAST_WORK", 0)
+    monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 120_000)
+    random = np.random.default_rng(0)
+    X = random.normal(size=(200, 30)) + 50
+    X[:70] = X[0] + 1e-5 * random.normal(size=(70, 30))  # a square in which every pair cancels
+    X[150], X[199] = X[100], 1e18 * X[199]
+    X = X.astype(dtype)
+    wide = X / np.linalg.norm(X.astype(float), axis=1, keepdims=True) if metric == "cosine" else X.astype(float)
+    squared = np.square(wide[:, None] - wide).sum(axis=2)
+    expected = {"euclidean": np.sqrt(squared), "sqeuclidean": squared, "cosine": squared / 2}[metric]
+    with np.errstate(over="ignore"):
+        expected, slack = expected.astype(dtype), 1e-7 if metric == "cosine" else 0  # unit rows are rounded
+    whole = gpuclust.pairwise_distances(X, metric=metric, device="cuda")
+    np.testing.assert_array_equal(whole, whole.T)
+    np.testing.assert_allclose(whole, expected, rtol=tolerance + slack)
+    part = gpuclust.pairwise_distances(X[20:], X[:170], metric=metric, device="cuda")
+    np.testing.assert_allclose(part, expected[20:, :170], rtol=tolerance + slack)
+
+
+def test_sums_of_more_entries_than_go_at_once(cuda, monkeypatch):
+    monkeypatch.setattr("gpuclust.backend.cuda.sums.MOST_ENTRIES", 300)
+    random = np.random.default_rng(0)
+    X, labels = random.integers(9, size=(1000, 130)), random.integers(-1, 3, size=1000)
+    sums, mass = cuda.xp.zeros((3, 130)), cuda.xp.zeros(3)
+    cuda.points(X).add_sums(sums, mass, cuda.asarray(labels))
+    np.testing.assert_array_equal(sums.get(), [X[labels == j].sum(axis=0) for j in range(3)])
+    np.testing.assert_array_equal(mass.get(), np.bincount(labels[labels >= 0]))
+
+
+@pytest.mark.parametrize("d", [2, 20])
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda X: gpuclust.DBSCAN(0.5 * X.shape[1] ** 0.5, device="cuda").fit(X),
+        lambda X: gpuclust.nearest_neighbors(X, 3, device="cuda"),
+        lambda X: gpuclust.metrics.dunn_score(X, np.arange(len(X)) % 3, device="cuda"),
+        lambda X: gpuclust.GaussianMixture(3, init_params="random_from_data", tol=1e9, device="cuda").fit(X),
+        lambda X: gpuclust.metrics.silhouette_score(X, np.arange(len(X)) % 3, device="cuda"),
+    ],
+    ids=["DBSCAN", "neighbours", "nearest other", "mixture", "silhouette"],
+)
+def test_requests_to_the_card_grow_far_slower_than_the_rows(emulator, job, d):
+    """Eight times the rows may add a level to a tree, or ranges of columns, but nothing for each row."""
+    counts = []
+    for n in (150, 1200):
+        emulator.counts.clear()
+        job(np.random.default_rng(0).normal(size=(n, d)))
+        counts.append(emulator.counts.copy())
+    for name in ("launches", "operations", "uploads", "downloads", "synchronisations"):
+        assert counts[1][name] <= 3 * counts[0][name], (name, counts)
+    assert counts[1]["bytes moved"] <= 1200 * (4 * 8 * d + 600)
+
+
 @pytest.mark.parametrize("splits", [1, 3])
 def test_nearest_centres_in_batches_with_many_tiles_to_a_block(either_loop, monkeypatch, splits):
     cuda = either_loop
@@ -121,9 +190,9 @@ def test_groups_that_are_skipped_still_count_as_doubt(either_loop, monkeypatch):
     monkeypatch.setattr("gpuclust.backend.cuda.nearest.SCREEN_OVERHEAD", 0)
     random = np.random.default_rng(0)
     # Each row has four near centres that the screen cannot tell apart: two in early tiles, and two in late ones.
-    X, centres = random.normal(size=(60, 20)), random.normal(size=(3300, 20))
+    X, centres = random.normal(size=(60, 20)), random.normal(size=(5300, 20))
     near = X + 0.1 * random.normal(size=X.shape)
-    for first in (0, 300, 2500, 3200):
+    for first in (0, 300, 4500, 5200):
         centres[first : first + 60] = near + 1e-6 * random.normal(size=X.shape)
     order = np.square(X[:, None] - centres).sum(axis=2).argsort(axis=1)
     points, centres = either_loop.points(X), either_loop.asarray(centres)

@@ -133,7 +133,9 @@ inline size_t in_order(Order order, size_t step, size_t count) {
 inline void start_fiber(int thread) {
   Fiber& fiber = fibers[thread];
   if (!fiber.stack) {
-    fiber.stack = guarded_end(STACK_BYTES) - STACK_BYTES;
+    // One mapping for all: with one for each, the libraries of a whole test run would pass Linux's limit.
+    static char* stacks_end = guarded_end(MOST_THREADS * STACK_BYTES);
+    fiber.stack = stacks_end - (thread + 1) * STACK_BYTES;
     fiber.copies = (PendingCopy*)malloc(MOST_COPIES * sizeof(PendingCopy));
   }
   fiber.state = READY;

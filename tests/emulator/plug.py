@@ -23,7 +23,7 @@ def cuda_modules():
 
 def forget_card():
     """Call it after changing the card or a kernel's source."""
-    for cached in (launch.load_function, launch.describe_card, backend._tried_backend):
+    for cached in (launch.load_function, launch._compiling, launch.describe_card, backend._tried_backend):
         cached.cache_clear()
 
 
@@ -36,6 +36,7 @@ def plugged_in():
         patch.setattr("gpuclust.backend.selfcheck.ROWS", 48)
         patch.setattr("gpuclust.backend.cuda.expanded.LEAST_WORK", 0)
         patch.setattr("gpuclust.backend.cuda.nearest.SCREEN_OVERHEAD", 2 * 64 * 64 * 100)
+        patch.setattr("gpuclust.backend.cuda.points.NEEDED_WITH_NEAREST", ())  # A build could outlast the stand-in.
         for module in cuda_modules():
             for name in [name for name, value in vars(module).items() if value is cupy]:
                 patch.setattr(module, name, stand_in)

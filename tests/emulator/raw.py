@@ -48,6 +48,9 @@ class RawModule:
             defines.append(f"-D__CUDA_ARCH__={MACHINE.capability}0")
         self._library = _build(code + exports, tuple(defines))
 
+    def compile(self):
+        pass
+
     def get_function(self, name):
         number = self._names.index(name)
         return RawKernel(name, self._library[f"signature_{number}"], self._library[f"launch_{number}"])

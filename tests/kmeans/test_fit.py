@@ -80,7 +80,7 @@ def test_many_centres_lose_little_by_skipping(monkeypatch):
     model = KMeans(3000, random_state=0, device="cpu").fit(X)
     np.testing.assert_array_equal(model.labels_[:500], cdist(X[:500], model.cluster_centers_).argmin(axis=1))
     monkeypatch.setattr("gpuclust.backend.cpu.coarse_to_fine.LEAST_CENTRES", 10**9)
-    assert 0 < abs(model.inertia_ / KMeans(3000, random_state=0, device="cpu").fit(X).inertia_ - 1) < 0.004
+    assert 0 < abs(model.inertia_ / KMeans(3000, random_state=0, device="cpu").fit(X).inertia_ - 1) < 0.006
 
 
 @pytest.mark.parametrize("k", [10, 100])

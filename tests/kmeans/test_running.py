@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -141,3 +142,11 @@ def test_cached_code_runs_in_a_new_process_without_slow_imports():
     program += "print([name for name in ('ml_dtypes', 'cupy', 'numba.np.polynomial') if name in sys.modules])"
     printed = [subprocess.check_output([sys.executable, "-c", program], text=True) for _ in range(2)]
     assert printed[1].strip() == "[]"
+
+
+def test_the_pool_starts_no_more_threads_than_it_is_allowed():
+    before = threading.active_count()
+    with config_context(threads=7):
+        for _ in range(2000):
+            map_blocks(lambda start, _stop: start, 7, 1)
+    assert threading.active_count() - before <= 6

@@ -316,4 +316,4 @@ def _masses(labels: np.ndarray, weights: np.ndarray | None, k: int) -> np.ndarra
     def count(start: int, stop: int) -> np.ndarray:
         return np.bincount(labels[start:stop], None if weights is None else weights[start:stop], k)
 
-    return np.sum(map_blocks(count, len(labels), max(2**19, 16 * k)), axis=0, dtype=np.float64)
+    return sum(map_blocks(count, len(labels), max(2**19, 16 * k)), np.zeros(k))

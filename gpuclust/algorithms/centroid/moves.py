@@ -7,6 +7,9 @@ e-means' revival (Bessa et al., arXiv 2611.09501), with measured halves in the p
 axis.
 """
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from gpuclust.algorithms.centroid.steps import row_dots
@@ -57,22 +60,17 @@ def _choose_moves(
         merged = np.where((costs > 0) & (costs < removal[candidates]), heirs, -1)
         # A cost holds only while the neighbour that inherits the rows stays where it is.
         bound = np.where(costs > 0, heirs, candidates)
-        offers = np.argsort(costs)
-        moves = _pair_up(*(column[offers].tolist() for column in (candidates, bound, merged, costs)), richest, savings)
+        order = np.argsort(costs)
+        offers = zip(*(column[order].tolist() for column in (candidates, bound, merged, costs)), strict=True)
+        moves = _pair_up(offers, zip(richest.tolist(), savings[richest].tolist(), strict=True))
     return np.array(moves, np.int64).reshape(-1, 3).T
 
 
-def _pair_up(
-    centres: list[int],
-    bound: list[int],
-    merged: list[int],
-    costs: list[float],
-    richest: np.ndarray,
-    savings: np.ndarray,
-) -> list[tuple[int, int, int]]:
+def _pair_up(offers: Iterator[tuple[Any, ...]], targets: Iterator[tuple[int, float]]) -> list[tuple[int, int, int]]:
     """Each centre in turn takes the richest cluster that no move has involved yet, while that pays."""
-    moves, busy, targets = [], set(), zip(richest.tolist(), savings[richest].tolist(), strict=True)
-    for centre, neighbour, heir, cost in zip(centres, bound, merged, costs, strict=True):
+    moves: list[tuple[int, int, int]] = []
+    busy: set[int] = set()
+    for centre, neighbour, heir, cost in offers:
         if centre in busy or neighbour in busy:
             continue
         for target, saving in targets:

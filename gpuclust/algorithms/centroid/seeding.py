@@ -35,11 +35,11 @@ def first_centres(
     elif init == "random":
         odds = None if sample.weights is None else sample.weights / sample.weights.sum()
         centres = sample.take(random.choice(sample.shape[0], k, replace=sample.shape[0] < k, p=odds))
+    elif thorough or k * sample.shape[0] * d < 2**26:
+        centres = kmeans_plus_plus(sample, k, random, 1 / 16 if thorough else 1 / 2, 2 + int(math.log(k)))
     else:
-        cheap = thorough or k * sample.shape[0] * d < 2**26
-        trials = 2 + int(math.log(k)) if cheap else 2 if 10 * size <= n else 1
-        first = 1 if cheap else 1 + k // 32  # The first rounds would each cost a search for very few centres.
-        centres = kmeans_plus_plus(sample, k, random, 1 / 16 if thorough else 1 / 2, trials, first)
+        # The moves of a large fit undo a start's faults: more rounds and trials than these few lowered no loss.
+        centres = kmeans_plus_plus(sample, k, random, 2, 1, first=1 + k // 27)
     probe = feed.backend.asarray(random.integers(sample.shape[0], size=256))
     return centres, float(sample.points.nearest(centres, probe, Detail.DISTANCES).squared.mean())
 

@@ -118,15 +118,13 @@ class DBSCAN(ClusterMixin, Estimator):
             index = open_index(source, backend, metric, "DBSCAN")
             with progress("DBSCAN", 1, self.verbose) as advance:
                 weights = None if weights is None else backend.asarray(weights)
-                roots, core = map(to_host, index.components(float(self.eps), self.min_samples, weights, advance))
+                roots, core = index.components(float(self.eps), self.min_samples, weights, advance)
             # The extra last entry is the number that noise, whose root is -1, gets.
-            numbers, lowest = np.full(n + 1, -1), np.flatnonzero(roots == np.arange(n))
-            numbers[lowest] = np.arange(len(lowest))
-            self.labels_, self.core_sample_indices_, self.n_clusters_ = (
-                numbers[roots],
-                np.flatnonzero(core),
-                len(lowest),
-            )
+            xp, roots = backend.xp, backend.asarray(roots)
+            numbers, lowest = xp.full(n + 1, -1), xp.flatnonzero(roots == xp.arange(n))
+            numbers[lowest] = xp.arange(len(lowest))
+            self.labels_, self.n_clusters_ = to_host(numbers[roots]), len(lowest)
+            self.core_sample_indices_ = to_host(xp.flatnonzero(backend.asarray(core)))
             self.components_ = given_rows(index, self.core_sample_indices_, backend)
             self._cached_cores = FittedRows(self.components_, metric)
         return self

@@ -1,13 +1,19 @@
 """`HalvesPrimitives` on a GPU. None of them waits for it. See kernels/halves.cu."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import cupy
 import numpy as np
 
 from gpuclust.backend.cuda.launch import Kernel, Struct
-from gpuclust.backend.cuda.points import CudaPoints
 from gpuclust.backend.cuda.sums import add_by_segment
 from gpuclust.backend.halves_protocol import TALLIES, Clusters, Halves, Planes
 from gpuclust.backend.protocol import Array, Assignment
+
+if TYPE_CHECKING:
+    from gpuclust.backend.cuda.points import CudaPoints
 
 TALLY = Kernel("halves.cu", "tally_rows")
 UPDATE = Kernel("halves.cu", "update_centres", threads=128)

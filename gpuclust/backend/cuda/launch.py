@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ _PACKAGE = Path(__file__).resolve().parents[2]
 SOURCES = _PACKAGE / "_kernels" if (_PACKAGE / "_kernels").is_dir() else _PACKAGE.parent / "kernels"
 
 KERNELS: list[Kernel] = []  # all that have been declared, which the tests compile for every card
+_COMPILERS = ThreadPoolExecutor(6, thread_name_prefix="gpuclust-nvrtc")
 
 
 class Card(NamedTuple):
@@ -92,7 +94,7 @@ class Struct:
                 code, value = _SCALARS[type(value)], 0 if value is None else value
             layout += code
             values.append(value)
-        self.bytes = struct.pack(layout + "0q", *values)  # "0q" aligns to 8 bytes, as all our structs are.
+        self.bytes: bytes = struct.pack(layout + "0q", *values)  # "0q" aligns to 8 bytes, as all our structs are.
         # With named fields, CuPy would spend longer on each launch than the driver does.
         self.packed = np.frombuffer(self.bytes, _opaque(len(self.bytes)))
 
@@ -142,17 +144,37 @@ def options_for(card: Card) -> tuple[str, ...]:
 
 
 @cache
+def compile_ahead(index: int, *kernels: Kernel) -> None:
+    """Start on kernels that will soon be needed. On a machine's first run each takes up to a second or two."""
+    for kernel in kernels:
+        _compiling(kernel.file, kernel.unit(), index)
+
+
+@cache
+def _compiling(file: str, names: tuple[str, ...], index: int) -> Future[Any]:
+    def build() -> Any:
+        with cupy.cuda.Device(index):
+            module = cupy.RawModule(code=source, options=options, name_expressions=names)
+            module.compile()
+            return module
+
+    source, options = source_of(file), options_for(describe_card(index))
+    return _COMPILERS.submit(build)
+
+
+@cache
 def load_function(kernel: Kernel, index: int) -> tuple[Any, Shape]:
     """The kernel on the current GPU, whose number is `index`, and the shape of its blocks."""
-    card = describe_card(index)
     try:
-        module = cupy.RawModule(code=source_of(kernel.file), options=options_for(card), name_expressions=kernel.unit())
-        function = module.get_function(kernel.name)
-    except cupy.cuda.compiler.CompileException as error:
+        function = _compiling(kernel.file, kernel.unit(), index).result().get_function(kernel.name)
+    except Exception as error:
+        _compiling.cache_clear()  # A lack of memory, for one, may pass.
+        if not isinstance(error, cupy.cuda.compiler.CompileException):
+            raise
         raise DeviceError(
             f"The kernel {kernel.name} did not compile for this GPU; use device='cpu'. {error}"
         ) from error
-    shape = kernel.shape(card)
+    shape = kernel.shape(describe_card(index))
     if shape.shared_bytes:  # A block must opt in to more than 48 KiB, static memory included.
         function.max_dynamic_shared_size_bytes = shape.shared_bytes
     return function, shape

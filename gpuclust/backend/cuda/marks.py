@@ -20,6 +20,7 @@ MARKS_IN_WORD = 16
 # The codes of the columns that are marked at once. They fix the order of sums, so no budget may change them.
 MOST_COLUMNS, COLUMNS_BYTES = 1 << 15, 16 << 20
 FIRST_COLUMNS = 32
+FEW_QUERIES = 2048  # For these, a range's launches cost more than the candidates that a longer range adds.
 # The host waits for the GPU after this many multiply-adds, so that Ctrl-C and progress keep up.
 WORK_BETWEEN_WAITS = 1e13
 
@@ -79,9 +80,9 @@ class MarkSearch:
 
     def _ranges(self, count: int, doubling: bool) -> Iterator[slice]:
         most = min(MOST_COLUMNS, max(COLUMNS_BYTES // (2 * self.indexed.width * TILE_COLUMNS), 1) * TILE_COLUMNS)
-        start = 0
+        start, growth = 0, 1 if len(self.numbers) > FEW_QUERIES else 7
         while start < count:
-            stop = min(count, start + (min(max(start, FIRST_COLUMNS), most) if doubling else most))
+            stop = min(count, start + (min(max(growth * start, FIRST_COLUMNS), most) if doubling else most))
             yield slice(start, stop)
             start = stop
 

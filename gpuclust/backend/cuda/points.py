@@ -10,13 +10,13 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.arrays import choose_frame, unusable_row
-from gpuclust.backend.cuda import nearest
+from gpuclust.backend.cuda import halves, marks, nearest
 from gpuclust.backend.cuda.codes import CLAMP, TYPICAL_LENGTH, Codes, Frame, encode
-from gpuclust.backend.cuda.launch import Kernel
+from gpuclust.backend.cuda.launch import Kernel, compile_ahead
 from gpuclust.backend.cuda.memory import contiguous
 from gpuclust.backend.cuda.nearest import DIRECT_WIDTH
 from gpuclust.backend.cuda.rows import Rows
-from gpuclust.backend.cuda.sums import add_by_segment
+from gpuclust.backend.cuda.sums import SUM_PIECES, add_by_segment
 from gpuclust.backend.protocol import LARGEST_VALUE, Array, Assignment, Detail
 
 # Halves ask little of the frame, and the GPU idles while the host chooses it from a sample.
@@ -24,6 +24,7 @@ FRAME_ROWS, FRAME_VALUES = 32, 4096
 
 CHECK = Kernel("prepare.cu", "check_rows")
 GATHER = Kernel("prepare.cu", "gather_rows")
+NEEDED_WITH_NEAREST = SUM_PIECES, nearest.SCREEN, halves.TALLY, marks.SCREEN, marks.SEARCH["NearestTwo"]
 
 
 class CudaPoints:
@@ -58,7 +59,8 @@ class CudaPoints:
             return 0.0
         if float(self.codes.squares.max()) >= (0.999 * CLAMP) ** 2:
             return np.inf
-        return float(cupy.square(self.codes.errors).mean(dtype=np.float64)) / self.codes.frame.scale**2
+        # CuPy ships its plain sum compiled. Its mean would take seconds to compile on first use.
+        return float(cupy.square(self.codes.errors).sum()) / self.shape[0] / self.codes.frame.scale**2
 
     def narrowed(self) -> CudaPoints:
         if self.shape[1] <= DIRECT_WIDTH or self.trusts_screen:
@@ -83,6 +85,7 @@ class CudaPoints:
         slack: float = 0.0,
     ) -> Assignment:
         n, rows = self.count(rows), contiguous(rows, np.int64)
+        compile_ahead(cupy.cuda.get_device_id(), *NEEDED_WITH_NEAREST)
         centres, penalties = contiguous(centres, np.float64), contiguous(penalties, np.float64)
         out = nearest.empty_assignment(n, detail)
         if self.shape[1] <= DIRECT_WIDTH:
