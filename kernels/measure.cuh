@@ -26,8 +26,25 @@ __device__ __forceinline__ double squared_chord(const double (&a)[2], const doub
   return fmax(4 * (north * north + cos(a[0]) * cos(b[0]) * (east * east)), 0.0);
 }
 
-// The whole warp measures one pair, and every lane gets the result.
+// A lane's part of a squared distance between rows of one dtype, which is then looked up once and not for each load.
+__device__ __forceinline__ double own_squares(const Rows& left, i64 i, const Rows& right, i64 j) {
+  const double left_factor = left.factor_of(i), right_factor = right.factor_of(j);
+  double total = 0;
+  left.typed([&](auto* values) {
+    const auto *a = values + i * left.stride, *b = (decltype(values))right.stored + j * right.stride;
+#pragma unroll 4
+    for (int u = lane_number(); u < left.width; u += LANES) {
+      const double difference = __dmul_rn(widen(a[u]), left_factor) - __dmul_rn(widen(b[u]), right_factor);
+      total = fma(difference, difference, total);
+    }
+  });
+  return total;
+}
+
+// The whole warp measures one pair, and every lane gets the result. Both ways add the same terms in the same order.
 __device__ __forceinline__ double warp_measure(Gauge gauge, const Rows& left, i64 i, const Rows& right, i64 j) {
+  if (gauge.formula == SQUARES && left.kind == right.kind && !left.shift && !right.shift)
+    return warp_sum(own_squares(left, i, right, j));
   double total = 0;
   for (int first = lane_number(); first < left.width; first += 4 * LANES) {
     double a[4], b[4];

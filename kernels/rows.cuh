@@ -65,21 +65,28 @@ struct Rows {
     }
   }
 
-  // The product is rounded by itself: fused with a later subtraction, it would part a row from its own copy.
-  __device__ __forceinline__ double finish(double value, i64 row, int column) const {
-    value = __dmul_rn(value, factors ? factors[row] : factor);
-    return shift ? value + shift[column] : value;
-  }
+  __device__ __forceinline__ double factor_of(i64 row) const { return factors ? factors[row] : factor; }
 
   // Columns first, first + step, ... of a row, with all loads in flight at once. Past the width they are 0.
   template <int COUNT>
   __device__ __forceinline__ void read(i64 row, int first, int step, double (&out)[COUNT]) const {
     typed([&](auto* values) {
+      const auto* line = values + row * stride;
 #pragma unroll
-      for (int i = 0; i < COUNT; i++) out[i] = widen(values[row * stride + min(first + i * step, width - 1)]);
+      for (int i = 0; i < COUNT; i++) out[i] = widen(line[min(first + i * step, width - 1)]);
     });
+    // The product is rounded by itself: fused with a later subtraction, it would part a row from its own copy.
+    if (factors || factor != 1) {
+      const double own_factor = factor_of(row);
 #pragma unroll
-    for (int i = 0; i < COUNT; i++) out[i] = first + i * step < width ? finish(out[i], row, first + i * step) : 0;
+      for (int i = 0; i < COUNT; i++) out[i] = __dmul_rn(out[i], own_factor);
+    }
+    if (shift) {
+#pragma unroll
+      for (int i = 0; i < COUNT; i++) out[i] += shift[min(first + i * step, width - 1)];
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) out[i] = first + i * step < width ? out[i] : 0;
   }
 
   __device__ __forceinline__ double at(i64 row, int column) const {

@@ -35,7 +35,7 @@ struct Ring {
     // A stage is filled by each loading thread and by the bulk copy, and emptied by each multiplying warp.
     for (int slice = 0; slice < STAGES; slice++) make_barrier(filled(slice), WARPGROUP + 1);
     for (int slice = 0; slice < STAGES; slice++) make_barrier(emptied(slice), 8);
-    for (int side = 0; side < 2; side++) make_barrier(turn(side), 4);
+    for (int side = 0; side < 2; side++) make_barrier(turn(side), WARPGROUP);
     show_to_async_units();
   }
 };
@@ -74,6 +74,7 @@ template <class Epilogue, class... Arguments>
 __device__ __forceinline__ void multiply_from_ring(const Screening& job, Ring ring, int side, Arguments... arguments) {
   const int slices = job.slices(), lead = min(slices, LEAD);
   const auto warp_arrives = [](unsigned barrier) {
+    __syncwarp();  // One lane speaks for all.
     if (lane_number() == 0) arrive(barrier);
   };
   float dots[128] = {};
@@ -88,7 +89,7 @@ __device__ __forceinline__ void multiply_from_ring(const Screening& job, Ring ri
         wait_for_phase(ring.filled(slice), slice / STAGES);
         show_to_async_units();
         start_slice_product(dots, ring.stage(slice) + side * ROWS_BYTES / 2, ring.stage(slice) + ROWS_BYTES, step > 0);
-        if (step + 1 == lead) warp_arrives(ring.turn(!side));
+        if (step + 1 == lead) arrive(ring.turn(!side));
         wait_for_products<1>();
         if (step) warp_arrives(ring.emptied(slice - 1));
       }

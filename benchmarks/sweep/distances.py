@@ -24,9 +24,9 @@ def neighbours(X, k):
     return Job(lambda: gc.nearest_neighbors(X, k), peers)
 
 
-@method("distances", METHODS["neighbours"].largest, (5, 20))
+@method("distances", neighbours.largest, (5, 20))
 def k_distances(X, k):
-    peers = neighbours(X, k - 1).peers
+    peers = neighbours.job(X, k - 1).peers
     return Job(lambda: gc.k_distances(X, k), peers, command=f"k-distances {{X}} --min-samples {k}")
 
 

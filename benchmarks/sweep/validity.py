@@ -46,7 +46,7 @@ def leverage(X, _k):
     return Job(lambda: gc.outliers.leverage(X).max(), peers, relative("greatest"))
 
 
-@method("validity", METHODS["leverage"].largest, widths=WIDTHS[:4])
+@method("validity", leverage.largest, widths=WIDTHS[:4])
 def cooks_distance(X, _k):
     y = np.sin(np.arange(len(X)))
 

@@ -81,10 +81,10 @@ def test_narrow_copies_spare_reads_and_memory_keeps_to_the_budget(tmp_path, monk
     np.save(tmp_path / "rows.npy", np.random.default_rng(0).standard_normal((100_000, 256), np.float32))
     rows_read, checked = [], StreamedFeed._checked
     monkeypatch.setattr(StreamedFeed, "_checked", lambda *given: rows_read.append(len(given[1])) or checked(*given))
-    KMeans(150).fit(np.load(tmp_path / "rows.npy")[:5000])
+    KMeans(150, device="cpu").fit(np.load(tmp_path / "rows.npy")[:5000])
     tracemalloc.start()
     with config_context(memory="80MB"):
-        model = KMeans(150, random_state=0).fit(open_dataset(tmp_path / "rows.npy"))
+        model = KMeans(150, random_state=0, device="cpu").fit(open_dataset(tmp_path / "rows.npy"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert model.n_iter_ >= 4 and sum(rows_read) < 210_000 and peak < 80e6

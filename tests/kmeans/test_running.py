@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_info
 
 from gpuclust import KMeans, config, config_context
 from gpuclust.backend import get_backend
+from gpuclust.backend.cpu.byte_tile import FEATURES, WIDE_SUMS
 from gpuclust.backend.cpu.pool import map_blocks
 from gpuclust.errors import BudgetError
 
@@ -135,6 +136,24 @@ print(has_byte_screen(), (model.labels_ == np.square(gaps).sum(axis=2).argmin(ax
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic"}
     result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     assert result.stdout.split() == ["False", "True"], result.stderr
+
+
+@pytest.mark.skipif(not WIDE_SUMS, reason="this CPU has no AVX-512 VNNI")
+def test_avx2_and_vnni_give_the_same_estimates(tmp_path):
+    program = """
+import hashlib, numpy as np
+from gpuclust.backend.cpu.byte_tile import WIDE_SUMS
+from gpuclust.backend.cpu.points import CpuPoints
+X = np.random.default_rng(0).integers(-99, 99, (512, 300))
+found = CpuPoints(X).narrowed().nearest(X[:70] / 2.0, detail=2)
+print(WIDE_SUMS, hashlib.sha256(found.labels.tobytes() + found.second.tobytes()).hexdigest())
+"""
+    fewer = ",".join(name.replace("+avx512", "-avx512") for name in FEATURES)
+    wide, short = (
+        subprocess.check_output([sys.executable, "-c", program], env=os.environ | more, text=True).split()
+        for more in ({}, {"NUMBA_CPU_FEATURES": fewer, "NUMBA_CACHE_DIR": str(tmp_path)})
+    )
+    assert (wide[0], short[0]) == ("True", "False") and wide[1] == short[1]
 
 
 def test_cached_code_runs_in_a_new_process_without_slow_imports():

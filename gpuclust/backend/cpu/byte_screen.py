@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.byte_tile import STEP, bound_tile
+from gpuclust.backend.cpu.byte_tile import STEP, WIDE_SUMS, bound_tile
 from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.rows import CODE_ZERO, Rows, prefetch_row, read_row
 from gpuclust.backend.cpu.tile import LONGEST_SQUARE, PADDING, PANEL, ROWS, TINY, WILD, Workspace, into_frame
@@ -137,7 +137,8 @@ def _pack(words: np.ndarray, terms: np.ndarray, chunks: int, panels: np.ndarray)
                 panels[panel, first + 1 + step, column] = word ^ 0x80808080
                 halves += (word & 0x00FF00FF) + (word >> 8 & 0x00FF00FF)
             low, high = (halves & 0xFFFF) - 2 * steps * CODE_ZERO, (halves >> 16) - 2 * steps * CODE_ZERO
-            panels[panel, first, column] = (-CODE_ZERO * low & 0xFFFF) | (-CODE_ZERO * high << 16)
+            low, high = -CODE_ZERO * low, -CODE_ZERO * high
+            panels[panel, first, column] = low + high if WIDE_SUMS else (low & 0xFFFF) | (high << 16)
 
 
 @kernel(allocates=False)

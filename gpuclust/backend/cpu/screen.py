@@ -1,24 +1,20 @@
 """One interface over the two screens. A kernel that calls `lower_bounds` is compiled for the one it is given."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
-from numba.core.registry import cpu_target
 from numba.extending import overload
 
 from gpuclust.backend.cpu.byte_screen import ByteScreen, byte_bounds
+from gpuclust.backend.cpu.byte_tile import FEATURES
 from gpuclust.backend.cpu.float_screen import FloatScreen, float_bounds
 from gpuclust.backend.cpu.tile import Workspace
 
 Screen = ByteScreen | FloatScreen
 
 
-@cache
 def has_byte_screen() -> bool:
-    """Whether Numba compiles for AVX2, which NUMBA_CPU_NAME=generic also turns off."""
-    features = cpu_target.target_context.codegen().magic_tuple()[2]
-    return "+avx2" in features.split(",")
+    return "+avx2" in FEATURES
 
 
 def lower_bounds(screen: Screen, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
