@@ -60,11 +60,11 @@ def predict(X, k):
 def spherical(X, k):
     def peer():
         rows = single(X) / np.linalg.norm(single(X), axis=1, keepdims=True)
-        centres = NumpyEmeans(X.shape[1], k, spherical=True).train(rows)[0]
-        return float(faiss.knn(rows, centres, 1)[0].sum(dtype=float)) / 2
+        return labelled(rows, NumpyEmeans(X.shape[1], k, spherical=True).train(rows)[0])
 
     ours, command = gc.KMeans(k, metric="cosine", random_state=0), f"kmeans -k {k} --metric cosine"
-    return Job(lambda: ours.fit(X).inertia_, {"e-means": peer}, relative("loss"), command=command)
+    quality = losses(X / np.linalg.norm(X.astype(float), axis=1, keepdims=True))
+    return Job(lambda: fitted(ours.fit(X)), {"e-means": peer}, quality, command=command)
 
 
 @method("k-means", linear(3e10), (10, 100, 1000))

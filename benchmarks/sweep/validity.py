@@ -111,5 +111,6 @@ def evaluate(X, k):
     # The peer's sample is measured against itself alone, and ours against all rows, which is more work.
     sampled = partial(metrics.silhouette_score, sample_size=10_000)
     peers = {"scikit-learn": lambda: indices(metrics, real(X), sampled)}
+    command = "evaluate {run}" * (len(X) > 20_000)  # With fewer rows it does another job: all pairs, and Dunn's index.
     ours = partial(indices, gc.metrics, X, gc.metrics.silhouette_estimate)
-    return Job(ours, peers, command="evaluate {run}", before=f"kmeans -k {k} --max-iter 2")
+    return Job(ours, peers, command=command, before=f"kmeans -k {k} --max-iter 2")

@@ -11,6 +11,7 @@ from gpuclust.algorithms.base import Estimator
 from gpuclust.backend.arrays import to_host
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
+from gpuclust.metrics.partition import rank_labels
 
 
 class MixedTableEstimator(Estimator):
@@ -122,7 +123,7 @@ def distinct(column: np.ndarray) -> tuple[list[Any], np.ndarray]:
         codes = np.fromiter((seen.setdefault(value, len(seen)) for value in column), np.intp, len(column))
         found: Any = seen
     else:
-        found, codes = np.unique(column, return_inverse=True)
+        found, codes, _ = rank_labels(column)
     places: dict[Any, int] = {}
     merged = np.array([places.setdefault(_plain(value), len(places)) for value in found], np.intp)
     return list(places), merged[codes]

@@ -1,5 +1,6 @@
 """The value difference metric (Stanfill and Waltz, 1986) as an encoding of unordered attributes."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, c
 from gpuclust.algorithms.base import like_input
 from gpuclust.algorithms.mixed_table import MixedTableEstimator, distinct
 from gpuclust.backend.arrays import result_dtype, to_host
+from gpuclust.backend.cpu.jit import kernel
+from gpuclust.backend.cpu.pool import map_rows
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
 from gpuclust.errors import RowError
@@ -91,8 +94,8 @@ class ValueDifferenceEncoder(TransformerMixin, MixedTableEstimator):
         for place, known, shares in zip(self.categorical_, self.categories_, self.shares_, strict=True):
             values, codes = distinct(columns[place])
             row_of = {value: row for row, value in enumerate(known)}
-            table = np.vstack([shares, self.class_shares_])[[row_of.get(value, -1) for value in values]]
-            out[:, firsts[place] : firsts[place] + widths[place]] = table[codes]
+            table = np.vstack([shares, self.class_shares_])[[row_of.get(value, -1) for value in values]].astype(dtype)
+            map_rows(partial(_look_up, table, codes, out, int(firsts[place])), n, 4 * table.shape[1] + 30)
         return like_input(out, X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -108,6 +111,14 @@ class ValueDifferenceEncoder(TransformerMixin, MixedTableEstimator):
         tags.target_tags.required = tags.input_tags.string = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+@kernel(allocates=False)
+def _look_up(table: np.ndarray, codes: np.ndarray, out: np.ndarray, first: int, start: int, stop: int) -> None:
+    for row in range(start, stop):
+        shares, target = table[codes[row]], out[row, first:]
+        for u in range(len(shares)):
+            target[u] = shares[u]
 
 
 def _checked_classes(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:

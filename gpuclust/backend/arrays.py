@@ -41,6 +41,15 @@ def sound_share(d: int, dtype: Any) -> float:
     return (2 * d**0.5 + 16) * 2.0**-24 / 1e-4 if dtype == np.float32 else (d + 8) * 2.0**-53 / 1e-9
 
 
+def exact_offset(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """What columns with these extremes can have subtracted without rounding: their middle, or else 0.
+
+    A difference of two floats within a factor of 2 of each other is exact (Sterbenz's lemma).
+    """
+    middle = low + (high - low) / 2
+    return np.where(((low > 0) & (high <= 2 * low)) | ((high < 0) & (low >= 2 * high)), middle, 0)
+
+
 def unusable_row(values: Array, row: int) -> RowError:
     """The error for a row that a backend has refused."""
     found = to_host(values[row]).astype(np.float64)

@@ -37,11 +37,16 @@ def write_tables(path: Path, tables: Iterable[pa.Table]) -> None:
     pieces = map(_without_formulas, _joined(tables)) if is_csv else _joined(tables)
     first = next(pieces)
     with path.open("wb") as file:
-        # Only labels repeat enough for a dictionary to pay.
-        options = {} if is_csv else {"use_dictionary": ["label"]}
+        options = {} if is_csv else parquet_options(first.schema)
         with (pyarrow.csv.CSVWriter if is_csv else pq.ParquetWriter)(file, first.schema, **options) as writer:
             for table in chain([first], pieces):
                 writer.write_table(table)
+
+
+def parquet_options(schema: pa.Schema) -> dict[str, Any]:
+    """Only labels repeat enough for a dictionary to pay, and distances do not compress."""
+    codecs = {field.name: "none" if pa.types.is_floating(field.type) else "snappy" for field in schema}
+    return {"use_dictionary": ["label"], "compression": codecs}
 
 
 def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -1,4 +1,4 @@
-"""How well two labellings of the same rows agree. scikit-learn's sparse contingency table does the counting.
+"""How well two labellings of the same rows agree.
 
 Each function takes `noise`, which says what the label -1 means in either labelling:
 
@@ -7,68 +7,70 @@ Each function takes `noise`, which says what the label -1 means in either labell
     "singletons"   a cluster of that row alone
 """
 
+import math
 from typing import Any
 
-import numpy as np
-import sklearn.metrics
+from gpuclust.metrics.contingency import Contingency
 
-from gpuclust.metrics.partition import NOISE, as_labels, check_noise_rule
+AVERAGES: dict[str, Any] = {
+    "arithmetic": lambda a, b: (a + b) / 2,
+    "geometric": lambda a, b: math.sqrt(a * b),
+    "min": min,
+    "max": max,
+}
 
 
 def rand_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> float:
     """The share of pairs of rows that both labellings put together, or both apart."""
-    return float(sklearn.metrics.rand_score(*_codes(labels_true, labels_pred, noise)))
+    both, true, pred, pairs = Contingency(labels_true, labels_pred, noise).pairs()
+    return (pairs - true - pred + 2 * both) / pairs if pairs else 1.0
 
 
 def adjusted_rand_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> float:
     """The Rand index, rescaled so that chance gives 0 and full agreement 1."""
-    return float(sklearn.metrics.adjusted_rand_score(*_codes(labels_true, labels_pred, noise)))
+    both, true, pred, pairs = Contingency(labels_true, labels_pred, noise).pairs()
+    if both == true == pred:
+        return 1.0
+    return 2 * (both * pairs - true * pred) / ((true + pred) * pairs - 2 * true * pred)
 
 
 def fowlkes_mallows_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> float:
     """The geometric mean of the precision and the recall of the pairs that are put together."""
-    return float(sklearn.metrics.fowlkes_mallows_score(*_codes(labels_true, labels_pred, noise)))
+    both, true, pred, _ = Contingency(labels_true, labels_pred, noise).pairs()
+    return math.sqrt(both * both / (true * pred)) if both else 0.0
 
 
 def pair_jaccard_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> float:
     """The pairs that both labellings put together, as a share of those that either does; 1 if there are none."""
-    (_, only_pred), (only_true, both) = sklearn.metrics.pair_confusion_matrix(*_codes(labels_true, labels_pred, noise))
-    either = both + only_true + only_pred
-    return float(both / either) if either else 1.0
+    both, true, pred, _ = Contingency(labels_true, labels_pred, noise).pairs()
+    return both / (true + pred - both) if true + pred else 1.0
 
 
 def mutual_info_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> float:
     """The mutual information, in nats."""
-    return float(sklearn.metrics.mutual_info_score(*_codes(labels_true, labels_pred, noise)))
+    return Contingency(labels_true, labels_pred, noise).mutual_information()
 
 
 def normalized_mutual_info_score(
     labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic", noise: str = "cluster"
 ) -> float:
     """The mutual information over the "arithmetic" or "geometric" mean, the "min" or the "max" of the entropies."""
-    codes = _codes(labels_true, labels_pred, noise)
-    return float(sklearn.metrics.normalized_mutual_info_score(*codes, average_method=average_method))
+    return _normalised(Contingency(labels_true, labels_pred, noise), average_method, adjusted=False)
 
 
 def adjusted_mutual_info_score(
     labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic", noise: str = "cluster"
 ) -> float:
     """The normalised mutual information, rescaled so that chance gives 0."""
-    codes = _codes(labels_true, labels_pred, noise)
-    return float(sklearn.metrics.adjusted_mutual_info_score(*codes, average_method=average_method))
+    return _normalised(Contingency(labels_true, labels_pred, noise), average_method, adjusted=True)
 
 
-def _codes(labels_true: Any, labels_pred: Any, noise: str) -> list[np.ndarray]:
-    check_noise_rule(noise, "cluster", "exclude", "singletons")
-    both = [as_labels(labels_true, "labels_true"), as_labels(labels_pred, "labels_pred")]
-    if len(both[0]) != len(both[1]):
-        raise ValueError(f"labels_true has {len(both[0]):,} labels, but labels_pred has {len(both[1]):,}.")
-    if noise == "exclude":
-        kept = (both[0] != NOISE) & (both[1] != NOISE)
-        both = [labels[kept] for labels in both]
-    if not len(both[0]):
-        raise ValueError(f"There are no labels to compare{' but noise' * (noise == 'exclude')}.")
-    if noise == "singletons":
-        alone = -1 - np.arange(len(both[0]))
-        both = [np.where(labels == NOISE, alone, np.unique(labels, return_inverse=True)[1]) for labels in both]
-    return both
+def _normalised(table: Contingency, average_method: str, adjusted: bool) -> float:
+    if average_method not in AVERAGES:
+        raise ValueError(f"average_method must be one of {', '.join(map(repr, AVERAGES))}, not {average_method!r}.")
+    if len(table.cells) == len(table.true) == len(table.pred):
+        return 1.0
+    information, greatest = table.mutual_information(), AVERAGES[average_method](*table.entropies())
+    chance = table.expected_information() if adjusted else 0.0
+    # Against one cluster, or when chance already gives all there is to give, the ratio would be 0 / 0.
+    return (information - chance) / (greatest - chance) if greatest - chance > 1e-12 * greatest else 0.0

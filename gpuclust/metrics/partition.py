@@ -46,7 +46,7 @@ class Partition(NamedTuple):
 
 def rank_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct labels, each row's int32 rank among them, and their counts. Small whole numbers need no sort."""
-    if labels.dtype.kind != "i" or not len(labels) or labels.min() < NOISE or labels.max() > len(labels):
+    if labels.dtype.kind not in "iu" or not len(labels) or labels.min() < NOISE or labels.max() > len(labels):
         distinct, ranks, counts = np.unique(labels, return_inverse=True, return_counts=True)
         return distinct, ranks.astype(np.int32), counts
     counts = np.bincount(places := np.add(labels, 1, dtype=np.intp))

@@ -22,7 +22,7 @@ from gpuclust.data.feed import Chunk, Feed
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 
-SLAB_VALUES, FEWEST_SLAB_ROWS = 2**19, 256
+SLAB_VALUES, FEWEST_SLAB_ROWS, NARROW = 2**19, 256, 12
 # A Gram matrix squares the condition number. Past this, it is formed again from the columns that it has whitened.
 GREATEST_CONDITION = 1e5
 # The first whitening stretches no direction more than 1e7 times, so this drops singular values below about 1e-12.
@@ -41,7 +41,10 @@ class _Design(NamedTuple):
         for start in range(0, n, size):
             rows = chunk.points.take(xp.arange(start, min(start + size, n)))
             if self.origin is not None:
-                rows = xp.concatenate([rows - self.origin, xp.ones((len(rows), 1))], axis=1)
+                # NumPy's inner loops follow the layout, and are slow along a few columns.
+                extended = xp.empty((len(rows), d + 1), order="F" if d < NARROW else "C")
+                xp.subtract(rows.T, self.origin.T, out=extended.T[:d])
+                extended[:, d], rows = 1, extended
             yield slice(start, start + size), rows if self.whitening is None else backend.matmul(rows, self.whitening)
 
 

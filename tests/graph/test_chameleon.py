@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from scipy.spatial.distance import cdist
-from sklearn.datasets import make_moons
+from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import Chameleon
@@ -52,3 +52,13 @@ def test_tiny_inputs_and_copies_give_k_clusters(n, k):
 def test_pieces_too_large_for_k_are_refused():
     with pytest.raises(ValueError, match="max_subcluster_size=9"):
         Chameleon(3, max_subcluster_size=9).fit(np.eye(10))
+
+
+def test_spare_copies_share_the_piece_of_the_first():
+    X, truth = make_blobs(300, centers=[[0, 0], [20, 0], [0, 20]], random_state=0)
+    rows = np.r_[np.arange(300), np.tile([0, 1], 1500)]
+    model = Chameleon(3, random_state=0, device="cpu").fit(X[rows])
+    assert model.subcluster_labels_.max() < 60
+    assert set(model.subcluster_labels_[340::2]) == {model.subcluster_labels_[0]}
+    assert len(set(zip(truth[rows], model.labels_, strict=True))) == 3
+    assert len(set(Chameleon(20, random_state=0, device="cpu").fit_predict(np.zeros((50, 2))))) == 20

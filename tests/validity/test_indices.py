@@ -182,3 +182,28 @@ def test_pair_jaccard_counts_pairs():
     a, b = ({(i, j) for i, j in itertools.combinations(range(30), 2) if x[i] == x[j]} for x in (truth, found))
     assert metrics.pair_jaccard_score(truth, found) == pytest.approx(len(a & b) / len(a | b))
     assert metrics.pair_jaccard_score([0, 1], [1, 0]) == 1
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+@pytest.mark.parametrize("name", EXTERNAL)
+@pytest.mark.parametrize("n", [1, 2, 7, 3000])
+def test_agreement_of_extreme_labellings(name, n):
+    random = np.random.default_rng(n)
+    kinds = [np.zeros(n, int), np.arange(n) // 2, random.integers(3, size=n), random.zipf(1.5, n), np.arange(n) == 0]
+    averages = [{"average_method": way} for way in ("arithmetic", "geometric", "max")] if "_mutual" in name else [{}]
+    for first, second in itertools.product(kinds, [*kinds, np.arange(n)]):
+        for options in averages[: 1 if n > 100 else None]:
+            ours, theirs = (getattr(space, name)(first, second, **options) for space in (metrics, sklearn.metrics))
+            assert ours == pytest.approx(theirs, abs=1e-8)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.float64])
+def test_silhouettes_of_wide_rows_far_from_the_origin(dtype):
+    X, labels = uneven(150, 40, 4)
+    X = X * 40 + 150
+    X[:, ::2] -= 60  # Some columns come too near zero to be centred exactly.
+    X[5] = X[4] + 1e-9
+    X = X.astype(dtype)
+    expected = sklearn.metrics.silhouette_samples(reference_distances(X, "euclidean"), labels, metric="precomputed")
+    found = metrics.silhouette_samples(X, labels, device="cpu")
+    np.testing.assert_allclose(found, expected, atol=1e-10 if dtype == np.float64 else 1e-5)

@@ -108,9 +108,12 @@ class Chameleon(ClusterMixin, Estimator):
             require_rows(len(dataset), k)
             largest, seed = self._largest_piece(len(dataset)), int(generator(self.random_state).integers(2**31))
             index = open_index(dataset, backend, parse_metric(self.metric, self.p), job="Chameleon")
-            graph = _similarity_graph(*nearest_rows(index, min(self.n_neighbors, len(dataset) - 1), advance))
-            self.subcluster_labels_ = pieces = partition(graph, largest, seed, advance)
+            distances, rows = nearest_rows(index, min(self.n_neighbors, len(dataset) - 1), advance)
+            kept, places = _without_spare_copies(distances, rows, k)
+            graph = _similarity_graph(distances[kept], places[rows[kept]])
+            pieces = partition(graph, min(largest, len(kept) // k) if len(kept) < len(rows) else largest, seed, advance)
             joins = Joiner(graph, pieces, self.alpha, seed).join_all(advance)
+            self.subcluster_labels_ = pieces = pieces[places]
             if len(joins) < pieces.max():
                 joins += _bridges(pieces, spanning_tree(index, backend))
             least = largest if self.min_cluster_size is None else self.min_cluster_size
@@ -130,6 +133,19 @@ class Chameleon(ClusterMixin, Estimator):
         if -(-n // wanted) < k:
             raise ValueError(f"max_subcluster_size={wanted} is too large to cut {n} rows into n_clusters={k}.")
         return wanted
+
+
+def _without_spare_copies(distances: np.ndarray, rows: np.ndarray, fewest: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the graph, if they are at least `fewest`, and for each row its place among them or its copy's.
+
+    The many copies of a row all list its first ones. A cut would leave each as a piece of its own, to be joined in
+    quadratic time.
+    """
+    spare = ~distances.any(axis=1) & (np.bincount(rows.ravel(), minlength=len(rows)) == 0)
+    spare &= len(rows) - spare.sum() >= fewest
+    places = np.cumsum(~spare) - 1
+    places[spare] = places[rows[spare, :1].ravel()]
+    return np.flatnonzero(~spare), places
 
 
 def _similarity_graph(distances: np.ndarray, rows: np.ndarray) -> scipy.sparse.csr_matrix:

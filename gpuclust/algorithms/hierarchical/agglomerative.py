@@ -119,6 +119,7 @@ class AgglomerativeClustering(DendrogramEstimator):
             f"{job} of {n:,} rows keeps all their distances, which",
             "use linkage='ward' or 'single', which take linear memory, or fit on a sample",
         )
+        metric = Metric("sqeuclidean") if self.linkage == "centroid" else metric
         matrix = host_distances(open_index(dataset, backend, metric, job=job), backend)
         if self.linkage in ("complete", "average"):
             return chain_linkage(matrix, self.linkage == "average", advance)

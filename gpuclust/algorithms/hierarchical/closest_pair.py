@@ -38,12 +38,10 @@ class _Clusters(NamedTuple):
 
 
 def closest_pair_linkage(matrix: np.ndarray, hausdorff: bool, advance: Advance) -> np.ndarray:
-    """SciPy's linkage matrix of a symmetric distance matrix, which is overwritten."""
+    """SciPy's linkage matrix from Hausdorff's distances or the centroids' squared ones, which it overwrites."""
     n = len(matrix)
     reach = matrix.copy() if hausdorff else np.empty((0, 0))
-    clusters = _Clusters(
-        matrix if hausdorff else np.square(matrix, out=matrix), reach, np.arange(n), np.ones(n), np.empty(n)
-    )
+    clusters = _Clusters(matrix, reach, np.arange(n), np.ones(n), np.empty(n))
     candidates = Candidates(np.full(n, -1), np.full(n, -np.inf), np.zeros(n))
     merges = blank_merges(n)
     in_steps(lambda start, stop: _merge_closest(clusters, candidates, merges, start, stop), n - 1, 8 * n, advance)

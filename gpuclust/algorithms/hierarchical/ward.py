@@ -11,7 +11,7 @@ from importlib import import_module
 import numpy as np
 
 from gpuclust.algorithms.hierarchical.distance_matrix import blank_merges
-from gpuclust.backend.arrays import to_host
+from gpuclust.backend.arrays import exact_offset, to_host
 from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.ward import TREE_WIDTH, MergeSearch
 from gpuclust.backend.pairs_protocol import Advance
@@ -54,10 +54,8 @@ def ward_linkage(points: Points, backend: Backend, advance: Advance) -> np.ndarr
 
 
 def _without_offset(rows: np.ndarray) -> np.ndarray:
-    """Shift columns such as timestamps, whose means would lose digits. Within a factor of 2 that is exact."""
-    low, high = rows.min(axis=0), rows.max(axis=0)
-    offset = np.where((low > 0) & (high <= 2 * low), low, np.where((high < 0) & (low >= 2 * high), high, 0))
-    if offset.any():
+    """Shift columns such as timestamps, whose means would lose digits."""
+    if (offset := exact_offset(rows.min(axis=0), rows.max(axis=0))).any():
         rows -= offset
     return rows
 

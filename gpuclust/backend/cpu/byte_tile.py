@@ -93,7 +93,7 @@ def bound_tile(
 ) -> Any:
     """out[r, j] = (R0 * C0) * dot(r, j) + R1 + C1 + R2 * C2 + R3 * C3, with R and C the terms of r and j.
 
-    All but `chunks` and `steps` (in a chunk, and even) are addresses or sizes in bytes. `codes` points at ROWS addresses
+    All but `chunks` and `steps` (even, in a chunk) are addresses or sizes in bytes. `codes` points at ROWS addresses
     of rows of codes, and `row_terms` at ROWS x 4 floats. `panel` points at groups of VECTORS vectors: four of
     column terms, then for each chunk one of starting sums and `steps` of codes.
     """

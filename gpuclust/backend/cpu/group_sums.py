@@ -1,7 +1,7 @@
 """See backend/group_sums.py. Each distance goes from the registers straight into its two sums.
 
 Squares come from |a|^2 + |b|^2 - 2 a.b. Where that cancels, they come from direct differences, which cost half as
-much again. Rows are not centred, which would round them, so both forms run in the rows' own precision.
+much again. Columns are centred only where that rounds nothing, so both forms run in the rows' own precision.
 """
 
 import math
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backend.arrays import exact_offset
 from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.pool import LEAST_TASK, map_blocks, map_rows
@@ -49,13 +50,16 @@ def euclidean_sums(left: CpuPoints, rows: Groups, right: CpuPoints, columns: Gro
         2 * (math.sqrt(d) + 8) * float(np.finfo(dtype).eps) / TOLERANCES[dtype.name] if d > DIRECT_WIDTH else np.inf
     )
 
+    offset = _offset(left, right, dtype) if d > DIRECT_WIDTH else np.zeros(d)
+
     def pack(start: int, stop: int) -> None:
-        _transpose(right.rows, columns.rows[start:stop], unit, np.empty(d), panels[start // panel :], squares[start:])
+        into = panels[start // panel :], squares[start:]
+        _transpose(right.rows, columns.rows[start:stop], offset, unit, np.empty(d), *into)
 
     def add_strip(start: int, stop: int) -> np.ndarray:
         lines = np.zeros((-(-(stop - start) // PRODUCT_LINES), d, PRODUCT_LINES), dtype)
         own = _Side(lines, np.empty(stop - start, dtype), rows.slots[start:stop] - rows.slots[start])
-        _transpose(left.rows, rows.rows[start:stop], unit, np.empty(d), lines, own.squares)
+        _transpose(left.rows, rows.rows[start:stop], offset, unit, np.empty(d), lines, own.squares)
         down = np.zeros((own.slots[-1] + 1, len(slots)), dtype)
         scratch = np.empty((PRODUCT_LINES, panel), dtype), np.zeros((stop - start, panel), dtype)
         _add_distances(own, _Side(panels, squares, slots), least_share, *scratch, of_rows[start:stop], down)
@@ -72,15 +76,32 @@ def euclidean_sums(left: CpuPoints, rows: Groups, right: CpuPoints, columns: Gro
     return TileSums(of_rows[:, :-1] / unit, of_columns.T / unit)
 
 
+def _offset(left: CpuPoints, right: CpuPoints, dtype: np.dtype[Any]) -> np.ndarray:
+    (origin, unit), sides = right.frame, (left.values, right.values)
+    if np.linalg.norm(origin) * unit < 1:
+        return np.zeros(len(origin))
+    if all(values.dtype.kind in "iu" and values.itemsize <= 2 for values in sides):
+        return np.round(origin)
+    extremes = np.array([left.extremes, right.extremes], dtype)
+    return exact_offset(extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)).astype(np.float64)
+
+
 @kernel(allocates=False)
 def _transpose(
-    points: Rows, chosen: np.ndarray, unit: float, row: np.ndarray, out: np.ndarray, squares: np.ndarray
+    points: Rows,
+    chosen: np.ndarray,
+    offset: np.ndarray,
+    unit: float,
+    row: np.ndarray,
+    out: np.ndarray,
+    squares: np.ndarray,
 ) -> None:
-    """Write the rows, times `unit`, to `out`, which is (panels, d, rows in a panel), and their squared lengths."""
+    """Write (row - offset) * unit to `out`, which is (panels, d, rows in a panel), and the squared lengths."""
     for r in range(len(chosen)):
         read_row(points, chosen[r], row)
         columns, place = out[r // out.shape[2]], r % out.shape[2]
         for u in range(len(row)):
+            row[u] -= offset[u]
             columns[u, place] = row[u] * unit
         squares[r] = dot(row, row) * unit * unit
 

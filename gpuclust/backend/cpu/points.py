@@ -12,7 +12,7 @@ from gpuclust.backend.cpu import byte_screen, nearest, nearest_routes
 from gpuclust.backend.cpu.byte_screen import ERROR, LENGTH, SCALE, SLACK, SQUARE, ByteScreen
 from gpuclust.backend.cpu.float_screen import float_screen
 from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pool import map_rows
+from gpuclust.backend.cpu.pool import map_blocks, map_rows
 from gpuclust.backend.cpu.rows import CODES, DTYPES, Rows, dot, gather, read_row, rows_of
 from gpuclust.backend.cpu.screen import Screen, has_byte_screen
 from gpuclust.backend.cpu.sums import add_sums
@@ -68,6 +68,17 @@ class CpuPoints:
     @cached_property
     def frame(self) -> tuple[np.ndarray, float]:
         return choose_frame(self.values, self.factors is not None)
+
+    @cached_property
+    def extremes(self) -> np.ndarray:
+        """The (2, d) least and greatest values of the columns."""
+
+        def of_block(start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+            block = self.take(np.arange(start, stop))
+            return block.min(axis=0), block.max(axis=0)
+
+        found = np.array(map_blocks(of_block, self.shape[0], max(2**17 // self.shape[1], 64)))
+        return np.stack([found[:, 0].min(axis=0), found[:, 1].max(axis=0)])
 
     @cached_property
     def rounding(self) -> float:

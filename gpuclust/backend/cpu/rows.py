@@ -4,6 +4,7 @@ Kernels take `Rows` instead of an array. The dtype is then a value rather than a
 compiled once for all inputs, and no input is ever widened or normalised as a whole.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,32 +66,61 @@ def _emit_widened(builder: Any, kind: str, address: Any, index: Any) -> Any:
     return builder.fmul(builder.fpext(builder.bitcast(moved, F32), F64), F64(2.0**112))
 
 
+def _emit_for_each_value(builder: Any, source: Rows, row: Any, use: Callable[[Any, Any], None]) -> None:
+    """Emit use(column, float64 value) in a loop over the row, once for each dtype."""
+    address = builder.add(source.address, builder.mul(row, source.stride))
+    factor = cgutils.alloca_once_value(builder, F64(1))
+    with builder.if_then(builder.icmp_unsigned("!=", source.factors, I64(0))):
+        factors = builder.inttoptr(source.factors, F64.as_pointer())
+        builder.store(builder.load(builder.gep(factors, [row])), factor)
+    factor, done = builder.load(factor), builder.append_basic_block()
+    switch = builder.switch(source.kind, done)
+    for number, kind in enumerate((*DTYPES, "codes")):
+        case = builder.append_basic_block()
+        switch.add_case(number, case)
+        builder.position_at_end(case)
+        with cgutils.for_range(builder, source.width) as loop:
+            value = builder.fmul(_emit_widened(builder, kind, address, loop.index), factor)
+            if kind == "codes":
+                shift = builder.inttoptr(source.shift, F64.as_pointer())
+                value = builder.fadd(value, builder.load(builder.gep(shift, [loop.index])))
+            use(loop.index, value)
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
 @intrinsic
 def _read(_typing: Any, rows: Any, row: Any, out: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         source = Rows(*cgutils.unpack_tuple(builder, args[0]))
         target = context.make_array(signature.args[2])(context, builder, args[2]).data
-        address = builder.add(source.address, builder.mul(args[1], source.stride))
-        factor = cgutils.alloca_once_value(builder, F64(1))
-        with builder.if_then(builder.icmp_unsigned("!=", source.factors, I64(0))):
-            factors = builder.inttoptr(source.factors, F64.as_pointer())
-            builder.store(builder.load(builder.gep(factors, [args[1]])), factor)
-        factor, done = builder.load(factor), builder.append_basic_block()
-        switch = builder.switch(source.kind, done)
-        for number, kind in enumerate((*DTYPES, "codes")):
-            case = builder.append_basic_block()
-            switch.add_case(number, case)
-            builder.position_at_end(case)
-            with cgutils.for_range(builder, source.width) as loop:
-                value = builder.fmul(_emit_widened(builder, kind, address, loop.index), factor)
-                if kind == "codes":
-                    shift = builder.inttoptr(source.shift, F64.as_pointer())
-                    value = builder.fadd(value, builder.load(builder.gep(shift, [loop.index])))
-                builder.store(value, builder.gep(target, [loop.index]))
-            builder.branch(done)
-        builder.position_at_end(done)
+        _emit_for_each_value(builder, source, args[1], lambda u, value: builder.store(value, builder.gep(target, [u])))
 
     return types.void(rows, types.int64, out), generate
+
+
+@intrinsic
+def _measure(_typing: Any, rows: Any, row: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        other = context.make_array(signature.args[2])(context, builder, args[2]).data
+        total = cgutils.alloca_once_value(builder, F64(0))
+
+        # The difference is not fused with the row's factor, which would part a row from its own copy.
+        def add(u: Any, value: Any) -> None:
+            gap = builder.fsub(builder.load(builder.gep(other, [u])), value)
+            square = builder.fmul(gap, gap, flags=sorted(REORDER))
+            builder.store(builder.fadd(builder.load(total), square, flags=sorted(REORDER)), total)
+
+        _emit_for_each_value(builder, Rows(*cgutils.unpack_tuple(builder, args[0])), args[1], add)
+        return builder.load(total)
+
+    return types.float64(rows, types.int64, vector), generate
+
+
+@kernel(allocates=False)
+def squared_to_row(rows: Rows, row: int, vector: np.ndarray) -> float:
+    """`squared_distance` from a contiguous float64 vector to a row, in one pass over it."""
+    return _measure(rows, row, vector)
 
 
 @kernel(allocates=False)

@@ -111,8 +111,10 @@ def outliers(
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    from gpuclust.cli.clusters import Groups, lowest_rows
     from gpuclust.cli.fitting import naming_files
     from gpuclust.cli.options import EARTH_RADIUS_METRES
+    from gpuclust.io.write_tables import parquet_options
 
     with naming_files(run.source):
         scores = gpuclust.outliers.scores(run.model.set_params(device=device), run.rows)
@@ -122,9 +124,10 @@ def outliers(
         run.labels["id"],
         pa.BufferOutputStream(),
     )
-    pq.write_table(pa.table({"id": ids, "score": scores, "outlier": marked}), contents)
+    table = pa.table({"id": ids, "score": scores, "outlier": marked})
+    pq.write_table(table, contents, **parquet_options(table.schema))
     path = run.add_file("outliers.parquet", contents.getvalue().to_pybytes())
-    oddest = np.argsort(-scores, kind="stable")[:top]
+    oddest = lowest_rows(Groups.of(np.zeros(len(scores), np.int8)), -scores, max(top, 1))[:top]
     lines = [f"{marked.sum():,} of {len(scores):,} rows score above the {quantile:g} quantile."]
     # Ids are users' text, so their control codes are escaped.
     lines += [f"  {scores[row]:<12.6g} {ids[int(row)].as_py()!r}" for row in oddest]

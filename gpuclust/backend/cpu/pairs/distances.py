@@ -1,6 +1,7 @@
 """Matrices of distances, tile by tile: by BLAS where the metric allows, else by direct differences."""
 
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,11 +10,12 @@ from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.pairs.measure import haversine, measure_tile, on_sphere
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.pool import map_blocks
-from gpuclust.backend.cpu.rows import Rows, gather, read_row, rows_of, squared_distance
+from gpuclust.backend.cpu.rows import Rows, gather, read_row, rows_of, squared_to_row
 from gpuclust.backend.cpu.tile import PANEL, into_frame
 from gpuclust.backend.metric import Metric
 
 SIDE, DIRECT_ROWS = 512, 128
+CACHED_WIDTH = 128  # Up to this, a tile that stays in the cache gains more than a larger product would.
 # Up to this width, or this many rows, direct differences cost less than setting up a matrix product.
 DIRECT_WIDTH, FEW_ROWS = 12, 4
 # Below this measure, the error of a chord between unit vectors could pass a relative 1e-10.
@@ -34,32 +36,87 @@ def distance_matrix(
     if not out.size:
         return out
     expands = metric.squares and d > DIRECT_WIDTH and min(out.shape) > FEW_ROWS
+    # Differences are the same both ways, and in few columns cheaper to repeat than to mirror. Wide tiles write runs.
+    mirrors = symmetric and (d > DIRECT_WIDTH or metric.name in ("haversine", "minkowski"))
+    height, width = (
+        (SIDE if d > CACHED_WIDTH else SIDE // 2,) * 2
+        if expands
+        else (2 * DIRECT_ROWS,) * 2
+        if mirrors
+        else (DIRECT_ROWS, 4 * DIRECT_ROWS)
+    )
     # A thin matrix gets long tiles, so that each outweighs the Python around it.
-    height = width = SIDE if expands else 2 * DIRECT_ROWS
-    longest = max(height, 2**19 // d)
+    longest = max(width, 2**19 // d)
     if len(rows) < DIRECT_ROWS:
         width = min(width * height // len(rows), longest)
     elif len(columns) < DIRECT_ROWS:
         height = min(width * height // max(len(columns), PANEL), longest)
-    tiles = [(a, b) for a in range(0, len(rows), height) for b in range(a if symmetric else 0, len(columns), width)]
+    tiles = [(a, b) for a in range(0, len(rows), height) for b in range(a if mirrors else 0, len(columns), width)]
+    # Framed rows are kept for other tiles if they take at most half as much as the matrix.
+    sides = (left, rows, height), (right, columns, width)
+    framers = [_framer(*side, right.frame, dtype, 2 * len(side[1]) * d <= out.size) for side in sides if expands]
+    outcome = metric.name == "euclidean", metric.name == "cosine"
 
     def fill(tile: int, _stop: int) -> None:
         a, b = tiles[tile]
-        sides = left, rows[a : a + height], right, columns[b : b + width]
-        target = out[a : a + height, b : b + width]
+        target = _Target(out, a, b, min(height, len(rows) - a), min(width, len(columns) - b), *outcome)
         with np.errstate(all="ignore"):
-            measures = _expanded(*sides, dtype) if expands else _direct(metric, *sides)
-            if symmetric and a == b:
-                measures = np.minimum(measures, measures.T)
-            if metric.name == "euclidean":
-                np.sqrt(measures, out=target)
+            if expands:
+                of_rows, of_columns = framers[-1 if symmetric else 0](a), framers[1](b)
+                terms = sound_share(d, dtype), right.frame[1] ** -2, target, np.empty(target.width + d)
+                _store_expanded(of_rows.values @ of_columns.values.T, of_rows, of_columns, *terms)
             else:
-                target[:] = metric.distance(measures)
-        if symmetric and a != b:
-            out[b : b + width, a : a + height] = target.T
+                measures = _direct(metric, left, rows[a : a + height], right, columns[b : b + width])
+                _store(metric.distance(measures) if metric.name in ("haversine", "minkowski") else measures, target)
+        if mirrors:
+            _mirror(target)
 
     map_blocks(fill, len(tiles), 1)
     return out
+
+
+class _Target(NamedTuple):
+    """A tile's place in the matrix, and how its measures become distances."""
+
+    out: np.ndarray
+    top: int
+    first: int
+    height: int
+    width: int
+    roots: bool
+    halves: bool
+
+
+@kernel(allocates=False)
+def _store_line(measures: np.ndarray, target: _Target, r: int) -> None:
+    line = target.out[target.top + r, target.first : target.first + target.width]
+    if target.roots:
+        for c in range(len(line)):
+            line[c] = np.sqrt(measures[c])
+    elif target.halves:
+        for c in range(len(line)):
+            line[c] = min(measures[c] / 2, 2.0)
+    else:
+        for c in range(len(line)):
+            line[c] = measures[c]
+
+
+@kernel(allocates=False)
+def _store(measures: np.ndarray, target: _Target) -> None:
+    for r in range(len(measures)):
+        _store_line(measures[r], target, r)
+
+
+@kernel(allocates=False)
+def _mirror(target: _Target) -> None:
+    """Copy the tile's part above the diagonal to below it, in bands of columns that stay in the first-level cache."""
+    out, top, first, height, width, _, _ = target
+    for start in range(first, first + width, 8):
+        for band in range(top, min(top + height, start + 8), 128):
+            for c in range(start, min(start + 8, first + width)):
+                line, column = out[c, band : min(band + 128, top + height, c)], out[band:, c]
+                for r in range(len(line)):
+                    line[r] = column[r]
 
 
 def _widened(points: CpuPoints, chosen: np.ndarray) -> np.ndarray:
@@ -69,6 +126,7 @@ def _widened(points: CpuPoints, chosen: np.ndarray) -> np.ndarray:
 
 
 def _direct(metric: Metric, left: CpuPoints, rows: np.ndarray, right: CpuPoints, columns: np.ndarray) -> np.ndarray:
+    """The measures, with further columns of padding."""
     block, source = _widened(left, rows), right.rows
     if spherical := metric.name == "haversine":
         angles = block, _widened(right, columns)
@@ -79,7 +137,7 @@ def _direct(metric: Metric, left: CpuPoints, rows: np.ndarray, right: CpuPoints,
     measure_tile(metric.p, block, source, columns, np.empty(d), np.zeros((d, PANEL)), measures)
     if spherical:
         _mend_short_chords(*angles, measures)
-    return measures[:, : len(columns)]
+    return measures
 
 
 @kernel(allocates=False)
@@ -91,54 +149,52 @@ def _mend_short_chords(left: np.ndarray, right: np.ndarray, measures: np.ndarray
             measures[r, c] = min(measures[r, c], 4.0)
 
 
-def _expanded(left: CpuPoints, rows: np.ndarray, right: CpuPoints, columns: np.ndarray, dtype: Any) -> np.ndarray:
-    """Squared distances as |a|^2 + |b|^2 - 2 a.b in right's frame, measured again where that cancels."""
-    d, (origin, unit) = right.shape[1], right.frame
-    sides = []
-    for points, chosen in ((left, rows), (right, columns)):
-        sides.append((np.empty((len(chosen), d)), np.empty((len(chosen), d), dtype), np.empty(len(chosen))))
-        _frame_rows(points.rows, chosen, origin, unit, *sides[-1])
-    (a, framed_a, squares_a), (b, framed_b, squares_b) = sides
-    measures = np.empty((len(rows), len(columns)))
-    _finish(framed_a @ framed_b.T, a, squares_a, b, squares_b, sound_share(d, dtype), unit**-2, measures)
-    return measures
+class _Framed(NamedTuple):
+    """Some rows in the frame."""
+
+    source: Rows
+    numbers: np.ndarray
+    values: np.ndarray
+    squares: np.ndarray  # NaN for a row that is too long for float32
+
+
+def _framer(points: CpuPoints, numbers: np.ndarray, step: int, frame: Any, dtype: Any, keeps: bool) -> Any:
+    """A function from the start of a block of `numbers` to its framed rows."""
+
+    def framed(start: int) -> _Framed:
+        chosen, d = numbers[start : start + step], points.shape[1]
+        block = _Framed(points.rows, chosen, np.empty((len(chosen), d), dtype), np.empty(len(chosen)))
+        _frame_rows(block, *frame, np.empty(d))
+        return block
+
+    return cache(framed) if keeps else framed
 
 
 @kernel(allocates=False)
-def _frame_rows(
-    rows: Rows,
-    chosen: np.ndarray,
-    origin: np.ndarray,
-    unit: float,
-    values: np.ndarray,
-    framed: np.ndarray,
-    squares: np.ndarray,
-) -> None:
-    for r in range(len(chosen)):
-        read_row(rows, chosen[r], values[r])
-        square = into_frame(values[r], origin, unit, framed[r])
-        squares[r] = square if square < 1e34 else np.nan
+def _frame_rows(block: _Framed, origin: np.ndarray, unit: float, row: np.ndarray) -> None:
+    for r in range(len(block.numbers)):
+        read_row(block.source, block.numbers[r], row)
+        square = into_frame(row, origin, unit, block.values[r])
+        block.squares[r] = square if square < 1e34 else np.nan
 
 
 @kernel(allocates=False)
-def _finish(
-    dots: np.ndarray,
-    a: np.ndarray,
-    squares_a: np.ndarray,
-    b: np.ndarray,
-    squares_b: np.ndarray,
-    share: float,
-    scale: float,
-    measures: np.ndarray,
+def _store_expanded(
+    dots: np.ndarray, a: _Framed, b: _Framed, share: float, scale: float, target: _Target, scratch: np.ndarray
 ) -> None:
-    for r in range(len(a)):
-        own, products, line, doubtful = squares_a[r], dots[r], measures[r], 0
-        for c in range(len(b)):
-            both = own + squares_b[c]
+    """Squared distances are |a|^2 + |b|^2 - 2 a.b, and are measured again where that cancels."""
+    line, row = scratch[: len(b.numbers)], scratch[len(b.numbers) :]
+    for r in range(len(dots)):
+        own, products, others, doubtful = a.squares[r], dots[r], b.squares, 0
+        for c in range(len(line)):
+            both = own + others[c]
             value = both - 2.0 * products[c]
-            sound = value > share * both + 1e-30  # False for NaN, which marks a row too long for float32.
+            sound = value > share * both + 1e-30  # False for NaN.
             line[c] = value * scale if sound else -1.0
             doubtful += not sound
-        for c in range(len(b) if doubtful else 0):
-            if line[c] < 0:
-                line[c] = squared_distance(a[r], b[c])
+        if doubtful:
+            read_row(a.source, a.numbers[r], row)
+            for c in range(len(line)):
+                if line[c] < 0:
+                    line[c] = squared_to_row(b.source, b.numbers[c], row)
+        _store_line(line, target, r)

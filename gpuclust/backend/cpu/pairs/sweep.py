@@ -22,7 +22,7 @@ from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.pairs.measure import inlined, measure, measure_tile
 from gpuclust.backend.cpu.pairs.tiles import TILE
 from gpuclust.backend.cpu.pool import map_rows
-from gpuclust.backend.cpu.rows import Rows, prefetch_row, read_row
+from gpuclust.backend.cpu.rows import Rows, prefetch_row, read_row, squared_to_row
 from gpuclust.backend.cpu.tile import PANEL, TINY, Workspace, panel_at_most, workspace
 from gpuclust.backend.cpu.vectors import lowest_bit
 from gpuclust.backend.pairs_protocol import Advance, quiet
@@ -66,7 +66,7 @@ class Pad(NamedTuple):
     bounds: np.ndarray  # for each hit
     widths: np.ndarray  # (block,): what the screen's upper bounds add, for the current tile
     query: np.ndarray  # (d,) the row numbered loaded[0]
-    column: np.ndarray  # (d,) the indexed row of the last `measure_hit`
+    column: np.ndarray  # (d,) scratch for an indexed row
     loaded: np.ndarray
     active: np.ndarray  # (2, block): the slots and the rows that see the current tile
     gaps: Workspace  # bounds[r, tile] is at most unit^2 times the measure from query r to any row of the tile
@@ -207,6 +207,8 @@ def _measure_rows(queries: Rows, row: int, points: Rows, other: int, p: float, v
     if loaded[0] != row:
         read_row(queries, row, query)
         loaded[0] = row
+    if p == 2:
+        return squared_to_row(points, other, query)
     read_row(points, other, column)
     return measure(p, query, column)
 

@@ -19,6 +19,8 @@ from gpuclust.backend.cpu.pairs.sweep import (
 from gpuclust.backend.cpu.rows import read_row
 from gpuclust.backend.pairs_protocol import Advance, Found
 
+BISECTIONS = 12
+
 
 def neighbours(sweep: Sweep, rows: np.ndarray, slots: np.ndarray, k: int, leave_out: bool, advance: Advance) -> Found:
     """The k nearest rows of each query, which go to its place in `slots`."""
@@ -40,14 +42,46 @@ def _neighbours(sweep: Sweep, rows: np.ndarray, slots: np.ndarray, leave_out: bo
             # Rows ascend within a tile. Among copies of the query, only a lower one than the worst kept could count.
             worst, lowest = found.measures[slots[r], 0], sweep.order[sweep.starts[tile]]
             pad.limits[r] = -1.0 if worst == 0 and found.rows[slots[r], 0] < lowest else worst
-        for hit in range(screen_tile(sweep, tile, np.int64(0), rows, pad)):
+        hits, ordered = screen_tile(sweep, tile, np.int64(0), rows, pad), np.int64(0)
+        for hit in range(hits):
+            if hit == ordered:
+                ordered = _likeliest_first(pad, hit, hits, found.rows.shape[1] + leave_out)
             r, other = pad.slots[hit], sweep.order[pad.positions[hit]]
             if may_be_within(sweep, hit, pad.limits[r], pad) and not (leave_out and other == rows[r]):
                 measures, nearest = found.measures[slots[r]], found.rows[slots[r]]
-                offer(measures, nearest, measure_hit(sweep, hit, rows, pad), other)
-                pad.limits[r] = -1.0 if measures[0] == 0 and nearest[0] <= other else measures[0]
+                if measures[0] or other < nearest[0]:
+                    offer(measures, nearest, measure_hit(sweep, hit, rows, pad), other)
+                    pad.limits[r] = measures[0]
     for slot in slots:
         put_in_order(found.measures[slot], found.rows[slot])
+
+
+@kernel(allocates=False)
+def _likeliest_first(pad: Pad, start: int, hits: int, k: int) -> int:
+    """Bring about k of the least bounds among a query's hits to their front. Returns where its hits end.
+
+    Measuring those first lowers the limit at once, where in the tile's order it would fall step by step.
+    """
+    stop, low, high = start, np.float32(np.inf), np.float32(-np.inf)
+    while stop < hits and pad.slots[stop] == pad.slots[start]:
+        low, high = min(low, pad.bounds[stop]), max(high, pad.bounds[stop])
+        stop += 1
+    bounds, count = pad.bounds[start:stop], stop - start
+    if count <= 2 * k:
+        return stop
+    for _ in range(BISECTIONS):
+        middle, below = (low + high) / np.float32(2), 0
+        for i in range(len(bounds)):
+            below += bounds[i] <= middle
+        low, high, count = (middle, high, count) if below < k else (low, middle, below)
+        if 4 * count <= 5 * k:
+            break
+    for hit in range(start, stop):
+        if pad.bounds[hit] <= high:
+            pad.bounds[hit], pad.bounds[start] = pad.bounds[start], pad.bounds[hit]
+            pad.positions[hit], pad.positions[start] = pad.positions[start], pad.positions[hit]
+            start += 1
+    return stop
 
 
 class _Sums(NamedTuple):
@@ -89,7 +123,7 @@ def _radius_sums(sweep: Sweep, rows: np.ndarray, job: _Sums, pad: Pad, out: np.n
                 weight *= np.exp(-job.decay * measure)
             elif not is_within(sweep, hit, job.limit, rows, pad):
                 continue
-            elif len(sums) > 1:
+            if len(sums) > 1:
                 read_row(sweep.points, sweep.order[pad.positions[hit]], pad.column)
             sums[0] += weight
             moments, column = sums[1:], pad.column
