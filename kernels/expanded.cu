@@ -41,7 +41,8 @@ __global__ void __launch_bounds__(TILE_THREADS, 2)
   const auto counts = [&](i64 r, i64 c) { return r < left.count && c < right.count && (!on_diagonal || r <= c); };
   const auto distance = [&](auto measure, decltype(measure) scale) {
     if (target.outcome == ROOT) return (T)(sqrt(measure) * scale);
-    return (T)(target.outcome == HALVED ? fmin(measure * scale * scale / 2, decltype(scale)(2)) : measure * scale * scale);
+    return (T)(target.outcome == HALVED ? fmin(measure * scale * scale / 2, decltype(scale)(2))
+                                        : measure * scale * scale);
   };
 
   T found[OWN * OWN];

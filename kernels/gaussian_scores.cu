@@ -8,9 +8,9 @@
 constexpr int THREADS = 64;
 template <class T>
 constexpr int OWN = 16 / sizeof(T);
-constexpr int GROUP = 8;  // diagonal components that are scored together
+constexpr int GROUP = 8;   // diagonal components that are scored together
 constexpr int STRIP = 16;  // columns of a triangular factor that are applied together
-constexpr int RUN = 128;  // columns that are summed before the sum moves to float64
+constexpr int RUN = 128;   // columns that are summed before the sum moves to float64
 constexpr double LOWEST_SCORE = -1e300;
 
 // Write the rows to `lines` (pitch, width) and `columns` (width, pitch), with zeros for the padding of both.
@@ -135,7 +135,8 @@ __global__ void rank_scores(const double* scores, i64 k, i64 pitch, double* rank
 
 // shares[j, row] = the row's weight times its responsibility, or 0 past `count`. A thread for each.
 template <class T>
-__global__ void share_rows(const double* scores, const double* ranks, const double* weights, i64 count, i64 pitch, T* shares) {
+__global__ void share_rows(const double* scores, const double* ranks, const double* weights, i64 count, i64 pitch,
+                           T* shares) {
   const i64 place = thread_number(), row = place % pitch;
   const T weight = row >= count ? 0 : weights ? weights[row] : 1;
   shares[place] = weight * exponential(T(scores[place] - ranks[row])) / T(ranks[3 * pitch + row]);

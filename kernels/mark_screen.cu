@@ -15,7 +15,8 @@ __global__ void limit_scores(Screening job, const double* reach, float* limits) 
   limits[2 * i + 1] = marks ? bound.greatest_score_within(reach[i]) : -PADDING;
 }
 
-// `limits` is padded to whole blocks of rows. Places count from the thread's first row, which takes the fewest registers.
+// `limits` is padded to whole blocks of rows. Places count from the thread's first row, which takes the fewest
+// registers.
 struct WriteMarks {
   static constexpr bool HOLDS_LIMITS = OWN_ROWS <= 2;  // More would not fit in the registers.
   const float2* limits;

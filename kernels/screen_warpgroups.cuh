@@ -9,7 +9,7 @@
 constexpr int WARPGROUP = 4 * LANES, SCREEN_THREADS = 3 * WARPGROUP, OWN_ROWS = 2;
 constexpr int STAGES = 8;  // as `ScreenKernel` in backend/cuda/screen.py has it
 constexpr int SQUARES_BYTES = TILE_COLUMNS * sizeof(float);
-constexpr int LEAD = 4;    // slices, which take about as long as an epilogue
+constexpr int LEAD = 4;  // slices, which take about as long as an epilogue
 
 __device__ __forceinline__ int own_part() { return 0; }
 __device__ __forceinline__ int own_row(int i) { return threadIdx.x / LANES * 16 + 8 * i + lane_number() / 4; }
@@ -59,7 +59,8 @@ __device__ __forceinline__ void fill_ring(const Screening& job, Ring ring) {
         wait_for_phase(ring.emptied(slice), slice / STAGES + 1);
         if (thread == 0) copy_in_bulk(ring.stage(slice) + ROWS_BYTES, columns, COLUMNS_BYTES, ring.filled(slice));
         if (thread < TILE_COLUMNS / 4 && offset + SLICE == job.rows.depth)
-          copy_async(ring.squares(slice) + 16 * spread(thread), (const float4*)job.columns.squares + tile * (TILE_COLUMNS / 4) + thread);
+          copy_async(ring.squares(slice) + 16 * spread(thread),
+                     (const float4*)job.columns.squares + tile * (TILE_COLUMNS / 4) + thread);
 #pragma unroll
         for (int i = 0; i < 4; i++)
           copy_async(ring.stage(slice) + swizzled(line, piece) + 32 * i * LINE_BYTES, rows[i] + offset);

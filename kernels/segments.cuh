@@ -24,7 +24,7 @@ struct Grouping {
   __device__ __forceinline__ Segment& cursors() const { return *(Segment*)memory; }  // how much has been given out
   __device__ __forceinline__ Segment* segments() const { return (Segment*)memory + 1; }
   __device__ __forceinline__ Piece* pieces() const { return (Piece*)(segments() + segment_count); }
-  __device__ __forceinline__ int* table() const { return (int*)(pieces() + most_pieces); }  // (stripes, segments)
+  __device__ __forceinline__ int* table() const { return (int*)(pieces() + most_pieces); }     // (stripes, segments)
   __device__ __forceinline__ int* ranks() const { return table() + stripes * segment_count; }  // for each entry
   __device__ __forceinline__ int* order() const { return ranks() + count; }
 

@@ -2,7 +2,7 @@
 #include "rows.cuh"
 #include "segments.cuh"
 
-constexpr int IN_FLIGHT = 8;  // loads that a thread starts before it uses any
+constexpr int IN_FLIGHT = 8;                // loads that a thread starts before it uses any
 constexpr int OWN = 4, BAND = OWN * LANES;  // the columns of a lane, and of a warp
 
 // A warp for each stripe of consecutive entries. It counts them by segment, and ranks each among those of its stripe.

@@ -101,16 +101,17 @@ def outlier_scores(X, k):
 def evaluate(X, k):
     labels = gc.KMeans(k, max_iter=2, random_state=0).fit_predict(X)
 
-    def indices(space, rows, silhouette):
-        return (
-            silhouette(rows, labels),
-            space.calinski_harabasz_score(rows, labels),
-            space.davies_bouldin_score(rows, labels),
-        )
+    def estimate(rows, labels):
+        """The same job as `silhouette_estimate`: 2,000 rows against all."""
+        sample, members = np.arange(0, len(rows), max(len(rows) // 2000, 1))[:2000], np.eye(k, dtype=rows.dtype)[labels]
+        chunks = metrics.pairwise_distances_chunked(rows[sample], rows, reduce_func=lambda block, _: block @ members)
+        return np.vstack(list(chunks))
 
-    # The peer's sample is measured against itself alone, and ours against all rows, which is more work.
-    sampled = partial(metrics.silhouette_score, sample_size=10_000)
-    peers = {"scikit-learn": lambda: indices(metrics, real(X), sampled)}
+    def indices(space, rows, silhouette):
+        others = space.calinski_harabasz_score, space.davies_bouldin_score
+        return [index(rows, labels) for index in (silhouette, *others)]
+
+    peers = {"scikit-learn": lambda: indices(metrics, real(X), estimate)}
     command = "evaluate {run}" * (len(X) > 20_000)  # With fewer rows it does another job: all pairs, and Dunn's index.
     ours = partial(indices, gc.metrics, X, gc.metrics.silhouette_estimate)
     return Job(ours, peers, command=command, before=f"kmeans -k {k} --max-iter 2")

@@ -18,9 +18,9 @@ Check = Callable[[Backend], Sequence[Array]]
 ROWS = 3000  # enough for several blocks, tiles of columns, and levels of the tree
 
 
-def check_kernels(backend: Backend, rows: int | None = None) -> list[tuple[str, str | None]]:
+def check_kernels(backend: Backend, rows: int | None = None) -> Iterator[tuple[str, str | None]]:
     """Each check's name, with None if `backend` agrees with the CPU and otherwise what went wrong."""
-    return [(name, _failure(backend, *check)) for name, *check in _checks(rows or ROWS)]
+    return ((name, _failure(backend, *check)) for name, *check in _checks(rows or ROWS))
 
 
 def _failure(backend: Backend, check: Check, tolerance: float = 1e-8) -> str | None:

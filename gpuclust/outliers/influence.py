@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from gpuclust.algorithms.base import like_input
 from gpuclust.algorithms.centroid.steps import column_means, squared_lengths
@@ -22,7 +23,7 @@ from gpuclust.data.feed import Chunk, Feed
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 
-SLAB_VALUES, FEWEST_SLAB_ROWS, NARROW = 2**19, 256, 12
+SLAB_VALUES, SLAB_ROWS, FEWEST_SLAB_ROWS, NARROW = 2**19, 2**15, 256, 12
 # A Gram matrix squares the condition number. Past this, it is formed again from the columns that it has whitened.
 GREATEST_CONDITION = 1e5
 # The first whitening stretches no direction more than 1e7 times, so this drops singular values below about 1e-12.
@@ -37,7 +38,7 @@ class _Design(NamedTuple):
 
     def slabs(self, chunk: Chunk) -> Iterator[tuple[slice, Array]]:
         backend, xp, (n, d) = chunk.backend, chunk.backend.xp, chunk.points.shape
-        size = max(FEWEST_SLAB_ROWS, backend.block_values(SLAB_VALUES) // d)
+        size = max(FEWEST_SLAB_ROWS, backend.block_values(min(SLAB_VALUES, SLAB_ROWS * d)) // d)
         for start in range(0, n, size):
             rows = chunk.points.take(xp.arange(start, min(start + size, n)))
             if self.origin is not None:
@@ -45,7 +46,9 @@ class _Design(NamedTuple):
                 extended = xp.empty((len(rows), d + 1), order="F" if d < NARROW else "C")
                 xp.subtract(rows.T, self.origin.T, out=extended.T[:d])
                 extended[:, d], rows = 1, extended
-            yield slice(start, start + size), rows if self.whitening is None else backend.matmul(rows, self.whitening)
+            if self.whitening is not None:
+                rows = (self.whitening.T @ rows.T).T if d < NARROW else backend.matmul(rows, self.whitening)
+            yield slice(start, start + size), rows
 
 
 def leverage(X: Any, *, intercept: bool = True, device: str = "auto") -> Array:
@@ -86,10 +89,12 @@ def cooks_distance(X: Any, y: Any, *, intercept: bool = True, device: str = "aut
             raise ValueError(f"Cook's distance needs more rows than independent columns, but has {n} and {rank}.")
         (coefficients,) = feed.fold(partial(_add_projections, design, target), (backend.xp.zeros(rank),))
         leverages, fitted = feed.map(partial(_measure, design, coefficients))
-    squares, decides = np.square(target - fitted), leverages > 1 - 1e-10
-    variance = squares.sum() / (n - rank) if squares.sum() > 1e-26 * np.square(target).sum() else np.inf
-    distances = squares * leverages / (rank * variance * np.square(np.where(decides, 1, 1 - leverages)))
-    return like_input(np.where(decides, np.inf, distances), X)
+    squares, decides = np.square(np.subtract(target, fitted, out=fitted), out=fitted), leverages > 1 - 1e-10
+    variance = squares.sum() / (n - rank) if squares.sum() > 1e-26 * np.einsum("i,i", target, target) else np.inf
+    leverages[decides] = 0
+    squares *= leverages / (rank * variance * np.square(1 - leverages))
+    squares[decides] = np.inf
+    return like_input(squares, X)
 
 
 def _checked(X: Any) -> Dataset:
@@ -121,7 +126,12 @@ def _orthonormal(feed: Feed, intercept: bool) -> _Design:
     lengths = np.sqrt(products.diagonal())
     lengths[:d] = np.maximum(lengths[:d], 1e-3 * np.sqrt(n) * np.abs(mean[0]))
     lengths[lengths == 0] = 1
-    values, vectors = np.linalg.eigh(products / lengths / lengths[:, None])
+    scaled = products / lengths / lengths[:, None]
+    # Where it is accurate, Cholesky's factor whitens as well as eigenvectors do, in a fifth of the time.
+    factor, failed = lapack.dpotrf(scaled)
+    if not failed and lapack.dpocon(factor, np.abs(scaled).sum(axis=0).max())[0] * GREATEST_CONDITION > 1:
+        return _Design(origin, backend.asarray(lapack.dtrtri(factor)[0] / lengths[:, None]))
+    values, vectors = np.linalg.eigh(scaled)
     whitening = vectors / np.sqrt(np.maximum(values, LEAST_EIGENVALUE)) / lengths[:, None]
     if not values[0] * GREATEST_CONDITION > values[-1]:
         values, vectors = np.linalg.eigh(gram(whitening))

@@ -88,7 +88,8 @@ inline unsigned __match_any_sync(unsigned mask, int value) {
   emulator::meet(mask, &mine, [](void** all) {
     Operands** lanes = (Operands**)all;
     for (int l = 0; l < 32; l++)
-      for (int other = 0; other < 32; other++) lanes[l]->peers |= unsigned(lanes[other]->value == lanes[l]->value) << other;
+      for (int other = 0; other < 32; other++)
+        lanes[l]->peers |= unsigned(lanes[other]->value == lanes[l]->value) << other;
   });
   return mine.peers;
 }

@@ -13,7 +13,7 @@ from gpuclust.backend.cpu.byte_screen import ERROR, LENGTH, SCALE, SLACK, SQUARE
 from gpuclust.backend.cpu.float_screen import float_screen
 from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.pool import map_blocks, map_rows
-from gpuclust.backend.cpu.rows import CODES, DTYPES, Rows, dot, gather, read_row, rows_of
+from gpuclust.backend.cpu.rows import CODES, DTYPES, Rows, are_one_run, dot, gather, read_row, read_run, rows_of
 from gpuclust.backend.cpu.screen import Screen, has_byte_screen
 from gpuclust.backend.cpu.sums import add_sums
 from gpuclust.backend.cpu.tile import LONGEST_SQUARE, WILD, penalise
@@ -21,6 +21,7 @@ from gpuclust.backend.protocol import LARGEST_VALUE, Assignment, Detail
 
 # Rows of up to this width get no codes. Those that centres are searched for in lanes get them only on demand.
 UNCODED_WIDTH = 6
+RUN_VALUES = 2048  # that are checked together
 
 
 def keeps_codes(width: int) -> bool:
@@ -178,14 +179,23 @@ class CpuPoints:
     def _check(self) -> None:
         stored, (n, d) = rows_of(self.values), self.shape
         factors = np.empty(0) if self.factors is None else self.factors
-        found = map_rows(lambda start, stop: _first_unusable(stored, start, stop, factors, np.empty(d)), n, d + 20)
+        run = RUN_VALUES // d * d
+        found = map_rows(
+            lambda start, stop: _first_unusable(stored, start, stop, factors, np.empty(d), np.empty(run)), n, d + 20
+        )
         if unusable := [row for row in found if row >= 0]:
             raise unusable_row(self.values, unusable[0])
 
 
 @kernel(allocates=False)
-def _first_unusable(rows: Rows, start: int, stop: int, factors: np.ndarray, row: np.ndarray) -> int:
+def _first_unusable(rows: Rows, start: int, stop: int, factors: np.ndarray, row: np.ndarray, run: np.ndarray) -> int:
     """The first unusable row, or -1. Unless `factors` is empty, it gets the inverse of each row's length."""
+    count = len(run) // len(row) if are_one_run(rows) and not len(factors) else 0
+    while count and start + count <= stop:
+        read_run(rows, start, count, run)
+        if not dot(run, run) <= LARGEST_VALUE**2:
+            break
+        start += count
     for i in range(start, stop):
         read_row(rows, i, row)
         square, scale = dot(row, row), 1.0

@@ -135,7 +135,34 @@ def prefetch_row(rows: Rows, row: int) -> None:
 
 
 @kernel(allocates=False)
+def are_one_run(rows: Rows) -> bool:
+    """Whether consecutive rows can be read as one long row. For narrow ones, a call costs more than their values."""
+    return rows.stride == rows.size and not rows.factors and not rows.shift
+
+
+@kernel(allocates=False)
+def read_run(rows: Rows, first: int, count: int, out: np.ndarray) -> None:
+    run = Rows(
+        rows.address + first * rows.stride,
+        rows.stride,
+        rows.size,
+        rows.kind,
+        count * rows.width,
+        rows.factors,
+        rows.shift,
+    )
+    _read(run, 0, out)
+
+
+@kernel(allocates=False)
 def gather(rows: Rows, chosen: np.ndarray, out: np.ndarray) -> None:
+    """Write the chosen rows to the C-contiguous float64 matrix `out`."""
+    consecutive = are_one_run(rows) and len(chosen) > 0
+    for i in range(len(chosen)):
+        consecutive &= chosen[i] == chosen[0] + i
+    if consecutive:
+        read_run(rows, chosen[0], len(chosen), out[0])
+        return
     for i in range(len(chosen)):
         read_row(rows, chosen[i], out[i])
 

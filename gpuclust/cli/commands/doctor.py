@@ -25,13 +25,14 @@ EXTRAS = {
 def doctor(device: Annotated[str, Option(help="The GPU to check: auto (if any), cuda or cuda:N.")] = "auto") -> None:
     """Show versions and devices, and check each GPU kernel against the CPU."""
     from gpuclust.backend import NoGpuError, get_backend
+    from gpuclust.backend.cpu.byte_tile import WIDE_SUMS
     from gpuclust.backend.cpu.screen import has_byte_screen
 
     _show("gpuclust", f"{gpuclust.__version__} on Python {platform.python_version()}, {platform.platform()}")
     _show("Packages", ", ".join(f"{package} {_version(package)}" for package in PACKAGES))
     for extra, package in EXTRAS.items():
         _show(f"Extra {extra}", f"{package} {_version(package)}")
-    screen = "integer SIMD" if has_byte_screen() else "float BLAS"
+    screen = "AVX-512 VNNI" if WIDE_SUMS else "AVX2" if has_byte_screen() else "float BLAS"
     _show("CPU", f"{platform.machine()}, {thread_count()} threads, screening with {screen}")
     _show("Memory budget", format_size(memory_budget()))
     if device == "cpu":
@@ -47,10 +48,12 @@ def doctor(device: Annotated[str, Option(help="The GPU to check: auto (if any), 
 
     with backend.active():
         _show("GPU", f"{backend.name}, with a budget of {format_size(backend.memory_budget())}")
-    results = check_kernels(backend)
-    for name, failure in results:
-        print(f"  {name}: {'agrees with the CPU' if failure is None else f'FAILED: {failure}'}")
-    if failed := [name for name, failure in results if failure is not None]:
+    _show("Kernels", "checked one by one, which the first time takes a minute or two of compiling")
+    failed = []
+    for name, failure in check_kernels(backend):
+        print(f"  {name}: {'agrees with the CPU' if failure is None else f'FAILED: {failure}'}", flush=True)
+        failed += [] if failure is None else [name]
+    if failed:
         raise DeviceError(f"On {backend.name} these checks failed: {', '.join(failed)}; use --device cpu.")
 
 
