@@ -5,7 +5,6 @@ Both start from rows on the host. At these sizes, equal answers also test for ra
 
 import argparse
 import sys
-import time
 import warnings
 from functools import partial
 
@@ -33,7 +32,8 @@ def loss(gpu, cpu):
 
 def closeness(gpu, cpu):
     gpu, cpu = np.atleast_2d(gpu)[::50], np.atleast_2d(cpu)[::50]
-    return f"within {np.max(np.abs(gpu - cpu) / np.maximum(np.abs(cpu), 1e-30)):.0e}"
+    error = np.max(np.abs(gpu - cpu) / np.maximum(np.abs(cpu), 1e-30))
+    return f"within {error:.0e}" if error else "identical"
 
 
 def compare(shape, work, quality, prepare, job):
@@ -41,12 +41,9 @@ def compare(shape, work, quality, prepare, job):
     X = embeddings(*shape).get()
     if given.warm:
         X = X[:WARMING_ROWS]
-    work(X[:WARMING_ROWS], prepare(X[:WARMING_ROWS]), "cpu")
     prepared = prepare(X)
     on_gpu, found = timed(lambda: work(X, prepared, "cuda"), repeats=1)
-    start = time.perf_counter()
-    expected = work(X, prepared, "cpu")
-    on_cpu = time.perf_counter() - start
+    on_cpu, expected = timed(lambda: work(X, prepared, "cpu"), repeats=1)
     show(f"{job}, {len(X):,} x {X.shape[1]}", on_gpu, on_cpu, f"{on_cpu / on_gpu:.1f}x", quality(found, expected))
 
 
