@@ -77,6 +77,18 @@ def test_no_swap_improves_the_result(device, model, dtype):
     assert loss(D, best_swap(D, medoids)) == pytest.approx(model.inertia_, rel=1e-6)
 
 
+def test_clarans_finds_the_same_medoids_when_the_matrix_is_over_the_budget(device):
+    X = np.random.default_rng(3).integers(0, 50, (700, 4)).astype(np.float64)
+    model = CLARANS(6, metric="cityblock", random_state=0, device=device)
+    with_matrix = model.fit(X).medoid_indices_.tolist(), model.n_iter_
+    with config_context(memory="2MB"):
+        tracemalloc.start()
+        assert (model.fit(X).medoid_indices_.tolist(), model.n_iter_) == with_matrix
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 2e6
+
+
 def canberra(a, b):
     return (np.abs(a - b) / (np.abs(a) + np.abs(b))).sum()
 

@@ -8,14 +8,17 @@ from sklearn.utils._param_validation import Interval
 
 from gpuclust.algorithms.prototype.medoid_base import MedoidEstimator
 from gpuclust.algorithms.prototype.space import Space
+from gpuclust.algorithms.prototype.swaps import swap_eagerly
 from gpuclust.progress import progress
 
 # Ng and Han's advice: try this share of the k (n - k) swaps, and at least this many.
 SHARE_OF_SWAPS, LEAST_NEIGHBOURS = 0.0125, 250
+# Up to this many rows, the whole matrix is kept if the searches are likely to ask for all of it.
+MATRIX_ROWS = 6000
 
 
 class CLARANS(MedoidEstimator):
-    """k-medoids by random swaps from random starts, in memory for n x k distances.
+    """k-medoids by random swaps from random starts, in memory for n x k distances unless the rows are few.
 
     A search ends once `maxneighbor` random rows in succession have failed to improve on any medoid. The paper
     tries a row against one random medoid; trying it against all k costs the same (Schubert and Rousseeuw's
@@ -81,7 +84,10 @@ class CLARANS(MedoidEstimator):
     def _find_medoids(self, space: Space, random: np.random.Generator) -> tuple[np.ndarray, int]:
         n, k = space.size, self.n_clusters
         patience = min(n, int(self.maxneighbor or max(LEAST_NEIGHBOURS, SHARE_OF_SWAPS * (n - k))))
-        runs = []
+        # A search was measured to try about (2 + k / 2) times its patience in rows.
+        reused = n <= min(MATRIX_ROWS, self.numlocal * patience * (2 + k / 2))
+        affordable = n * n * space.dtype.itemsize <= space.budget / 4
+        runs, matrix = [], space.distances(None, None) if reused and affordable else None
         with progress("CLARANS", None, self.verbose) as advance:
             for _ in range(self.numlocal):
                 # Going round one random order tries no row twice between swaps.
@@ -90,7 +96,11 @@ class CLARANS(MedoidEstimator):
                 while idle < patience:
                     count = min(patience - idle, space.block_rows(n))
                     candidates = order[(k + tried + np.arange(count)) % n]
-                    idle, tried = space.try_candidates(state, candidates, None, idle, patience), tried + count
+                    if matrix is None:
+                        idle = space.try_candidates(state, candidates, None, idle, patience)
+                    else:
+                        idle = swap_eagerly(state, matrix, candidates, candidates, idle, patience)
+                    tried += count
                     advance(count)
                 runs.append((state.loss, state.ids, tried))
                 del state
