@@ -3,8 +3,9 @@
 #include "square.cuh"
 
 // out[i, j] is the measure between left[rows[i]] and right[columns[j]]. Swapping a pair changes no bit.
+// The bound asks for few blocks a multiprocessor: left to itself, the compiler spills to fit more.
 template <Formula FORMULA>
-__global__ void __launch_bounds__(TILE_THREADS)
+__global__ void __launch_bounds__(TILE_THREADS, FORMULA == GREATEST ? 1 : 2)
     measure_tile(Rows left, const i64* rows, i64 row_count, Rows right, const i64* columns, i64 column_count,
                  double power, double* out) {
   const Corner corner(column_count);
