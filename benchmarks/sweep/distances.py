@@ -8,7 +8,7 @@ from sklearn import metrics
 
 import gpuclust as gc
 from benchmarks.sweep.inputs import WIDTHS
-from benchmarks.sweep.job import METHODS, Job, Method, differing, method, quadratic, real, single
+from benchmarks.sweep.job import METHODS, Job, Method, differing, method, quadratic, real, single, unit
 from benchmarks.test_deduplication import faiss_pairs, keep_by_rule
 
 
@@ -49,10 +49,6 @@ def deduplicate(X, _k):
     peers = {"faiss": lambda: keep_by_rule(len(X), *faiss_pairs(unit(X), 0.97))}
     command = "dedup --threshold 0.97" * (len(X) == n)
     return Job(lambda: gc.deduplicate(X, 0.97).keep, peers, differing, f"on {len(X)} rows", command)
-
-
-def unit(X):
-    return single(X) / np.linalg.norm(single(X), axis=1, keepdims=True)
 
 
 @method("no peer", lambda d, _k: 4e7 / (d + 200), widths=WIDTHS[1:])

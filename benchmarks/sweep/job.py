@@ -52,6 +52,16 @@ def real(X):
     return X if X.itemsize > 2 else single(X)
 
 
+def unit(X):
+    return single(X) / np.linalg.norm(single(X), axis=1, keepdims=True)
+
+
+def rough_kmeans(X, k):
+    """A quick model to predict with, and the command that makes one like it."""
+    model = gc.KMeans(k, max_iter=2, random_state=0).fit(X[:: max(1, len(X) // (20 * k))])
+    return model, f"kmeans -k {k} --max-iter 2 --sample {20 * k}"
+
+
 def agreement(ours, theirs):
     return f"ARI {metrics.adjusted_rand_score(ours, theirs):.3f}"
 

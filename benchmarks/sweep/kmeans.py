@@ -7,7 +7,7 @@ from sklearn import cluster, metrics
 
 import gpuclust as gc
 from benchmarks.sweep.inputs import WIDTHS
-from benchmarks.sweep.job import Job, alone, differing, linear, method, real, relative, single
+from benchmarks.sweep.job import Job, alone, differing, linear, method, real, relative, rough_kmeans, single, unit
 
 
 def labelled(X, centres):
@@ -50,16 +50,15 @@ def lloyd(X, k):
 
 @method("k-means", linear(1e11), (2, 10, 100, 1000, 4096, 16_384))
 def predict(X, k):
-    model = gc.KMeans(k, max_iter=2, random_state=0).fit(X[:: max(1, len(X) // (20 * k))])
+    model, before = rough_kmeans(X, k)
     peers = {"faiss": lambda: labelled(single(X), single(model.cluster_centers_))[1]}
-    before = f"kmeans -k {k} --max-iter 2 --sample {20 * k}"
     return Job(lambda: model.predict(X), peers, differing, command="predict {run} {X} -o {out}", before=before)
 
 
 @method("k-means", linear(3e10), (10, 100, 1000), WIDTHS[1:])
 def spherical(X, k):
     def peer():
-        rows = single(X) / np.linalg.norm(single(X), axis=1, keepdims=True)
+        rows = unit(X)
         return labelled(rows, NumpyEmeans(X.shape[1], k, spherical=True).train(rows)[0])
 
     ours, command = gc.KMeans(k, metric="cosine", random_state=0), f"kmeans -k {k} --metric cosine"
@@ -80,7 +79,7 @@ def partial_fit(X, k):
 
 @method("k-means", lambda d, k: min(linear(5e10)(d, k), 1e8 / k), (10, 100, 1000))
 def transform(X, k):
-    model = gc.KMeans(k, max_iter=2, random_state=0).fit(X[:: max(1, len(X) // (20 * k))])
+    model, _ = rough_kmeans(X, k)
     peers = {"scikit-learn": lambda: metrics.pairwise_distances(real(X), model.cluster_centers_)}
     return Job(lambda: model.transform(X), peers)
 

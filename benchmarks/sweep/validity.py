@@ -8,7 +8,7 @@ from sklearn import cluster, metrics
 
 import gpuclust as gc
 from benchmarks.sweep.inputs import WIDTHS
-from benchmarks.sweep.job import METHODS, Job, Method, linear, method, quadratic, real, relative, single
+from benchmarks.sweep.job import METHODS, Job, Method, linear, method, quadratic, real, relative, rough_kmeans, single
 
 
 def index_job(name, X, k):
@@ -91,9 +91,8 @@ for _name in ("rand", "adjusted_rand", "fowlkes_mallows", "normalized_mutual_inf
 
 @method("validity", linear(5e10), (10, 100, 1000))
 def outlier_scores(X, k):
-    model = gc.KMeans(k, max_iter=2, random_state=0).fit(X[:: max(1, len(X) // (20 * k))])
+    model, before = rough_kmeans(X, k)
     peers = {"faiss": lambda: np.sqrt(faiss.knn(single(X), single(model.cluster_centers_), 1)[0])}
-    before = f"kmeans -k {k} --max-iter 2 --sample {20 * k}"
     return Job(lambda: gc.outliers.scores(model, X), peers, command="outliers {run}", before=before)
 
 

@@ -52,7 +52,8 @@ def doctor(device: Annotated[str, Option(help="The GPU to check: auto (if any), 
     failed = []
     for name, failure in check_kernels(backend):
         print(f"  {name}: {'agrees with the CPU' if failure is None else f'FAILED: {failure}'}", flush=True)
-        failed += [] if failure is None else [name]
+        if failure is not None:
+            failed.append(name)
     if failed:
         raise DeviceError(f"On {backend.name} these checks failed: {', '.join(failed)}; use --device cpu.")
 

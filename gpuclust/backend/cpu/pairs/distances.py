@@ -38,13 +38,12 @@ def distance_matrix(
     expands = metric.squares and d > DIRECT_WIDTH and min(out.shape) > FEW_ROWS
     # Differences are the same both ways, and in few columns cheaper to repeat than to mirror. Wide tiles write runs.
     mirrors = symmetric and (d > DIRECT_WIDTH or metric.name in ("haversine", "minkowski"))
-    height, width = (
-        (SIDE if d > CACHED_WIDTH else SIDE // 2,) * 2
-        if expands
-        else (2 * DIRECT_ROWS,) * 2
-        if mirrors
-        else (DIRECT_ROWS, 4 * DIRECT_ROWS)
-    )
+    if expands:
+        height = width = SIDE if d > CACHED_WIDTH else SIDE // 2
+    elif mirrors:
+        height = width = 2 * DIRECT_ROWS
+    else:
+        height, width = DIRECT_ROWS, 4 * DIRECT_ROWS
     # A thin matrix gets long tiles, so that each outweighs the Python around it.
     longest = max(width, 2**19 // d)
     if len(rows) < DIRECT_ROWS:
