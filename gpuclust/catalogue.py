@@ -30,12 +30,12 @@ FUNCTIONS = {
     "checkpointing": "gpuclust.data.checkpoint",
     "choose_k": "gpuclust.algorithms.choose_k",
     "config_context": "gpuclust.config",
-    "deduplicate": "gpuclust.algorithms.deduplicate",
-    "k_distances": "gpuclust.metrics.neighbours",
-    "load": "gpuclust.algorithms.model_file",
-    "nearest_neighbors": "gpuclust.metrics.neighbours",
+    "deduplicate": "gpuclust.curation.deduplicate",
+    "k_distances": "gpuclust.neighbors.search",
+    "load": "gpuclust.persistence.model_file",
+    "nearest_neighbors": "gpuclust.neighbors.search",
     "open_dataset": "gpuclust.io.open_dataset",
-    "pairwise_distances": "gpuclust.metrics.pairwise",
+    "pairwise_distances": "gpuclust.neighbors.pairwise",
 }
 
 SUBMODULES = ("metrics", "outliers", "plot")

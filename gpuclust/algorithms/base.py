@@ -11,15 +11,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust.algorithms import model_file
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import on_gpu, to_host
 from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.data.binding import all_points, open_feed
 from gpuclust.data.checkpoint import remembered, require_same
 from gpuclust.data.dataset import Dataset, digest
-from gpuclust.data.feed import Feed
+from gpuclust.data.executor import Feed
 from gpuclust.data.inputs import as_dataset, as_weights
+from gpuclust.persistence import model_file
 
 
 class Estimator(BaseEstimator):

@@ -13,12 +13,12 @@ from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import result_dtype
 from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.data.binding import open_feed
-from gpuclust.data.feed import Feed
+from gpuclust.data.executor import Feed
 from gpuclust.data.inputs import as_dataset
 from gpuclust.metrics.dispersion import calinski_harabasz, davies_bouldin
-from gpuclust.metrics.index import index_of
 from gpuclust.metrics.partition import Partition
 from gpuclust.metrics.silhouette import from_centroids, from_pairs
+from gpuclust.neighbors.index import index_of
 from gpuclust.progress import progress
 
 CRITERIA = ("silhouette", "calinski_harabasz", "davies_bouldin", "elbow", "bic")

@@ -10,11 +10,11 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, c
 from gpuclust.algorithms.base import like_input
 from gpuclust.algorithms.mixed_table import MixedTableEstimator, distinct
 from gpuclust.backend.arrays import result_dtype, to_host
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pool import map_rows
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
 from gpuclust.errors import RowError
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import map_rows
 
 
 class ValueDifferenceEncoder(TransformerMixin, MixedTableEstimator):

@@ -1,6 +1,6 @@
 """What `backend.pairs` offers: distances and exact searches between rows.
 
-Algorithms get an index from `gpuclust.metrics.index.open_index`, which also serves precomputed distances and
+Algorithms get an index from `gpuclust.neighbors.index.open_index`, which also serves precomputed distances and
 callables, or from `backend.pairs.index` if they hold Points already.
 """
 

@@ -13,8 +13,8 @@ import numpy as np
 
 if TYPE_CHECKING:
     from gpuclust.backend.gaussian_protocol import GaussianPrimitives
-    from gpuclust.backend.halves_protocol import HalvesPrimitives
     from gpuclust.backend.pairs_protocol import PairPrimitives
+    from gpuclust.backend.subcluster_protocol import HalvesPrimitives
 
 Array: TypeAlias = Any  # A NumPy or a CuPy array, whichever the backend at hand uses.
 
@@ -161,7 +161,7 @@ class Backend(ABC):
     @property
     def halves(self) -> HalvesPrimitives:
         """The steps of the default k-means."""
-        return import_module(f"{self.package}.halves")
+        return import_module(f"{self.package}.subclusters")
 
     def __reduce__(self) -> tuple[Any, tuple[str]]:
         """Travel by name, so that a Dask worker uses a device of its own."""

@@ -9,9 +9,9 @@ import numpy as np
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.gaussian_protocol import Mixture, Moments
-from gpuclust.backend.halves_protocol import Clusters, Halves, Planes
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.protocol import Array, Backend, Detail
+from gpuclust.backend.subcluster_protocol import Clusters, Halves, Planes
 
 Check = Callable[[Backend], Sequence[Array]]
 

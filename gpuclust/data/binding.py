@@ -13,7 +13,7 @@ from gpuclust.config import chosen_cluster, memory_budget, require_memory
 from gpuclust.data.checkpoint import remembered, require_same
 from gpuclust.data.dask_dataset import DaskArrayDataset
 from gpuclust.data.dataset import ArrayDataset, Dataset, digest
-from gpuclust.data.feed import Feed, ResidentFeed
+from gpuclust.data.executor import Feed, ResidentFeed
 from gpuclust.data.stream import STEP_BYTES_PER_ROW, StreamedFeed
 from gpuclust.errors import RowError
 

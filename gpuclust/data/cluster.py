@@ -24,7 +24,7 @@ from gpuclust.config import chosen_memory, config_context, memory_budget
 from gpuclust.data.checkpoint import remembered
 from gpuclust.data.dask_dataset import DaskArrayDataset
 from gpuclust.data.dataset import ArrayDataset, Dataset, RowRange
-from gpuclust.data.feed import Batch, Chunk, Feed, Statistics, join
+from gpuclust.data.executor import Batch, Chunk, Feed, Statistics, join
 from gpuclust.errors import RowError
 
 # A worker's share of a batch. Sending the model and the sums costs as much as searching about 15,000 rows.

@@ -16,8 +16,8 @@ from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.data.dataset import Dataset
-from gpuclust.data.feed import Batch, Chunk, ChunkBatch, Deal, Feed, Statistics, deal_chunk, join
-from gpuclust.data.slabs import SlabReader, row_numbers, slab_reader
+from gpuclust.data.executor import Batch, Chunk, ChunkBatch, Deal, Feed, Statistics, deal_chunk, join
+from gpuclust.data.row_ranges import SlabReader, row_numbers, slab_reader
 from gpuclust.errors import RowError
 
 Item = TypeVar("Item")

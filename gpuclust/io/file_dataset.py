@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpuclust.backend.cpu.pool import map_blocks
 from gpuclust.data.dataset import Dataset, RawPart
 from gpuclust.errors import RowError
+from gpuclust.host.threads import map_blocks
 from gpuclust.io.shard import Column, Shard
 from gpuclust.io.shards import Shards
 

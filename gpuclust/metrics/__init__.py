@@ -4,29 +4,29 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "pairwise_distances": "pairwise",
-    "k_distances": "neighbours",
-    "nearest_neighbors": "neighbours",
-    "silhouette_estimate": "silhouette",
-    "silhouette_samples": "silhouette",
-    "silhouette_score": "silhouette",
-    "calinski_harabasz_score": "dispersion",
-    "davies_bouldin_score": "dispersion",
-    "dunn_score": "dunn",
-    "adjusted_mutual_info_score": "agreement",
-    "adjusted_rand_score": "agreement",
-    "fowlkes_mallows_score": "agreement",
-    "mutual_info_score": "agreement",
-    "normalized_mutual_info_score": "agreement",
-    "pair_jaccard_score": "agreement",
-    "rand_score": "agreement",
+    "pairwise_distances": "neighbors.pairwise",
+    "k_distances": "neighbors.search",
+    "nearest_neighbors": "neighbors.search",
+    "silhouette_estimate": "metrics.silhouette",
+    "silhouette_samples": "metrics.silhouette",
+    "silhouette_score": "metrics.silhouette",
+    "calinski_harabasz_score": "metrics.dispersion",
+    "davies_bouldin_score": "metrics.dispersion",
+    "dunn_score": "metrics.dunn",
+    "adjusted_mutual_info_score": "metrics.agreement",
+    "adjusted_rand_score": "metrics.agreement",
+    "fowlkes_mallows_score": "metrics.agreement",
+    "mutual_info_score": "metrics.agreement",
+    "normalized_mutual_info_score": "metrics.agreement",
+    "pair_jaccard_score": "metrics.agreement",
+    "rand_score": "metrics.agreement",
 }
 __all__ = [*_MODULES]
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(import_module(f"gpuclust.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
+from gpuclust.host.jit import kernel
 from gpuclust.metrics.partition import NOISE, as_labels, check_noise_rule, rank_labels
 
 # A hypergeometric distribution is followed outward from its mode until it has fallen by this factor.

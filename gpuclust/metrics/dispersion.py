@@ -9,10 +9,10 @@ from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.data.binding import open_feed
-from gpuclust.data.feed import Feed
+from gpuclust.data.executor import Feed
 from gpuclust.data.inputs import as_dataset
-from gpuclust.metrics.index import index_of
 from gpuclust.metrics.partition import SLAB_VALUES, Partition, centroids, cluster_means
+from gpuclust.neighbors.index import index_of
 
 
 def calinski_harabasz_score(

@@ -10,11 +10,11 @@ from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Backend
-from gpuclust.data.feed import ResidentFeed
+from gpuclust.data.executor import ResidentFeed
 from gpuclust.data.inputs import as_dataset
-from gpuclust.metrics.index import open_index
+from gpuclust.metrics.blocks import sorted_blocks
 from gpuclust.metrics.partition import NOISE, Partition, centroids
-from gpuclust.metrics.sweep import sorted_blocks
+from gpuclust.neighbors.index import open_index
 
 
 def dunn_score(

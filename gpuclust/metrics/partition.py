@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
-from gpuclust.data.feed import Chunk, Feed
+from gpuclust.data.executor import Chunk, Feed
 from gpuclust.errors import RowError
 
 NOISE = -1

@@ -17,13 +17,13 @@ from gpuclust.backend.pairs_protocol import Advance, PairIndex, quiet
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.data.binding import open_feed
 from gpuclust.data.dataset import Dataset
-from gpuclust.data.feed import Chunk, Feed
+from gpuclust.data.executor import Chunk, Feed
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
-from gpuclust.metrics.index import index_of, open_index
-from gpuclust.metrics.matrix_index import PrecomputedIndex
+from gpuclust.metrics.blocks import Block, sorted_blocks, tile_sums
 from gpuclust.metrics.partition import NOISE, SLAB_VALUES, Partition, as_labels, centroids, cluster_means
-from gpuclust.metrics.sweep import Block, sorted_blocks, tile_sums
+from gpuclust.neighbors.index import index_of, open_index
+from gpuclust.neighbors.matrix_index import PrecomputedIndex
 from gpuclust.progress import progress
 
 NAME = "The silhouette"

@@ -12,14 +12,14 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gpuclust.algorithms.base import like_input
-from gpuclust.algorithms.centroid.steps import column_means, squared_lengths
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
+from gpuclust.centroids.steps import column_means, squared_lengths
 from gpuclust.config import require_memory
 from gpuclust.data.binding import open_feed
 from gpuclust.data.dataset import Dataset
-from gpuclust.data.feed import Chunk, Feed
+from gpuclust.data.executor import Chunk, Feed
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 

@@ -16,11 +16,11 @@ from gpuclust.algorithms.mixed_table import distinct
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.backend.protocol import Array, Detail
-from gpuclust.data.feed import Chunk
+from gpuclust.data.executor import Chunk
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
-from gpuclust.metrics.index import check_rows, precomputed_queries
-from gpuclust.metrics.neighbours import k_distances
+from gpuclust.neighbors.index import check_rows, precomputed_queries
+from gpuclust.neighbors.search import k_distances
 from gpuclust.structures.cells import Grid, cell_coordinates
 
 # The row itself is the first of these.

@@ -11,7 +11,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.data.feed import Chunk, Feed
+from gpuclust.data.executor import Chunk, Feed
 from gpuclust.structures.dendrogram import number_by_first_row
 
 BLOCK_VALUES = 1 << 17

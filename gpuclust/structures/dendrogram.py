@@ -6,7 +6,7 @@ some size. Nodes below n are the rows. Everything here runs on the host.
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
+from gpuclust.host.jit import kernel
 
 
 def linkage_from_edges(first: np.ndarray, second: np.ndarray, heights: np.ndarray) -> np.ndarray:

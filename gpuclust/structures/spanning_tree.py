@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pool import map_rows
 from gpuclust.backend.pairs_protocol import Advance, PairIndex, quiet
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import memory_budget, require_memory
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import map_rows
 from gpuclust.structures.dendrogram import find_root
 
 # Shorter lists leave so many rows to search that they save nothing.

@@ -11,10 +11,10 @@ import pytest
 from gpuclust import KMeans
 from gpuclust.backend import NoGpuError, get_backend
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.pool import _blas
 from gpuclust.backend.cuda import device
 from gpuclust.backend.cuda.device import Driver
 from gpuclust.errors import BudgetError, DeviceError
+from gpuclust.host.threads import _blas
 
 WORKING = Driver(0, 13000, 1, os.getpid())
 

@@ -6,8 +6,8 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 
 from gpuclust.backend import get_backend
-from gpuclust.backend.cpu import coarse_to_fine, nearest_routes
-from gpuclust.backend.cpu.screen import has_byte_screen
+from gpuclust.backend.cpu import nearest_ivf, nearest_routes
+from gpuclust.backend.cpu.filters import has_byte_screen
 from gpuclust.backend.protocol import Detail
 from tests.backend.test_points import check_nearest
 
@@ -66,7 +66,7 @@ def test_coarse_to_fine_keeps_to_its_slack(slack):
     X = make_blobs(8000, 40, centers=60, cluster_std=3, random_state=0)[0]
     points, centres, rows = CPU.points(X).narrowed(), (X[:1600] + X[:1600].mean(axis=0)) / 2, np.arange(1600, 8000)
     penalties = np.random.default_rng(0).random(1600) * 20
-    found = coarse_to_fine.search(points, centres, rows, penalties, slack)
+    found = nearest_ivf.search(points, centres, rows, penalties, slack)
     squared, each = cdist(X[rows], centres, "sqeuclidean") + penalties, np.arange(len(rows))
     assert squared[each, found.labels].sum() < (1 + 2 * slack) * squared.min(axis=1).sum()
     assert (found.labels != found.second).all() and (found.squared <= found.runner_up).all()
@@ -77,4 +77,4 @@ def test_coarse_to_fine_keeps_to_its_slack(slack):
 @pytest.mark.skipif(not has_byte_screen(), reason="This CPU has no byte screen.")
 def test_coarse_to_fine_declines_noise():
     X = np.random.default_rng(0).standard_normal((5000, 200))
-    assert coarse_to_fine.search(CPU.points(X).narrowed(), X[:1600], np.arange(1600, 5000), None, 0.0003) is None
+    assert nearest_ivf.search(CPU.points(X).narrowed(), X[:1600], np.arange(1600, 5000), None, 0.0003) is None

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from gpuclust import config_context, deduplicate, open_dataset
-from gpuclust.algorithms.duplicates import links, rule
 from gpuclust.cli.main import main
+from gpuclust.curation import links, rule
 
 
 def unit(X):

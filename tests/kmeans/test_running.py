@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_info
 
 from gpuclust import KMeans, config, config_context
 from gpuclust.backend import get_backend
-from gpuclust.backend.cpu.byte_tile import FEATURES, WIDE_SUMS
-from gpuclust.backend.cpu.pool import map_blocks
+from gpuclust.backend.cpu.int8_tile import FEATURES, WIDE_SUMS
 from gpuclust.errors import BudgetError
+from gpuclust.host.threads import map_blocks
 
 X = np.random.default_rng(0).integers(0, 100, (20_000, 48)).astype(np.float32)
 
@@ -127,7 +127,7 @@ def test_a_cpu_without_avx2_and_no_place_for_a_cache():
 import numpy as np, numba.core.caching
 numba.core.caching.CacheImpl._locator_classes = []
 from gpuclust import KMeans
-from gpuclust.backend.cpu.screen import has_byte_screen
+from gpuclust.backend.cpu.filters import has_byte_screen
 X = np.random.default_rng(0).standard_normal((3000, 40)).astype("f2")
 model = KMeans(50, algorithm="lloyd", max_iter=2, device="cpu").fit(X)
 gaps = X[:, None].astype(float) - model.cluster_centers_
@@ -142,7 +142,7 @@ print(has_byte_screen(), (model.labels_ == np.square(gaps).sum(axis=2).argmin(ax
 def test_avx2_and_vnni_give_the_same_estimates(tmp_path):
     program = """
 import hashlib, numpy as np
-from gpuclust.backend.cpu.byte_tile import WIDE_SUMS
+from gpuclust.backend.cpu.int8_tile import WIDE_SUMS
 from gpuclust.backend.cpu.points import CpuPoints
 X = np.random.default_rng(0).integers(-99, 99, (512, 300))
 found = CpuPoints(X).narrowed().nearest(X[:70] / 2.0, detail=2)

@@ -13,7 +13,7 @@ from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import NAMES, parse_metric
 from gpuclust.errors import BudgetError
-from gpuclust.metrics.index import open_index
+from gpuclust.neighbors.index import open_index
 
 
 def rows(n, d, seed=0):

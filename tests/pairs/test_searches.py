@@ -13,7 +13,7 @@ from gpuclust.backend.cpu.pairs import planner, tree
 from gpuclust.backend.cpu.pairs.planner import Planner, Swept, Walked
 from gpuclust.backend.cpu.pairs.sieve import Sieve, projections
 from gpuclust.backend.metric import parse_metric
-from gpuclust.metrics.index import as_queries, open_index
+from gpuclust.neighbors.index import as_queries, open_index
 
 
 def reference(a, b, metric):

@@ -11,7 +11,7 @@ from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.cpu.pairs import planner
 from gpuclust.backend.metric import parse_metric
-from gpuclust.metrics.index import open_index
+from gpuclust.neighbors.index import open_index
 from gpuclust.structures.spanning_tree import spanning_tree
 
 

@@ -31,8 +31,8 @@ def reference_distances(X, metric):
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr("gpuclust.metrics.sweep.TILE_PAIRS", 48**2)
-    monkeypatch.setattr("gpuclust.metrics.sweep.LEAST_SIDE", 48)
+    monkeypatch.setattr("gpuclust.metrics.blocks.TILE_PAIRS", 48**2)
+    monkeypatch.setattr("gpuclust.metrics.blocks.LEAST_SIDE", 48)
     monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 32 * 48**2)
 
 

@@ -11,12 +11,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
-from gpuclust.algorithms.centroid.capped import cap_clusters
-from gpuclust.algorithms.centroid.few_pass import NARROW_ERROR, few_pass
-from gpuclust.algorithms.centroid.lloyd import lloyd
-from gpuclust.algorithms.centroid.plan import plan_fit
-from gpuclust.algorithms.centroid.seeding import first_centres
-from gpuclust.algorithms.centroid.steps import (
+from gpuclust.backend.arrays import result_dtype, to_host
+from gpuclust.backend.protocol import Array, Backend, Detail
+from gpuclust.centroids.capped import cap_clusters
+from gpuclust.centroids.few_pass import NARROW_ERROR, few_pass
+from gpuclust.centroids.lloyd import lloyd
+from gpuclust.centroids.plan import plan_fit
+from gpuclust.centroids.seeding import first_centres
+from gpuclust.centroids.steps import (
     Sums,
     add_to_nearest,
     assign,
@@ -26,13 +28,11 @@ from gpuclust.algorithms.centroid.steps import (
     squared_lengths,
     weighted_total,
 )
-from gpuclust.backend.arrays import result_dtype, to_host
-from gpuclust.backend.cpu.pool import map_blocks
-from gpuclust.backend.protocol import Array, Backend, Detail
 from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points, open_feed
-from gpuclust.data.feed import Feed, ResidentFeed
+from gpuclust.data.executor import Feed, ResidentFeed
 from gpuclust.data.inputs import as_weights
+from gpuclust.host.threads import map_blocks
 from gpuclust.progress import progress
 
 REFILL_ROUNDS = 8
@@ -205,7 +205,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def transform(self, X: Any) -> Array:
         """The (n, n_clusters) distances from each row to each centre, in `metric`."""
-        from gpuclust.metrics.pairwise import pairwise_distances
+        from gpuclust.neighbors.pairwise import pairwise_distances
 
         with self._predicting():
             dataset = self._dataset(X, reset=False)

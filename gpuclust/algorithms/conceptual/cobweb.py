@@ -19,9 +19,9 @@ from gpuclust.algorithms.conceptual.partition import FIRST_CLUSTER, flat_tree, p
 from gpuclust.algorithms.incremental import MOST_ROWS, rows_in_order
 from gpuclust.algorithms.mixed_table import MixedTableEstimator, distinct
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.pool import map_rows
 from gpuclust.backend.protocol import Array
-from gpuclust.data.feed import Chunk
+from gpuclust.data.executor import Chunk
+from gpuclust.host.threads import map_rows
 from gpuclust.progress import progress
 from gpuclust.structures.cells import column_blocks
 

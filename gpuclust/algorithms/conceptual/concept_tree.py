@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.algorithms.incremental import with_room
-from gpuclust.backend.cpu.jit import REORDER, kernel
 from gpuclust.config import require_memory
+from gpuclust.host.jit import REORDER, kernel
 
 # Nodes with a fixed use. Nothing links to node 0, so it also ends a list of children.
 NONE, ROW, TRIAL, ROOT = range(4)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
+from gpuclust.host.jit import kernel
 from gpuclust.structures.dendrogram import number_by_first_row
 
 

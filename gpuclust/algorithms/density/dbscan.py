@@ -16,9 +16,9 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
-from gpuclust.data.feed import Chunk
+from gpuclust.data.executor import Chunk
 from gpuclust.data.inputs import as_weights
-from gpuclust.metrics.index import check_chunk, given_rows, open_index, precomputed_queries
+from gpuclust.neighbors.index import check_chunk, given_rows, open_index, precomputed_queries
 from gpuclust.progress import progress
 
 # Counts, sets, roots and labels, beside the index.

@@ -25,7 +25,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.backend.pairs_protocol import Advance, PairIndex, quiet
 from gpuclust.backend.protocol import Array, Backend, Detail, Points
-from gpuclust.data.feed import Chunk
+from gpuclust.data.executor import Chunk
 from gpuclust.progress import progress
 from gpuclust.structures.dendrogram import number_by_first_row
 

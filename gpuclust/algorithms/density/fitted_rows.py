@@ -17,8 +17,8 @@ from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.config import config_context
-from gpuclust.data.feed import Chunk
-from gpuclust.metrics.index import check_chunk, index_of, open_index, precomputed_queries
+from gpuclust.data.executor import Chunk
+from gpuclust.neighbors.index import check_chunk, index_of, open_index, precomputed_queries
 
 # scikit-learn's hints on how to search, which change no exact result.
 SEARCH_CONSTRAINTS = {

@@ -16,8 +16,8 @@ from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Advance, PairIndex
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import memory_budget
-from gpuclust.metrics.graph_index import GraphIndex
-from gpuclust.metrics.matrix_index import PrecomputedIndex
+from gpuclust.neighbors.graph_index import GraphIndex
+from gpuclust.neighbors.matrix_index import PrecomputedIndex
 from gpuclust.structures.dendrogram import linkage_from_edges, linkage_from_merges
 from gpuclust.structures.spanning_tree import FEWEST_LISTED, boruvka, neighbourhoods
 

@@ -10,7 +10,6 @@ from sklearn.base import ClusterMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import Estimator, like_input
-from gpuclust.algorithms.centroid.steps import label_rows
 from gpuclust.algorithms.density.climbing import (
     BLOCK_VALUES,
     Hill,
@@ -26,6 +25,7 @@ from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Array, Backend, Detail, Points
+from gpuclust.centroids.steps import label_rows
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 from gpuclust.progress import progress

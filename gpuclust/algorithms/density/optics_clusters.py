@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
+from gpuclust.host.jit import kernel
 
 # How the plot goes from a place to the next. With an xi of 0, a level step is steep both ways.
 DOWN, UP, STEEP_DOWN, STEEP_UP = 1, 2, 4, 8

@@ -12,12 +12,12 @@ import numpy as np
 
 from gpuclust.algorithms.density.prim import Graph, Visits, neighbour_graph, visit
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pairs.measure import inlined
 from gpuclust.backend.pairs_protocol import Advance, PairIndex
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import memory_budget
-from gpuclust.metrics.graph_index import GraphIndex
+from gpuclust.host.jit import kernel
+from gpuclust.host.reduced_distance import inlined
+from gpuclust.neighbors.graph_index import GraphIndex
 from gpuclust.structures.spanning_tree import Neighbourhoods, boruvka, neighbourhoods
 
 # Neighbours listed beyond the core distance, so that rows which tie with it are listed too.

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pairs.best import precedes
-from gpuclust.backend.cpu.pairs.measure import inlined
 from gpuclust.backend.pairs_protocol import Advance, quiet
 from gpuclust.config import require_memory
+from gpuclust.host.jit import kernel
+from gpuclust.host.reduced_distance import inlined
+from gpuclust.host.top_k import precedes
 from gpuclust.structures.spanning_tree import Edges, Neighbourhoods
 
 VISITS_BETWEEN_REPORTS = 2**16

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuclust.algorithms.graph.neighbour_graph import directed_graph, nearest_rows
+from gpuclust.algorithms.graph.neighbor_graph import directed_graph, nearest_rows
 from gpuclust.algorithms.graph.square_input import read_square, require_square
 from gpuclust.algorithms.hierarchical.distance_matrix import host_distances
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.pool import map_rows
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.pairs_protocol import Advance, PairIndex
 from gpuclust.backend.protocol import Backend
 from gpuclust.data.binding import all_points
 from gpuclust.data.dataset import Dataset
+from gpuclust.host.threads import map_rows
 
 DECAYING = {"rbf": "sqeuclidean", "laplacian": "manhattan"}
 SEMIDEFINITE = (*DECAYING, "cosine", "linear")

@@ -12,13 +12,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import Estimator, like_input
-from gpuclust.algorithms.centroid.steps import label_rows
 from gpuclust.algorithms.graph.messages import PAIR_BYTES, Messages
 from gpuclust.algorithms.graph.square_input import read_square
 from gpuclust.algorithms.hierarchical.distance_matrix import host_distances
 from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Array, Detail
+from gpuclust.centroids.steps import label_rows
 from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points
 from gpuclust.progress import progress

@@ -10,10 +10,10 @@ from sklearn.base import ClusterMixin
 from sklearn.utils._param_validation import Interval
 
 from gpuclust.algorithms.base import Estimator, generator, require_rows
-from gpuclust.algorithms.graph.neighbour_graph import directed_graph, nearest_rows
+from gpuclust.algorithms.graph.neighbor_graph import directed_graph, nearest_rows
 from gpuclust.algorithms.graph.subclusters import Joiner, partition
 from gpuclust.backend.metric import METRIC_CONSTRAINT, parse_metric
-from gpuclust.metrics.index import open_index
+from gpuclust.neighbors.index import open_index
 from gpuclust.progress import progress
 from gpuclust.structures.dendrogram import find_root, number_by_first_row
 from gpuclust.structures.spanning_tree import Edges, spanning_tree

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pool import map_blocks
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import map_blocks
 
 # A column (int32), its similarity and two messages, for every pair at worst.
 PAIR_BYTES = 28

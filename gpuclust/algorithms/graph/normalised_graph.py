@@ -12,10 +12,10 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pool import map_rows
-from gpuclust.backend.cpu.vectors import load, multiply_add, splat, store
 from gpuclust.backend.protocol import Backend
+from gpuclust.host.jit import kernel
+from gpuclust.host.simd import load, multiply_add, splat, store
+from gpuclust.host.threads import map_rows
 
 # Blocks of vectors are a multiple of this wide.
 LANES = 8

@@ -19,8 +19,8 @@ from gpuclust.algorithms.graph.normalised_graph import DenseGraph, NormalisedGra
 from gpuclust.backend.metric import METRIC_CONSTRAINT, parse_metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
-from gpuclust.data.feed import ResidentFeed
-from gpuclust.metrics.index import open_index
+from gpuclust.data.executor import ResidentFeed
+from gpuclust.neighbors.index import open_index
 from gpuclust.progress import progress
 from gpuclust.structures.dendrogram import number_by_first_row
 

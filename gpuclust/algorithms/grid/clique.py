@@ -21,7 +21,7 @@ from gpuclust.algorithms.grid.units import Cluster, Units
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
-from gpuclust.data.feed import Chunk, Feed
+from gpuclust.data.executor import Chunk, Feed
 from gpuclust.progress import progress
 from gpuclust.structures import cells
 from gpuclust.structures.cells import Grid

@@ -6,8 +6,8 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pool import map_blocks, map_rows
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import map_blocks, map_rows
 
 # Words of each set that are worked on at a time, so that the sets of all intervals stay in the cache.
 STRIP = 512

@@ -15,7 +15,7 @@ from gpuclust.algorithms.grid.common import FEWER_COLUMNS, GRID_CONSTRAINTS, lea
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import require_memory
-from gpuclust.data.feed import Chunk
+from gpuclust.data.executor import Chunk
 from gpuclust.progress import progress
 from gpuclust.structures import cells
 from gpuclust.structures.cells import Grid

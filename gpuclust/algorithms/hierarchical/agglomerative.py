@@ -9,7 +9,7 @@ from gpuclust.algorithms.hierarchical.centroid_linkage import GREATEST_WIDTH, ce
 from gpuclust.algorithms.hierarchical.closest_pair import closest_pair_linkage
 from gpuclust.algorithms.hierarchical.dendrogram_estimator import DendrogramEstimator
 from gpuclust.algorithms.hierarchical.distance_matrix import host_distances
-from gpuclust.algorithms.hierarchical.neighbour_chain import chain_linkage
+from gpuclust.algorithms.hierarchical.neighbor_chain import chain_linkage
 from gpuclust.algorithms.hierarchical.ward import ward_linkage
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
@@ -18,7 +18,7 @@ from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points
 from gpuclust.data.dataset import Dataset
-from gpuclust.metrics.index import open_index
+from gpuclust.neighbors.index import open_index
 from gpuclust.structures.dendrogram import linkage_from_edges
 from gpuclust.structures.spanning_tree import spanning_tree
 

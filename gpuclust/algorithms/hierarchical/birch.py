@@ -19,7 +19,7 @@ from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.data.binding import open_feed
 from gpuclust.data.dataset import Dataset
-from gpuclust.data.feed import Chunk
+from gpuclust.data.executor import Chunk
 from gpuclust.progress import progress
 
 # In this few columns, and from this many subclusters on, a tree over them beats measuring them all.
@@ -113,7 +113,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Est
 
     def transform(self, X: Any) -> Array:
         """The (n, subclusters) distances from each row to each subcluster's centre."""
-        from gpuclust.metrics.pairwise import pairwise_distances
+        from gpuclust.neighbors.pairwise import pairwise_distances
 
         with self._predicting():
             distances = pairwise_distances(self._dataset(X, reset=False), self.subcluster_centers_, device=self.device)

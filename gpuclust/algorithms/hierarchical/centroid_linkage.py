@@ -9,8 +9,8 @@ import numpy as np
 
 from gpuclust.algorithms.hierarchical.closest_pair import Candidates, forget
 from gpuclust.algorithms.hierarchical.distance_matrix import ENTRIES_PER_CALL, blank_merges, first_least
-from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.host.jit import kernel
 from gpuclust.structures.dendrogram import linkage_from_merges
 from gpuclust.structures.spanning_tree import Edges
 

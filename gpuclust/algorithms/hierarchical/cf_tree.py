@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.algorithms.incremental import with_room
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.rows import squared_distance
 from gpuclust.config import require_memory
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import squared_distance
 
 ROOT, NODES, ENTRIES, HEIGHT = range(4)
 NONE = -1

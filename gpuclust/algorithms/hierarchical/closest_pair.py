@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.algorithms.hierarchical.distance_matrix import blank_merges, first_least, in_steps
-from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.host.jit import kernel
 from gpuclust.structures.dendrogram import linkage_from_merges
 from gpuclust.structures.spanning_tree import Edges
 

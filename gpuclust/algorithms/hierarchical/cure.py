@@ -11,11 +11,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
-from gpuclust.algorithms.centroid.steps import assign, label_rows
 from gpuclust.algorithms.hierarchical.representatives import Merger
 from gpuclust.backend.protocol import Array, Detail
+from gpuclust.centroids.steps import assign, label_rows
 from gpuclust.config import require_memory
-from gpuclust.data.feed import Feed
+from gpuclust.data.executor import Feed
 from gpuclust.progress import progress
 
 # The paper's sample for its 100,000-row sets, and the rows for each cluster below which that is too few.

@@ -11,13 +11,13 @@ import numpy as np
 
 from gpuclust.algorithms.hierarchical.dendrogram_estimator import DendrogramEstimator
 from gpuclust.algorithms.hierarchical.distance_matrix import ENTRIES_PER_CALL, blank_merges, host_distances
-from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Advance
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
 from gpuclust.data.dataset import Dataset
-from gpuclust.metrics.index import open_index
+from gpuclust.host.jit import kernel
+from gpuclust.neighbors.index import open_index
 from gpuclust.structures.dendrogram import linkage_from_edges
 from gpuclust.structures.spanning_tree import Edges
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pool import map_blocks
-from gpuclust.backend.cpu.vectors import lane_min, lanes_at_most, load, lowest_bit, minimum, splat
 from gpuclust.backend.pairs_protocol import Advance, PairIndex
 from gpuclust.backend.protocol import Backend
+from gpuclust.host.jit import kernel
+from gpuclust.host.simd import lane_min, lanes_at_most, load, lowest_bit, minimum, splat
+from gpuclust.host.threads import map_blocks
 from gpuclust.structures.spanning_tree import Edges
 
 # Entries that a sequential kernel may pass over before it returns to Python, for Ctrl-C and the progress bar.

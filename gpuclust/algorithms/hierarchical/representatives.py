@@ -11,12 +11,12 @@ import numpy as np
 from gpuclust.algorithms.hierarchical.closest_pair import Candidates, forget
 from gpuclust.algorithms.hierarchical.distance_matrix import first_least, in_steps
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.rows import squared_distance
-from gpuclust.backend.cpu.vectors import load, minimum, multiply_add, splat, store
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Advance
 from gpuclust.backend.protocol import Backend, Points
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import squared_distance
+from gpuclust.host.simd import load, minimum, multiply_add, splat, store
 
 PANEL = 16
 

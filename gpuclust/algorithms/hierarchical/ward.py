@@ -12,11 +12,11 @@ import numpy as np
 
 from gpuclust.algorithms.hierarchical.distance_matrix import blank_merges
 from gpuclust.backend.arrays import exact_offset, to_host
-from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.ward import TREE_WIDTH, MergeSearch
 from gpuclust.backend.pairs_protocol import Advance
 from gpuclust.backend.protocol import Backend, Points
 from gpuclust.config import require_memory
+from gpuclust.host.jit import kernel
 from gpuclust.structures.dendrogram import linkage_from_edges
 from gpuclust.structures.spanning_tree import Edges
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.pool import map_rows
 from gpuclust.backend.gaussian_protocol import Mixture, Moments
 from gpuclust.backend.protocol import Backend
+from gpuclust.host.threads import map_rows
 
 EPSILON = float(np.finfo(np.float64).eps)
 MATRIX_TYPES = ("full", "tied")

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.algorithms.centroid.steps import column_means
 from gpuclust.algorithms.mixture.components import (
     CollapseError,
     Components,
@@ -24,8 +23,9 @@ from gpuclust.algorithms.mixture.components import (
 from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.gaussian_protocol import Mixture, Moments
 from gpuclust.backend.protocol import Array
+from gpuclust.centroids.steps import column_means
 from gpuclust.data.checkpoint import LoopState, resumable
-from gpuclust.data.feed import Chunk, Feed
+from gpuclust.data.executor import Chunk, Feed
 
 # A column's mean square times its precision is the factor by which cancellation magnifies the sums' rounding.
 GREATEST_NARROW_MAGNIFICATION = 1e4

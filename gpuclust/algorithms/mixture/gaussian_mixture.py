@@ -24,7 +24,7 @@ from gpuclust.backend.gaussian_protocol import Mixture
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
 from gpuclust.data.binding import open_feed
-from gpuclust.data.feed import Chunk, Feed
+from gpuclust.data.executor import Chunk, Feed
 from gpuclust.data.inputs import as_weights
 from gpuclust.progress import progress
 

@@ -8,12 +8,12 @@ from sklearn.utils import check_array
 
 from gpuclust.algorithms.base import generator
 from gpuclust.algorithms.centroid.kmeans import KMeans
-from gpuclust.algorithms.centroid.seeding import kmeans_plus_plus
 from gpuclust.algorithms.mixture.components import MATRIX_TYPES, Components, regularised_factors
 from gpuclust.algorithms.mixture.em import Fitter
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.gaussian_protocol import Moments
-from gpuclust.data.feed import ResidentFeed
+from gpuclust.centroids.seeding import kmeans_plus_plus
+from gpuclust.data.executor import ResidentFeed
 
 # Starts that would need all rows at once take a sample of about this many values.
 SAMPLE_VALUES = 2**21

@@ -16,20 +16,20 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from gpuclust.algorithms.base import generator, like_input
-from gpuclust.algorithms.centroid.lloyd import lloyd
-from gpuclust.algorithms.centroid.seeding import kmeans_plus_plus
-from gpuclust.algorithms.centroid.steps import Sums, assign, means
 from gpuclust.algorithms.prototype.lvq_rule import learn, learner
 from gpuclust.algorithms.prototype.nearest import VectorQuantizer, metric_distance
 from gpuclust.backend.arrays import choose_frame, on_gpu, result_dtype, to_host
-from gpuclust.backend.cpu.pool import GREATEST_TASK
-from gpuclust.backend.cpu.rows import DTYPES, rows_of
 from gpuclust.backend.protocol import LARGEST_VALUE, Array, Detail
+from gpuclust.centroids.lloyd import lloyd
+from gpuclust.centroids.seeding import kmeans_plus_plus
+from gpuclust.centroids.steps import Sums, assign, means
 from gpuclust.data.binding import all_points, open_feed
 from gpuclust.data.checkpoint import LoopState, resumable
-from gpuclust.data.feed import Chunk, Feed, ResidentFeed
+from gpuclust.data.executor import Chunk, Feed, ResidentFeed
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
+from gpuclust.host.rows import DTYPES, rows_of
+from gpuclust.host.threads import GREATEST_TASK
 from gpuclust.progress import progress
 
 # k-means within a class: rows for each prototype, the fewest rows, and iterations.

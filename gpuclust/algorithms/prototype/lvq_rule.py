@@ -1,7 +1,7 @@
 """Kohonen's LVQ1 rule, one row at a time, on the host.
 
 Each step finds the nearest prototype exactly, from a float32 copy of the prototypes in the frame. The screened
-value |w|^2 - 2 x.w errs by less than slack * (|x|^2 + |w|^2), as in float_screen.py. Only the prototypes that this
+value |w|^2 - 2 x.w errs by less than slack * (|x|^2 + |w|^2), as in float32_filter.py. Only the prototypes that this
 leaves in doubt are measured in float64.
 
 Reading the prototypes would be the bottleneck, so BLOCK rows are screened at once. After each step, the rows still
@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import REORDER, kernel
-from gpuclust.backend.cpu.rows import Rows, dot, read_row, squared_distance
 from gpuclust.backend.cpu.tile import LONGEST_SQUARE, TINY, WILD, into_frame
-from gpuclust.backend.cpu.vectors import lane_sum, load, multiply_add, prefetch, splat
+from gpuclust.host.jit import REORDER, kernel
+from gpuclust.host.rows import Rows, dot, read_row, squared_distance
+from gpuclust.host.simd import lane_sum, load, multiply_add, prefetch, splat
 
 # BLOCK x GROUP sums, a vector of each prototype and one of a row fill the 16 registers.
 BLOCK, GROUP, LANES = 4, 3, 8

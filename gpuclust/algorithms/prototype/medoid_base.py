@@ -16,10 +16,10 @@ from gpuclust.backend.arrays import result_dtype
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import memory_budget
-from gpuclust.data.feed import Chunk
+from gpuclust.data.executor import Chunk
 from gpuclust.errors import RowError
-from gpuclust.metrics.index import check_rows, open_index
-from gpuclust.metrics.pairwise import pairwise_distances
+from gpuclust.neighbors.index import check_rows, open_index
+from gpuclust.neighbors.pairwise import pairwise_distances
 
 SYMMETRY_SAMPLE = 128
 

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
 from gpuclust.algorithms.base import Estimator
-from gpuclust.algorithms.centroid.steps import label_rows
 from gpuclust.backend.protocol import Array, Backend, Detail
+from gpuclust.centroids.steps import label_rows
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 

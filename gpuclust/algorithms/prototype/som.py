@@ -12,15 +12,15 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import generator, like_input
-from gpuclust.algorithms.centroid.steps import Sums, add_to_nearest, means
 from gpuclust.algorithms.prototype.lattice import Lattice
 from gpuclust.algorithms.prototype.nearest import VectorQuantizer, metric_distance
 from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.protocol import Array, Backend, Detail
+from gpuclust.centroids.steps import Sums, add_to_nearest, means
 from gpuclust.config import require_memory
 from gpuclust.data.checkpoint import LoopState, resumable
-from gpuclust.data.feed import Chunk, Feed, ResidentFeed
-from gpuclust.metrics.pairwise import pairwise_distances
+from gpuclust.data.executor import Chunk, Feed, ResidentFeed
+from gpuclust.neighbors.pairwise import pairwise_distances
 from gpuclust.progress import progress
 
 # The last updates see every row, at the final width.

@@ -12,9 +12,9 @@ from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import require_memory
-from gpuclust.data.feed import Chunk
+from gpuclust.data.executor import Chunk
 from gpuclust.errors import RowError
-from gpuclust.metrics.index import index_of
+from gpuclust.neighbors.index import index_of
 
 # Distances in a block: at most this many, unless that is too few candidates to pay for reading the rows.
 BLOCK_VALUES, LEAST_BLOCK_ROWS, MOST_BLOCK_ROWS = 1 << 21, 32, 512

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import REORDER, kernel
-from gpuclust.backend.cpu.pool import GREATEST_TASK, map_rows
-from gpuclust.backend.cpu.vectors import lanes_at_most, load, lowest_bit
+from gpuclust.host.jit import REORDER, kernel
+from gpuclust.host.simd import lanes_at_most, load, lowest_bit
+from gpuclust.host.threads import GREATEST_TASK, map_rows
 
 # A gain below this share of the sums that it comes from may be rounding, and could make swaps cycle.
 LEAST_GAIN = 1e-13

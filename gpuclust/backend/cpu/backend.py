@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.byte_screen import layout
+from gpuclust.backend.cpu.int8_filter import layout
 from gpuclust.backend.cpu.points import UNCODED_WIDTH, CpuPoints, keeps_codes
-from gpuclust.backend.cpu.pool import map_blocks, single_threaded_blas
 from gpuclust.backend.cpu.sums import sum_by_label
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import memory_budget
+from gpuclust.host.threads import map_blocks, single_threaded_blas
 
 # Multiply-adds in one task of a matrix product, and the fewest rows that keep BLAS near its peak.
 PRODUCT_TASK, PRODUCT_ROWS = 1 << 24, 256

@@ -8,10 +8,10 @@ import numpy as np
 
 from gpuclust.backend.cpu.gaussian_block import DIAG, FULL, LABELLED, SPHERICAL, TIED, Packed, Scratch, sweep
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.pool import GREATEST_TASK, LEAST_TASK, map_blocks, map_rows
 from gpuclust.backend.cpu.real_tiles import DISTANCE_LINES, PANEL_BYTES, PRODUCT_LINES, aligned_zeros
 from gpuclust.backend.gaussian_protocol import Mixture, Moments, Posterior, negligible
 from gpuclust.config import memory_budget, thread_count
+from gpuclust.host.threads import GREATEST_TASK, LEAST_TASK, map_blocks, map_rows
 
 KINDS = {"full": FULL, "tied": TIED, "diag": DIAG, "spherical": SPHERICAL, "labelled": LABELLED}
 # A block's rows and scores should stay in the second-level cache, and its float32 sums short.

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.real_tiles import (
     DISTANCE_LINES,
     PRODUCT_LINES,
@@ -20,9 +19,10 @@ from gpuclust.backend.cpu.real_tiles import (
     product_tile,
     scaled_distance_tile,
 )
-from gpuclust.backend.cpu.rows import Rows, read_row
-from gpuclust.backend.cpu.vectors import lane_max, load, maximum, minimum, multiply_add, splat, store, where_less
 from gpuclust.backend.gaussian_protocol import LOWEST_SCORE, Moments, Posterior
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import Rows, read_row
+from gpuclust.host.simd import lane_max, load, maximum, minimum, multiply_add, splat, store, where_less
 
 FULL, TIED, DIAG, SPHERICAL, LABELLED = range(5)
 # Columns that are summed before the sum moves to float64.

@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backend.arrays import exact_offset
-from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.pool import LEAST_TASK, map_blocks, map_rows
 from gpuclust.backend.cpu.real_tiles import (
     PANEL_BYTES,
     PRODUCT_LINES,
@@ -22,9 +20,11 @@ from gpuclust.backend.cpu.real_tiles import (
     product_tile,
     square_root,
 )
-from gpuclust.backend.cpu.rows import Rows, dot, read_row
-from gpuclust.backend.cpu.vectors import lanes_at_most, load, splat, store
 from gpuclust.backend.group_sums import Groups, TileSums
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import Rows, dot, read_row
+from gpuclust.host.simd import lanes_at_most, load, splat, store
+from gpuclust.host.threads import LEAST_TASK, map_blocks, map_rows
 
 # A strip of rows stays in the second-level cache while the panels of columns pass through the first.
 STRIP_ROWS, LONGEST_STRIP = 8 * PRODUCT_LINES, 64 * PRODUCT_LINES

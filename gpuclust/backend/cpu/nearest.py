@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.rows import Rows, prefetch_row, read_row, squared_distance
-from gpuclust.backend.cpu.screen import Screen, lower_bounds
+from gpuclust.backend.cpu.filters import Screen, lower_bounds
 from gpuclust.backend.cpu.tile import PANEL, Workspace, least_two, panel_at_most
-from gpuclust.backend.cpu.vectors import (
+from gpuclust.backend.protocol import Assignment
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_distance
+from gpuclust.host.simd import (
     lane,
     lanes_at_most,
     load,
@@ -17,7 +18,6 @@ from gpuclust.backend.cpu.vectors import (
     splat,
     where_less,
 )
-from gpuclust.backend.protocol import Assignment
 
 
 @kernel(allocates=False)

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.pairs.tree import AXIS, CHILD, GREATEST_DEPTH, LEAF, START, STOP, Tree, build_tree
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.rows import Rows, read_row
-from gpuclust.backend.cpu.vectors import lanes_at_most, load, lowest_bit, multiply_add, splat, store
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Assignment
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import Rows, read_row
+from gpuclust.host.simd import lanes_at_most, load, lowest_bit, multiply_add, splat, store
 
 
 def searcher(points: CpuPoints, centres: np.ndarray, penalties: np.ndarray) -> Callable[[np.ndarray, Assignment], None]:

@@ -1,6 +1,6 @@
 """The nearest centre in up to a few dozen dimensions, where storing and scanning bounds would cost more than they do.
 
-A vector's lanes are eight rows, and centres come in fours. A four's bound is the least of float_screen.py's for its
+A vector's lanes are eight rows, and centres come in fours. A four's bound is the least of float32_filter.py's for its
 centres, with its number written over the last bits, so each row's three best fours stay in registers by min and max
 alone. The best one or two are then measured in float64, and the next one's bound tells whether that was enough.
 
@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.float_screen import FloatScreen, rounding_share
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.rows import read_row
+from gpuclust.backend.cpu.float32_filter import FloatScreen, rounding_share
 from gpuclust.backend.cpu.tile import LONGEST_SQUARE, PADDING, TINY
-from gpuclust.backend.cpu.vectors import (
+from gpuclust.backend.protocol import Assignment
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import read_row
+from gpuclust.host.simd import (
     bits_maximum,
     bits_minimum,
     lane_min,
@@ -30,7 +31,6 @@ from gpuclust.backend.cpu.vectors import (
     store,
     with_low_bits,
 )
-from gpuclust.backend.protocol import Assignment
 
 BLOCK = 16  # rows: two vectors
 # Fours are numbered within stretches of this many, so a number moves a bound by less than the share TAG_ERROR.

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu import coarse_to_fine, nearest, nearest_in_lanes
-from gpuclust.backend.cpu.byte_screen import ByteScreen
-from gpuclust.backend.cpu.float_screen import FloatScreen
-from gpuclust.backend.cpu.pool import map_rows
+from gpuclust.backend.cpu import nearest, nearest_in_lanes, nearest_ivf
+from gpuclust.backend.cpu.float32_filter import FloatScreen
+from gpuclust.backend.cpu.int8_filter import ByteScreen
 from gpuclust.backend.cpu.tile import ROWS, workspace
 from gpuclust.backend.protocol import Assignment, Detail
+from gpuclust.host.threads import map_rows
 
 if TYPE_CHECKING:
     from gpuclust.backend.cpu.points import CpuPoints
@@ -53,8 +53,8 @@ def search(
     n, (k, d) = points.shape[0] if rows is None else len(rows), centres.shape
     wanted = True, detail >= Detail.DISTANCES, detail >= Detail.RUNNER_UP, detail >= Detail.RUNNER_UP
     out = None
-    if slack and points.trusts_screen and k >= coarse_to_fine.LEAST_CENTRES and n >= coarse_to_fine.LEAST_ROWS:
-        out = coarse_to_fine.search(points, centres, points.numbered(rows), penalties, slack)
+    if slack and points.trusts_screen and k >= nearest_ivf.LEAST_CENTRES and n >= nearest_ivf.LEAST_ROWS:
+        out = nearest_ivf.search(points, centres, points.numbered(rows), penalties, slack)
     if out is None:
         out = Assignment(*(np.empty(n * want, kind) for want, kind in zip(wanted, "iddi", strict=True)))
         job = _Search(points, centres, rows, np.zeros(k) if penalties is None else np.array(penalties, np.float64), out)

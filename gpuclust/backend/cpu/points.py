@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.arrays import choose_frame, unusable_row
-from gpuclust.backend.cpu import byte_screen, nearest, nearest_routes
-from gpuclust.backend.cpu.byte_screen import ERROR, LENGTH, SCALE, SLACK, SQUARE, ByteScreen
-from gpuclust.backend.cpu.float_screen import float_screen
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pool import map_blocks, map_rows
-from gpuclust.backend.cpu.rows import CODES, DTYPES, Rows, are_one_run, dot, gather, read_row, read_run, rows_of
-from gpuclust.backend.cpu.screen import Screen, has_byte_screen
+from gpuclust.backend.cpu import int8_filter, nearest, nearest_routes
+from gpuclust.backend.cpu.filters import Screen, has_byte_screen
+from gpuclust.backend.cpu.float32_filter import float_screen
+from gpuclust.backend.cpu.int8_filter import ERROR, LENGTH, SCALE, SLACK, SQUARE, ByteScreen
 from gpuclust.backend.cpu.sums import add_sums
 from gpuclust.backend.cpu.tile import LONGEST_SQUARE, WILD, penalise
 from gpuclust.backend.protocol import LARGEST_VALUE, Assignment, Detail
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import CODES, DTYPES, Rows, are_one_run, dot, gather, read_row, read_run, rows_of
+from gpuclust.host.threads import map_blocks, map_rows
 
 # Rows of up to this width get no codes. Those that centres are searched for in lanes get them only on demand.
 UNCODED_WIDTH = 6
@@ -145,8 +145,8 @@ class CpuPoints:
             return float_screen(self.rows, other, np.arange(count), *self.frame, penalties)
         codes, terms = (self.codes, self.terms) if columns is None else self.encode_columns(columns, penalties)
         greatest = terms.max(axis=0) if terms[:, SQUARE].min() > WILD / 2 else np.full(4, np.inf, np.float32)
-        chunks = byte_screen.layout(self.shape[1])[0]
-        panels = byte_screen.pack(codes, terms, chunks)
+        chunks = int8_filter.layout(self.shape[1])[0]
+        panels = int8_filter.pack(codes, terms, chunks)
         return ByteScreen(self.codes, self.terms, panels, greatest, chunks, float(not self.trusts_screen))
 
     def encode_columns(self, columns: np.ndarray, penalties: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -166,12 +166,12 @@ class CpuPoints:
 
     def encode(self, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
         d, frame = rows.width, self.frame
-        chunks, padded = byte_screen.layout(d)
+        chunks, padded = int8_filter.layout(d)
         codes, terms = np.empty((count, padded), np.uint8), np.empty((count, 4), np.float32)
 
         def encode(start: int, stop: int) -> None:
             scratch = np.empty(d), np.zeros(padded + 8, np.float32)
-            byte_screen.encode(rows, start, stop, *frame, chunks, codes, terms, *scratch)
+            int8_filter.encode(rows, start, stop, *frame, chunks, codes, terms, *scratch)
 
         map_rows(encode, count, 1.5 * d + 100)
         return codes, terms

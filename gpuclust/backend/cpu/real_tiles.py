@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from gpuclust.backend.cpu.vectors import I64, Vector, emit_lanewise, emit_splat
+from gpuclust.host.simd import I64, Vector, emit_lanewise, emit_splat
 
 # Each tile fills the 16 registers of AVX2 with its sums and operands.
 PRODUCT_LINES, DISTANCE_LINES = 6, 4

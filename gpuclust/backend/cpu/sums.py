@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pool import map_blocks
-from gpuclust.backend.cpu.rows import Rows, dot, prefetch_row, read_row
-from gpuclust.backend.halves_protocol import Planes
+from gpuclust.backend.subcluster_protocol import Planes
 from gpuclust.config import thread_count
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import Rows, dot, prefetch_row, read_row
+from gpuclust.host.threads import map_blocks
 
 # Up to this many sums, each block of rows gets sums of its own; beyond it, each thread owns some labels.
 PRIVATE_SUMS = 16_384

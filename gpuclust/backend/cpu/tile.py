@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import REORDER, kernel
-from gpuclust.backend.cpu.vectors import (
+from gpuclust.host.jit import REORDER, kernel
+from gpuclust.host.simd import (
+    PANEL,
     lane,
     lane_min,
     lanes_at_most,
@@ -17,8 +18,8 @@ from gpuclust.backend.cpu.vectors import (
     where_less,
 )
 
-# Columns come in panels of 16, and rows in groups of 6.
-PANEL, ROWS = 16, 6
+# The rows of a register tile, which has PANEL columns.
+ROWS = 6
 # Squared lengths in the frame: below TINY float32 underflows, and above LONGEST_SQUARE it may overflow.
 TINY, LONGEST_SQUARE = 1e-30, 1e34
 # Stand-ins for a squared length. WILD makes every bound of a vector negative; PADDING makes it lose.

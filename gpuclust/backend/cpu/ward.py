@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.byte_screen import ByteScreen
-from gpuclust.backend.cpu.jit import kernel
+from gpuclust.backend.cpu.filters import Screen, lower_bounds
+from gpuclust.backend.cpu.int8_filter import ByteScreen
 from gpuclust.backend.cpu.nearest_routes import PAIRS_PER_MEASUREMENT
 from gpuclust.backend.cpu.pairs.tree import CHILD, GREATEST_DEPTH, START, STOP, Tree, build_tree, least_by_node
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.pool import map_rows
-from gpuclust.backend.cpu.rows import squared_distance
-from gpuclust.backend.cpu.screen import Screen, lower_bounds
 from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, least_two, panel_at_most, workspace
-from gpuclust.backend.cpu.vectors import lowest_bit
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Backend
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import squared_distance
+from gpuclust.host.simd import lowest_bit
+from gpuclust.host.threads import map_rows
 
 TREE_WIDTH = 8
 # Building a tree or a screen costs as much as this many direct scans.

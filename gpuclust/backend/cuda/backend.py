@@ -9,7 +9,6 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.arrays import named_dtype
-from gpuclust.backend.cpu.pool import single_threaded_blas
 from gpuclust.backend.cuda.codes import code_bytes
 from gpuclust.backend.cuda.device import install_advice
 from gpuclust.backend.cuda.launch import describe_card
@@ -20,6 +19,7 @@ from gpuclust.backend.cuda.sums import add_by_segment
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import format_size
 from gpuclust.errors import BudgetError, DeviceError
+from gpuclust.host.threads import single_threaded_blas
 
 OLDEST_CAPABILITY, OLDEST_CUPY = 75, 14
 

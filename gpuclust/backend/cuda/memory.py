@@ -6,10 +6,10 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuclust.backend.cpu.pool import map_blocks
 from gpuclust.backend.cuda.launch import current_card
 from gpuclust.backend.protocol import Array
 from gpuclust.config import chosen_memory
+from gpuclust.host.threads import map_blocks
 
 # The rest is left to cuBLAS, sorts and the pool's fragments.
 SHARE_OF_FREE_MEMORY = 0.8

@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.arrays import choose_frame, unusable_row
-from gpuclust.backend.cuda import halves, marks, nearest
+from gpuclust.backend.cuda import marks, nearest, subclusters
 from gpuclust.backend.cuda.codes import CLAMP, TYPICAL_LENGTH, Codes, Frame, encode
 from gpuclust.backend.cuda.launch import Kernel, compile_ahead
 from gpuclust.backend.cuda.memory import contiguous
@@ -24,7 +24,7 @@ FRAME_ROWS, FRAME_VALUES = 32, 4096
 
 CHECK = Kernel("prepare.cu", "check_rows")
 GATHER = Kernel("prepare.cu", "gather_rows")
-NEEDED_WITH_NEAREST = SUM_PIECES, nearest.SCREEN, halves.TALLY, marks.SCREEN, marks.SEARCH["NearestTwo"]
+NEEDED_WITH_NEAREST = SUM_PIECES, nearest.SCREEN, subclusters.TALLY, marks.SCREEN, marks.SEARCH["NearestTwo"]
 
 
 class CudaPoints:

@@ -7,10 +7,10 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.cpu import ward as host
-from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.ward import MergeSearch, offer
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Backend
+from gpuclust.host.jit import kernel
 
 # Two float32 distances, each within a relative 1e-4, and the rounding of their weights.
 DOUBT = 1 + 3e-4

@@ -25,8 +25,8 @@ EXTRAS = {
 def doctor(device: Annotated[str, Option(help="The GPU to check: auto (if any), cuda or cuda:N.")] = "auto") -> None:
     """Show versions and devices, and check each GPU kernel against the CPU."""
     from gpuclust.backend import NoGpuError, get_backend
-    from gpuclust.backend.cpu.byte_tile import WIDE_SUMS
-    from gpuclust.backend.cpu.screen import has_byte_screen
+    from gpuclust.backend.cpu.filters import has_byte_screen
+    from gpuclust.backend.cpu.int8_tile import WIDE_SUMS
 
     _show("gpuclust", f"{gpuclust.__version__} on Python {platform.python_version()}, {platform.platform()}")
     _show("Packages", ", ".join(f"{package} {_version(package)}" for package in PACKAGES))

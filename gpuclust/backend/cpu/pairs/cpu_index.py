@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.cpu.pairs import sweep_components, sweep_search, tree_components, tree_search
-from gpuclust.backend.cpu.pairs.best import NO_ROW
 from gpuclust.backend.cpu.pairs.distances import distance_matrix
 from gpuclust.backend.cpu.pairs.planner import Planner, Walked
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Advance, Components, Found, quiet
+from gpuclust.host.top_k import NO_ROW
 
 
 class CpuIndex:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backend.arrays import sound_share
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pairs.measure import haversine, measure_tile, on_sphere
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.pool import map_blocks
-from gpuclust.backend.cpu.rows import Rows, gather, read_row, rows_of, squared_to_row
 from gpuclust.backend.cpu.tile import PANEL, into_frame
 from gpuclust.backend.metric import Metric
+from gpuclust.host.jit import kernel
+from gpuclust.host.reduced_distance import haversine, measure_tile, on_sphere
+from gpuclust.host.rows import Rows, gather, read_row, rows_of, squared_to_row
+from gpuclust.host.threads import map_blocks
 
 SIDE, DIRECT_ROWS = 512, 128
 CACHED_WIDTH = 128  # Up to this, a tile that stays in the cache gains more than a larger product would.

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.pairs import other_component_tree, planner
-from gpuclust.backend.cpu.pairs.best import NO_ROW, precedes
-from gpuclust.backend.cpu.pairs.measure import inlined
 from gpuclust.backend.cpu.pairs.sweep import Pad, Sweep, map_sweep, may_be_within, measure_hit, plan_tiles, screen_tile
 from gpuclust.backend.cpu.tile import LONGEST_SQUARE, PANEL, TINY
 from gpuclust.backend.pairs_protocol import Found
+from gpuclust.host.jit import kernel
+from gpuclust.host.reduced_distance import inlined
+from gpuclust.host.top_k import NO_ROW, precedes
 
 if TYPE_CHECKING:
     from gpuclust.backend.cpu.pairs.cpu_index import CpuIndex

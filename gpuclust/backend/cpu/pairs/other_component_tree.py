@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pairs.best import NO_ROW, precedes
-from gpuclust.backend.cpu.pairs.measure import add_gap, inlined
 from gpuclust.backend.cpu.pairs.tree import CHILD, LEAF, START, STOP, Tree
 from gpuclust.backend.cpu.pairs.walk import Walk, begin, exact, inner, map_packets, outer, pop, push_children, scan
-from gpuclust.backend.cpu.pool import map_rows
-from gpuclust.backend.cpu.vectors import (
+from gpuclust.backend.pairs_protocol import Found
+from gpuclust.host.jit import kernel
+from gpuclust.host.reduced_distance import add_gap, inlined
+from gpuclust.host.simd import (
     absolute,
     lane_min,
     lanes_at_most,
@@ -29,7 +28,8 @@ from gpuclust.backend.cpu.vectors import (
     store,
     where_less,
 )
-from gpuclust.backend.pairs_protocol import Found
+from gpuclust.host.threads import map_rows
+from gpuclust.host.top_k import NO_ROW, precedes
 
 MIXED = -1.0
 

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu import byte_screen
+from gpuclust.backend.cpu import int8_filter
 from gpuclust.backend.cpu.backend import CPU
-from gpuclust.backend.cpu.byte_screen import SQUARE, ByteScreen
-from gpuclust.backend.cpu.float_screen import float_screen
+from gpuclust.backend.cpu.filters import lower_bounds
+from gpuclust.backend.cpu.float32_filter import float_screen
+from gpuclust.backend.cpu.int8_filter import SQUARE, ByteScreen
 from gpuclust.backend.cpu.pairs.sweep import DirectScreen, Sweep
 from gpuclust.backend.cpu.pairs.tiles import Tiles
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.pool import map_blocks
-from gpuclust.backend.cpu.rows import rows_of
-from gpuclust.backend.cpu.screen import lower_bounds
 from gpuclust.backend.cpu.tile import WILD, workspace
 from gpuclust.backend.metric import Metric
+from gpuclust.host.rows import rows_of
+from gpuclust.host.threads import map_blocks
 
 PROJECTED_WIDTHS = (16, 32, 64, 96, 128, 192, 256)
 # Rough cycles: for each pair screened, and for each one measured, apart from those for each dimension.
@@ -86,8 +86,8 @@ class Sieve:
             return float_screen(columns.rows, columns.rows, order, *self.points.frame), 0.0
         codes, terms, error = self._coded(columns)
         greatest = terms.max(axis=0) if terms[:, SQUARE].min() > WILD / 2 else np.full(4, np.inf, np.float32)
-        chunks = byte_screen.layout(self.width)[0]
-        panels = byte_screen.pack(codes.take(order, axis=0), terms.take(order, axis=0), chunks)
+        chunks = int8_filter.layout(self.width)[0]
+        panels = int8_filter.pack(codes.take(order, axis=0), terms.take(order, axis=0), chunks)
         return ByteScreen(codes, terms, panels, greatest, chunks, 1.0), error
 
     def _coded(self, points: CpuPoints) -> _Coded:
@@ -100,7 +100,7 @@ class Sieve:
     def _encode(self, points: CpuPoints) -> _Coded:
         if (basis := self.basis) is None:
             return _Coded(*self.points.encode(points.rows, points.shape[0]), 0.0)
-        (n, d), (origin, unit), (chunks, padded) = points.shape, self.points.frame, byte_screen.layout(self.width)
+        (n, d), (origin, unit), (chunks, padded) = points.shape, self.points.frame, int8_filter.layout(self.width)
         codes, terms = np.empty((n, padded), np.uint8), np.empty((n, 4), np.float32)
 
         def encode(start: int, stop: int) -> float:
@@ -108,7 +108,7 @@ class Sieve:
             centred -= origin
             projected, zeros = centred @ basis, np.zeros(self.width)
             out, scratch = (codes[start:stop], terms[start:stop]), (zeros.copy(), np.zeros(padded + 8, np.float32))
-            byte_screen.encode(rows_of(projected), 0, stop - start, zeros, unit, chunks, *out, *scratch)
+            int8_filter.encode(rows_of(projected), 0, stop - start, zeros, unit, chunks, *out, *scratch)
             return float(np.einsum("ij,ij->i", centred, centred).max())
 
         longest = np.sqrt(max(map_blocks(encode, n, 256))) * unit

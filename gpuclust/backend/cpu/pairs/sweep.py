@@ -16,16 +16,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from gpuclust.backend.cpu.byte_screen import ByteScreen, byte_bounds
-from gpuclust.backend.cpu.float_screen import FloatScreen, float_bounds
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pairs.measure import inlined, measure, measure_tile
+from gpuclust.backend.cpu.float32_filter import FloatScreen, float_bounds
+from gpuclust.backend.cpu.int8_filter import ByteScreen, byte_bounds
 from gpuclust.backend.cpu.pairs.tiles import TILE
-from gpuclust.backend.cpu.pool import map_rows
-from gpuclust.backend.cpu.rows import Rows, prefetch_row, read_row, squared_to_row
 from gpuclust.backend.cpu.tile import PANEL, TINY, Workspace, panel_at_most, workspace
-from gpuclust.backend.cpu.vectors import lowest_bit
 from gpuclust.backend.pairs_protocol import Advance, quiet
+from gpuclust.host.jit import kernel
+from gpuclust.host.reduced_distance import inlined, measure, measure_tile
+from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_to_row
+from gpuclust.host.simd import lowest_bit
+from gpuclust.host.threads import map_rows
 
 # Rows to a block. Bytes keep their bounds in the second-level cache; BLAS repacks the columns for each block.
 BLOCK, BLAS_BLOCK = 96, 192

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pairs.best import NO_ROW
-from gpuclust.backend.cpu.pairs.measure import inlined
 from gpuclust.backend.cpu.pairs.sweep import Pad, Sweep, is_within, map_sweep, plan_tiles, screen_tile
 from gpuclust.backend.cpu.pairs.sweep_search import lower_labels, radius_sums
-from gpuclust.backend.cpu.pairs.union_find import find, lowest_rows, take_number, unite
 from gpuclust.backend.pairs_protocol import Advance, Components, quiet
 from gpuclust.config import memory_budget
+from gpuclust.host.jit import kernel
+from gpuclust.host.reduced_distance import inlined
+from gpuclust.host.top_k import NO_ROW
+from gpuclust.host.union_find import find, lowest_rows, take_number, unite
 
 LONGEST_LIST = 256
 EXCLUDED = -1  # the count of a row that is known not to be core

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pairs.best import clear, offer, put_in_order
 from gpuclust.backend.cpu.pairs.sweep import (
     Pad,
     Sweep,
@@ -16,8 +14,10 @@ from gpuclust.backend.cpu.pairs.sweep import (
     plan_tiles,
     screen_tile,
 )
-from gpuclust.backend.cpu.rows import read_row
 from gpuclust.backend.pairs_protocol import Advance, Found
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import read_row
+from gpuclust.host.top_k import clear, offer, put_in_order
 
 BISECTIONS = 12
 

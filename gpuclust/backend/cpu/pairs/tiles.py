@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.pool import map_rows
-from gpuclust.backend.cpu.rows import Rows, read_row, squared_distance
 from gpuclust.backend.protocol import Detail
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import Rows, read_row, squared_distance
+from gpuclust.host.threads import map_rows
 
 TILE = 512
 MOST_PIVOTS = 1024

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import REORDER, kernel
-from gpuclust.backend.cpu.pairs.measure import add_gap, inlined, on_sphere
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.pool import map_blocks
-from gpuclust.backend.cpu.vectors import lane, lane_max, lane_min, load, maximum, minimum, splat
 from gpuclust.backend.metric import Metric
+from gpuclust.host.jit import REORDER, kernel
+from gpuclust.host.reduced_distance import add_gap, inlined, on_sphere
+from gpuclust.host.simd import lane, lane_max, lane_min, load, maximum, minimum, splat
+from gpuclust.host.threads import map_blocks
 
 LEAF = 32
 # The columns of `nodes`. CHILD is the first of two adjacent children, or 0 in a leaf. AXIS is the dimension

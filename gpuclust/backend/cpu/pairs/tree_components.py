@@ -10,12 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pairs.best import NO_ROW
-from gpuclust.backend.cpu.pairs.measure import inlined
 from gpuclust.backend.cpu.pairs.tree import CHILD, START, STOP, Tree
 from gpuclust.backend.cpu.pairs.tree_search import lower_labels, radius_sums
-from gpuclust.backend.cpu.pairs.union_find import find, lowest_rows, unite
 from gpuclust.backend.cpu.pairs.walk import (
     Walk,
     begin,
@@ -27,8 +23,12 @@ from gpuclust.backend.cpu.pairs.walk import (
     set_radius,
     touching,
 )
-from gpuclust.backend.cpu.vectors import lowest_bit
 from gpuclust.backend.pairs_protocol import Advance, Components, quiet
+from gpuclust.host.jit import kernel
+from gpuclust.host.reduced_distance import inlined
+from gpuclust.host.simd import lowest_bit
+from gpuclust.host.top_k import NO_ROW
+from gpuclust.host.union_find import find, lowest_rows, unite
 
 DIVIDED, NO_CORE = -1, -2  # in place of a delegate
 

@@ -6,9 +6,6 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.pairs.best import NO_ROW, clear, offer, precedes, put_in_order
-from gpuclust.backend.cpu.pairs.measure import inlined
 from gpuclust.backend.cpu.pairs.tree import CHILD, START, STOP, Tree, least_by_node
 from gpuclust.backend.cpu.pairs.walk import (
     Walk,
@@ -27,8 +24,11 @@ from gpuclust.backend.cpu.pairs.walk import (
     touching,
 )
 from gpuclust.backend.cpu.real_tiles import exponential
-from gpuclust.backend.cpu.vectors import lane_sum, load, lowest_bit, multiply_add, splat, store, where_less
 from gpuclust.backend.pairs_protocol import Advance, Found
+from gpuclust.host.jit import kernel
+from gpuclust.host.reduced_distance import inlined
+from gpuclust.host.simd import lane_sum, load, lowest_bit, multiply_add, splat, store, where_less
+from gpuclust.host.top_k import NO_ROW, clear, offer, precedes, put_in_order
 
 LANES = np.arange(4.0)
 

@@ -23,12 +23,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs.measure import add_gap, haversine, inlined
 from gpuclust.backend.cpu.pairs.tree import AXIS, CHILD, GREATEST_DEPTH, LEAF, START, STOP, Tree
-from gpuclust.backend.cpu.pool import TASKS_PER_THREAD, map_blocks
-from gpuclust.backend.cpu.vectors import lanes_at_most, load, lowest_bit, maximum, splat, store
 from gpuclust.backend.pairs_protocol import Advance, quiet
 from gpuclust.config import thread_count
+from gpuclust.host.reduced_distance import add_gap, haversine, inlined
+from gpuclust.host.simd import lanes_at_most, load, lowest_bit, maximum, splat, store
+from gpuclust.host.threads import TASKS_PER_THREAD, map_blocks
 
 # A chord c that errs by e < 1e-14 has a square that errs by about 2 c e <= 1e-7 c^2 + 1e7 e^2.
 CHORD_SHARE, CHORD_FLOOR = 1e-7, 2e-21

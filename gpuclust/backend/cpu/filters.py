@@ -1,0 +1,33 @@
+"""One interface over the two screens. A kernel that calls `lower_bounds` is compiled for the one it is given."""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import overload
+
+from gpuclust.backend.cpu.float32_filter import FloatScreen, float_bounds
+from gpuclust.backend.cpu.int8_filter import ByteScreen, byte_bounds
+from gpuclust.backend.cpu.int8_tile import FEATURES
+from gpuclust.backend.cpu.tile import Workspace
+
+Screen = ByteScreen | FloatScreen
+
+
+def has_byte_screen() -> bool:
+    return "+avx2" in FEATURES
+
+
+def lower_bounds(screen: Screen, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
+    """Screen the points numbered `rows` (int64) against columns first..last, with `first` a multiple of PANEL.
+
+    Afterwards, with D the float64 squared distance between rows[r] and column j, and `unit` the frame's,
+        work.bounds[r, j - first] <= D * unit^2 <= work.bounds[r, j - first] + work.widths[r].
+    The last panel is filled to its end: with further columns, or past the last of them with huge values.
+    """
+    (byte_bounds if isinstance(screen, ByteScreen) else float_bounds)(screen, rows, first, last, work)
+
+
+@overload(lower_bounds, inline="always", jit_options={"_nrt": False}, strict=False)
+def _lower_bounds(screen: Any, rows: Any, first: Any, last: Any, work: Any) -> Any:
+    chosen = byte_bounds if screen.instance_class is ByteScreen else float_bounds
+    return lambda screen, rows, first, last, work: chosen(screen, rows, first, last, work)

@@ -1,0 +1,107 @@
+"""Lower bounds on squared distances from float32 BLAS: for any CPU, and for data too fine for bytes.
+
+In the frame, one matrix product of the rows [x, |x|^2, 1] with the columns [-2 c, 1, |c|^2] gives |x - c|^2.
+In any order of summation, a float32 dot product of m terms errs by at most g = m u / (1 - m u) times the
+sum of the terms' magnitudes, with u = 2^-24 (Higham, Accuracy and Stability of Numerical Algorithms, 3.1).
+That sum is at most (|x| + |c|)^2 <= 2 (|x|^2 + |c|^2). Rounding the operands adds 2 u to g, and m = d + 2.
+So lowering both squares by the share `slack` >= 2 g makes the product a lower bound.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import get_cython_function_address, intrinsic
+
+from gpuclust.backend.cpu.tile import LONGEST_SQUARE, PADDING, PANEL, TINY, WILD, Workspace, into_frame, penalise
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import Rows, read_row
+from gpuclust.host.simd import I8, I32
+
+
+class FloatScreen(NamedTuple):
+    rows: Rows
+    origin: np.ndarray
+    unit: float
+    columns: np.ndarray  # (k padded to whole panels, d + 2) float32
+    greatest_square: float  # among the columns; infinite if one is wild
+    sgemm: int  # The routine's address is a value, because code that links to it cannot be cached.
+
+
+@cache
+def _sgemm_address() -> int:
+    return int(get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
+
+
+def float_screen(
+    rows: Rows, columns: Rows, chosen: np.ndarray, origin: np.ndarray, unit: float, penalties: np.ndarray | None = None
+) -> FloatScreen:
+    """A screen of `rows` against the `chosen` rows of `columns`, which it copies as float32."""
+    count, d = len(chosen), rows.width
+    extended = np.zeros((-(-count // PANEL) * PANEL, d + 2), np.float32)
+    _extend(columns, chosen, origin, unit, np.empty(d), extended.reshape(-1))
+    squares = extended[:count, d].copy()
+    if penalties is not None:
+        penalise(squares, penalties * unit**2, rounding_share.py_func(d))
+    extended[:, :d] *= -2
+    extended[:, d], extended[:count, d + 1], extended[count:, d + 1] = 1, squares, PADDING
+    greatest = float(squares.max()) if squares.min() > WILD / 2 else np.inf
+    return FloatScreen(rows, origin, unit, extended, greatest, _sgemm_address())
+
+
+@kernel(allocates=False, inline="always")
+def rounding_share(d: int) -> float:
+    rounding = (d + 8) * 2.0**-24
+    return 2 * rounding / (1 - rounding) if rounding < 0.2 else 1e3
+
+
+@kernel(allocates=False)
+def _extend(rows: Rows, chosen: np.ndarray, origin: np.ndarray, unit: float, row: np.ndarray, out: np.ndarray) -> None:
+    d = rows.width
+    for r in range(len(chosen)):
+        line = out[r * (d + 2) :]
+        read_row(rows, chosen[r], row)
+        square = into_frame(row, origin, unit, line)
+        line[d], line[d + 1] = square * (1 - rounding_share(d)) - TINY, 1
+        if not square < LONGEST_SQUARE:
+            for u in range(d):
+                line[u] = 0
+            line[d] = WILD
+
+
+@intrinsic
+def _multiply(_typing: Any, sgemm: Any, addresses: Any, sizes: Any) -> Any:
+    """out = rows @ columns.T, from addresses (rows, columns, out) and sizes (rows, columns, depth, out's stride)."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        pointer = I8.as_pointer()
+
+        def by_reference(value: Any) -> Any:
+            return builder.bitcast(cgutils.alloca_once_value(builder, value), pointer)
+
+        rows, columns, out = (builder.inttoptr(a, pointer) for a in cgutils.unpack_tuple(builder, args[1]))
+        n, m, depth, stride = (by_reference(builder.trunc(s, I32)) for s in cgutils.unpack_tuple(builder, args[2]))
+        transposed, plain = by_reference(I8(ord("T"))), by_reference(I8(ord("N")))
+        one, zero = by_reference(ir.FloatType()(1)), by_reference(ir.FloatType()(0))
+        # BLAS is column-major, so it is asked for the transpose.
+        operands = [transposed, plain, m, n, depth, one, columns, depth, rows, depth, zero, out, stride]
+        routine = builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [pointer] * 13).as_pointer())
+        builder.call(routine, operands)
+
+    return types.void(types.int64, addresses, sizes), generate
+
+
+@kernel(allocates=False)
+def float_bounds(screen: FloatScreen, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
+    d = screen.rows.width
+    _extend(screen.rows, rows, screen.origin, screen.unit, work.row, work.floats)
+    for r in range(len(rows)):
+        square = work.floats[r * (d + 2) + d]
+        work.widths[r] = (
+            8 * (rounding_share(d) * (square + screen.greatest_square) + TINY) if square > WILD / 2 else np.inf
+        )
+    addresses = (work.floats.ctypes.data, screen.columns[first:].ctypes.data, work.bounds.ctypes.data)
+    sizes = (len(rows), -(-(last - first) // PANEL) * PANEL, d + 2, work.bounds.shape[1])
+    _multiply(screen.sgemm, addresses, sizes)

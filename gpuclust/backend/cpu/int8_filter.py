@@ -1,0 +1,171 @@
+"""Lower bounds on squared distances from 8-bit codes, for CPUs with AVX2.
+
+Encoding. In the frame, a vector x is rounded to s * q with q whole, and we keep upper bounds n >= |x| and
+e >= |x - s q|. Every vector has its own scale s, so an outlier coarsens no row but itself.
+
+The integer dot product is exact. Dimensions come in chunks of at most 128, and a 16-bit sum takes half of a
+chunk: the first two or the last two dimensions of every four. The scale keeps each half's length at most
+176.9 before rounding, so at most 176.9 + sqrt(64) / 2 < 181 after, and by Cauchy-Schwarz the half's dot
+product is within 181^2 < 2^15. Points are stored as q + 128, and each sum starts at -128 * sum(q) of the
+centre to cancel that. It may wrap on the way, but arithmetic modulo 2^16 ends on the true value. The scale
+also keeps neighbours to |q1| + |q2| <= 128, so vpmaddubsw's pair of products, at most 255 * 128, does not
+saturate. Chunks are added up in 32 bits.
+
+The bound. With X = s q of x and C that of c, x.c - X.C = (x - X).c + X.(c - C), and so
+    |x.c - X.C| <= e_x n_c + (n_x + e_x) e_c =: E
+    |x - c|^2  >=  |x|^2 + |c|^2 - 2 X.C - 2 E.
+The right side is summed in float32. As e <= n up to rounding, no partial sum passes 8 (|x|^2 + |c|^2), and
+its eight roundings cost under 2^-18 (|x|^2 + |c|^2). We lower both squares by 2^-17, which also covers the
+float64 rounding of the frame and of the confirming measurement, and by TINY, which covers underflow.
+A vector too long for float32 gets the square WILD, which puts all its pairs in doubt.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.cpu.int8_tile import STEP, WIDE_SUMS, bound_tile
+from gpuclust.backend.cpu.tile import LONGEST_SQUARE, PADDING, PANEL, ROWS, TINY, WILD, Workspace, into_frame
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import CODE_ZERO, Rows, prefetch_row, read_row
+from gpuclust.host.simd import (
+    absolute,
+    lane,
+    lane_max,
+    lane_sum,
+    load,
+    maximum,
+    multiply_add,
+    nearest_whole,
+    prefetch,
+    splat,
+    store,
+)
+
+CHUNK, HALF_LENGTH, PAIR_SUM = 128, 176.9, 126.9
+SLACK = 2.0**-17
+SCALE, SQUARE, LENGTH, ERROR = range(4)  # the terms that go with each vector's codes
+
+
+class ByteScreen(NamedTuple):
+    codes: np.ndarray  # (n, padded width) uint8
+    terms: np.ndarray  # (n, 4) float32
+    panels: np.ndarray  # the columns, as `pack` lays them out
+    greatest: np.ndarray  # the greatest of each term among the columns; infinite if one is wild
+    chunks: int
+    doubt: float  # 1 for bounds; 0 leaves the error out, for unbiased estimates
+
+
+def layout(width: int) -> tuple[int, int]:
+    """The number of equal chunks, and the width padded so that each is a whole number of float32 vectors."""
+    chunks = -(-width // CHUNK)
+    return chunks, chunks * 8 * -(-width // (8 * chunks))
+
+
+@kernel(allocates=False)
+def encode(
+    rows: Rows,
+    start: int,
+    stop: int,
+    origin: np.ndarray,
+    unit: float,
+    chunks: int,
+    codes: np.ndarray,
+    terms: np.ndarray,
+    row: np.ndarray,
+    framed: np.ndarray,
+) -> None:
+    """Fill codes and terms for rows start..stop. `framed` is float32 zeros, 8 longer than a row of codes."""
+    padded, zero = codes.shape[1], splat(np.float32(0))
+    chunk = padded // chunks
+    for i in range(start, stop):
+        read_row(rows, i, row)
+        prefetch_row(rows, i + 1)
+        square = into_frame(row, origin, unit, framed)
+        if not TINY < square < LONGEST_SQUARE:
+            for u in range(padded):
+                codes[i, u] = CODE_ZERO
+            terms[i, SCALE] = 0
+            terms[i, SQUARE] = -TINY if square <= TINY else WILD
+            terms[i, LENGTH] = terms[i, ERROR] = 2 * TINY**0.5
+            continue
+        half, pair = np.float32(0), zero
+        for first in range(0, padded, chunk):
+            squares = zero
+            for u in range(first, first + chunk, 8):
+                values = load(framed, u)
+                squares = multiply_add(values, values, squares)
+                pair = maximum(pair, absolute(values) + absolute(load(framed, u + 1)))
+            low = lane(squares, 0) + lane(squares, 1) + lane(squares, 4) + lane(squares, 5)
+            half = max(half, max(low, lane_sum(squares) - low))
+        scale = np.float32(max(np.sqrt(half) / HALF_LENGTH, lane_max(pair) / PAIR_SUM))
+        inverse, errors = splat(np.float32(1) / scale), zero
+        for u in range(0, padded, 8):
+            scaled = load(framed, u) * inverse
+            whole = nearest_whole(scaled)
+            errors = multiply_add(scaled - whole, scaled - whole, errors)
+            store(codes, i * padded + u, whole + splat(np.float32(CODE_ZERO)))
+        length = np.sqrt(square) * (1 + 2.0**-20)
+        terms[i, SCALE], terms[i, SQUARE], terms[i, LENGTH] = scale, square * (1 - SLACK) - TINY, length
+        # Raised by what float32 loses in summing the errors, and in rounding and scaling the values.
+        terms[i, ERROR] = scale * np.sqrt(lane_sum(errors)) * (1 + padded * 2.0**-23) + length * 2.0**-20
+
+
+def pack(codes: np.ndarray, terms: np.ndarray, chunks: int) -> np.ndarray:
+    """Lay vectors out as the panels that `bound_tile` reads. The columns that pad the last one never win."""
+    shape = (-(-len(codes) // PANEL), 4 + chunks + codes.shape[1] // STEP, PANEL)
+    # A vector that straddles two cache lines loads at half the speed.
+    memory = np.zeros(shape[0] * shape[1] * PANEL + PANEL, np.int32)
+    first = -memory.ctypes.data % 64 // 4
+    panels = memory[first : first - PANEL].reshape(shape)
+    panels[-1, 1] = np.float32(PADDING).view(np.int32)
+    _pack(codes.view(np.int32), terms.view(np.int32), chunks, panels)
+    return panels
+
+
+@kernel(allocates=False)
+def _pack(words: np.ndarray, terms: np.ndarray, chunks: int, panels: np.ndarray) -> None:
+    steps = words.shape[1] // chunks
+    for j in range(len(words)):
+        panel, column = j // PANEL, j % PANEL
+        for term in range(4):
+            panels[panel, term, column] = terms[j, term]
+        for chunk in range(chunks):
+            first, halves = 4 + chunk * (steps + 1), 0
+            for step in range(steps):
+                word = words[j, chunk * steps + step]
+                panels[panel, first + 1 + step, column] = word ^ 0x80808080
+                halves += (word & 0x00FF00FF) + (word >> 8 & 0x00FF00FF)
+            low, high = (halves & 0xFFFF) - 2 * steps * CODE_ZERO, (halves >> 16) - 2 * steps * CODE_ZERO
+            low, high = -CODE_ZERO * low, -CODE_ZERO * high
+            panels[panel, first, column] = low + high if WIDE_SUMS else (low & 0xFFFF) | (high << 16)
+
+
+@kernel(allocates=False)
+def byte_bounds(screen: ByteScreen, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
+    codes, terms, bounds, count = screen.codes, screen.terms, work.bounds, len(rows)
+    addresses, row_terms, doubt = work.addresses, work.floats, np.float32(-2 * screen.doubt)
+    for r in range(-(-count // ROWS) * ROWS):
+        i = rows[min(r, count - 1)]
+        addresses[r] = np.int64(codes.ctypes.data) + i * codes.shape[1]
+        prefetch(addresses[r], min(codes.shape[1], 256))
+        square, length, error = terms[i, SQUARE], terms[i, LENGTH], terms[i, ERROR]
+        row_terms[4 * r], row_terms[4 * r + 1] = -2 * terms[i, SCALE], square
+        row_terms[4 * r + 2], row_terms[4 * r + 3] = doubt * error, doubt * (length + error)
+        greatest = screen.greatest
+        spread = 4 * (error * greatest[LENGTH] + (length + error) * greatest[ERROR])
+        spread += 4 * (SLACK * (length**2 + greatest[LENGTH] ** 2) + TINY)
+        work.widths[r] = spread if square > WILD / 2 else np.inf
+    steps = codes.shape[1] // (STEP * screen.chunks)
+    for j in range(first, last, PANEL):
+        panel = np.int64(screen.panels.ctypes.data) + j // PANEL * screen.panels.strides[0]
+        for r in range(0, count, ROWS):
+            bound_tile(
+                np.int64(addresses.ctypes.data) + 8 * r,
+                np.int64(row_terms.ctypes.data) + 16 * r,
+                panel,
+                screen.chunks,
+                steps,
+                np.int64(bounds.ctypes.data) + r * bounds.strides[0] + 4 * (j - first),
+                bounds.strides[0],
+            )

@@ -1,0 +1,174 @@
+"""Estimates of the nearest of many centres that screen only some of them.
+
+Pivots, which are a rough k-means of the points, put the centres in groups. A row sees the groups whose pivots are
+within a factor of its nearest pivot's squared distance. Each call sets that factor from a sample of its rows, which
+sees all centres. On data without structure the factor would take in most groups, and the search is declined.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.cpu.int8_filter import SQUARE, ByteScreen, byte_bounds, pack
+from gpuclust.backend.cpu.tile import PADDING, PANEL, ROWS, TINY, Workspace, least_two, panel_at_most, workspace
+from gpuclust.backend.protocol import Assignment
+from gpuclust.host.jit import kernel
+from gpuclust.host.simd import lowest_bit
+from gpuclust.host.threads import map_rows
+
+if TYPE_CHECKING:
+    from gpuclust.backend.cpu.points import CpuPoints
+
+LEAST_CENTRES, SAMPLE = 1500, 384
+LEAST_ROWS = 6 * SAMPLE
+# Whatever the slack, at most this share of the rows miss their nearest centre.
+MISSED_ROWS = 0.1
+# The search is declined if it would screen more than this share of the pairs.
+GREATEST_SHARE = 0.5
+# A group is screened against all its rows of a block at once, whose codes stay in the cache meanwhile.
+BLOCK_BYTES, TILE_ROWS = 1 << 19, 8 * ROWS
+
+
+class _Groups(NamedTuple):
+    pivots: ByteScreen
+    centres: ByteScreen  # by group, each padded to whole panels
+    starts: np.ndarray  # the first column of each group, and the end
+    numbers: np.ndarray  # the centre in each column
+
+
+def search(
+    points: CpuPoints, centres: np.ndarray, rows: np.ndarray, penalties: np.ndarray | None, slack: float
+) -> Assignment | None:
+    """The two nearest centres of narrowed points, or None if the search is declined. See `Points.nearest`."""
+    count = round(2 * len(centres) ** 0.5)
+    if count not in points.pivots:
+        points.pivots[count] = _train_pivots(points, count)
+    pivots = points.screen(points.pivots[count])
+    assert isinstance(pivots, ByteScreen)
+    codes, terms = points.encode_columns(centres, penalties)
+    if not (np.abs(terms[:, SQUARE]) < 1e30).all():
+        return None
+    count = len(points.pivots[count])
+    owners = _bounds(pivots._replace(codes=codes, terms=terms), np.arange(len(centres)), count).argmin(axis=1)
+    groups = _grouped(pivots, codes, terms, owners, count)
+
+    sample = rows[:: len(rows) // SAMPLE]
+    full, to_pivots = _search(groups, sample, np.inf), np.maximum(_bounds(pivots, sample, count), TINY, dtype=float)
+    ratios = to_pivots / to_pivots.min(axis=1, keepdims=True)
+    needed = ratios[np.arange(len(sample)), owners[full.labels]]
+    worst_first = np.argsort(-needed, kind="stable")[: int(MISSED_ROWS * len(sample))]
+    added = np.cumsum((full.runner_up - full.squared)[worst_first])
+    factor = needed[worst_first[np.searchsorted(added[:-1], slack * full.squared.sum())]]
+    if count + (ratios <= factor).mean(axis=0) @ np.diff(groups.starts) > GREATEST_SHARE * len(centres):
+        return None
+
+    found = _search(groups, rows, factor)
+    if len(lacking := np.flatnonzero(found.runner_up > PADDING / 2)):
+        for column, values in zip(found, _search(groups, rows[lacking], np.inf), strict=True):
+            column[lacking] = values
+    for squared in (found.squared, found.runner_up):
+        squared /= points.frame[1] ** 2
+    return found
+
+
+def _train_pivots(points: CpuPoints, count: int) -> np.ndarray:
+    (n, d), random = points.shape, np.random.default_rng(0)
+    rows = random.choice(n, min(n, 40 * count), replace=False)
+    pivots = points.take(rows[:count])
+    for _ in range(4):
+        sums, mass = np.zeros((len(pivots), d)), np.zeros(len(pivots))
+        points.add_sums(sums, mass, points.nearest(pivots, rows).labels, rows)
+        pivots = sums[mass > 0] / mass[mass > 0, None]
+    return pivots
+
+
+def _bounds(screen: ByteScreen, rows: np.ndarray, count: int) -> np.ndarray:
+    def part(start: int, stop: int) -> np.ndarray:
+        work = workspace(stop - start, count, 0)
+        byte_bounds(screen, rows[start:stop], 0, count, work)
+        return work.bounds[: stop - start, :count]
+
+    return np.concatenate(map_rows(part, len(rows), count * screen.codes.shape[1] / 50, align=ROWS))
+
+
+def _grouped(pivots: ByteScreen, codes: np.ndarray, terms: np.ndarray, owners: np.ndarray, count: int) -> _Groups:
+    sizes, order = np.bincount(owners, minlength=count), np.argsort(owners, kind="stable")
+    starts = np.concatenate([[0], np.cumsum(-(-sizes // PANEL) * PANEL)])
+    numbers = np.full(starts[-1], -1, np.int32)
+    numbers[np.arange(len(order)) + np.repeat(starts[:-1] - (np.cumsum(sizes) - sizes), sizes)] = order
+    placed = terms[numbers]
+    placed[numbers < 0] = 0, PADDING, 0, 0
+    return _Groups(pivots, pivots._replace(panels=pack(codes[numbers], placed, pivots.chunks)), starts, numbers)
+
+
+def _search(groups: _Groups, rows: np.ndarray, factor: float) -> Assignment:
+    """The two nearest among the groups that each row sees, with squared distances in the frame."""
+    n, count, width = len(rows), len(groups.starts) - 1, groups.pivots.codes.shape[1]
+    out = Assignment(
+        np.zeros(n, np.int32), np.full(n, float(PADDING)), np.full(n, float(PADDING)), np.zeros(n, np.int32)
+    )
+    block, widest = min(max(BLOCK_BYTES // width, 512), 4096), max(count, int(np.diff(groups.starts).max()))
+
+    def task(start: int, stop: int) -> None:
+        lists, work = np.empty((count, 1 + block), np.int16), workspace(TILE_ROWS, widest, 0)
+        for first in range(start, stop, block):
+            part = slice(first, min(first + block, stop))
+            _list_rows(groups.pivots, rows[part], factor, work, lists)
+            results = Assignment(*(column[part] for column in out))
+            _screen_lists(groups, rows[part], lists, work, np.empty(TILE_ROWS, np.int64), results)
+
+    map_rows(task, n, len(groups.numbers) * width / 50, align=min(block, -(-n // 4)))
+    return out
+
+
+@kernel(allocates=False)
+def _list_rows(pivots: ByteScreen, rows: np.ndarray, factor: float, work: Workspace, lists: np.ndarray) -> None:
+    """lists[g] becomes the number of rows that see group g, followed by their places in `rows`."""
+    count = len(lists)
+    for group in range(count):
+        lists[group, 0] = 0
+    for start in range(0, len(rows), TILE_ROWS):
+        tile = rows[start : start + TILE_ROWS]
+        byte_bounds(pivots, tile, 0, count, work)
+        for r in range(len(tile)):
+            line = work.bounds[r]
+            limit = min(max(least_two(line, count)[1], TINY) * factor, PADDING / 2)
+            for panel in range(0, count, PANEL):
+                seen = panel_at_most(line, panel, limit)
+                while seen:
+                    members = lists[panel + lowest_bit(seen)]
+                    seen &= seen - 1
+                    members[0] += 1
+                    members[members[0]] = start + r
+
+
+@kernel(allocates=False)
+def _screen_lists(
+    groups: _Groups, rows: np.ndarray, lists: np.ndarray, work: Workspace, tile: np.ndarray, out: Assignment
+) -> None:
+    for group in range(len(lists)):
+        first, last, listed = groups.starts[group], groups.starts[group + 1], lists[group, 1 : 1 + lists[group, 0]]
+        for start in range(0, len(listed) if first < last else 0, TILE_ROWS):
+            places = listed[start : start + TILE_ROWS]
+            for r in range(len(places)):
+                tile[r] = rows[places[r]]
+            byte_bounds(groups.centres, tile[: len(places)], first, last, work)
+            for r in range(len(places)):
+                i, line = places[r], work.bounds[r]
+                for panel in range(0, last - first, PANEL):
+                    nearer = panel_at_most(line, panel, out.runner_up[i])
+                    while nearer:
+                        column = panel + lowest_bit(nearer)
+                        nearer &= nearer - 1
+                        squared, centre = max(line[column], 0.0), groups.numbers[first + column]
+                        if squared < out.squared[i]:
+                            out.squared[i], out.labels[i], squared, centre = (
+                                squared,
+                                centre,
+                                out.squared[i],
+                                out.labels[i],
+                            )
+                        if squared < out.runner_up[i]:
+                            out.runner_up[i], out.second[i] = squared, centre

@@ -1,0 +1,127 @@
+"""`HalvesPrimitives` on the CPU."""
+
+import numpy as np
+
+from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.backend.cpu.sums import add_sums
+from gpuclust.backend.protocol import Assignment
+from gpuclust.backend.subcluster_protocol import (
+    LOPSIDED,
+    LOSS,
+    MASS,
+    REMOVAL,
+    SQUARED_MASS,
+    TINY,
+    Clusters,
+    Halves,
+    Planes,
+)
+from gpuclust.host.jit import REORDER, kernel
+from gpuclust.host.rows import dot
+from gpuclust.host.threads import map_rows
+
+
+def add_rows(
+    points: CpuPoints,
+    rows: np.ndarray | None,
+    found: Assignment,
+    weights: np.ndarray | None,
+    gain: float,
+    planes: Planes,
+    penalties: np.ndarray | None,
+    total: Halves,
+) -> None:
+    gained, mass = np.full(len(found.labels), gain) if weights is None else gain * weights, np.zeros(len(total.rows))
+    add_sums(points.rows, total.rows, mass, found.labels, points.numbered(rows), gained, planes)
+    total.tallies[:, MASS] += mass
+    _tally(found, gained, np.zeros(len(planes.offsets)) if penalties is None else penalties, total.tallies)
+
+
+def update(clusters: Clusters) -> None:
+    k, d = clusters.centres.shape
+    map_rows(lambda start, stop: _update(clusters, start, stop), k, 2 * d + 20)
+
+
+def penalties(clusters: Clusters, weight: float) -> np.ndarray:
+    whole = (clusters.halves.tallies[::2] + clusters.halves.tallies[1::2]).T
+    noise = 1 / (np.maximum(np.square(whole[MASS]) / np.maximum(whole[SQUARED_MASS], TINY), 1.0) + 1)
+    return weight * whole[LOSS].sum() / max(whole[MASS].sum(), TINY) * (noise.max() - noise)
+
+
+def turn(clusters: Clusters) -> np.ndarray:
+    k, d = clusters.centres.shape
+    survey = np.empty((4, k))
+    map_rows(lambda start, stop: _turn(clusters, start, stop, np.empty(d), np.empty(d), survey), k, 4 * d + 40)
+    return survey
+
+
+@kernel(allocates=False)
+def move(clusters: Clusters, moves: np.ndarray, apart: np.ndarray, normal: np.ndarray) -> None:
+    (rows, tallies), centres, (normals, offsets), _ = clusters
+    for number in range(moves.shape[1]):
+        leaving, parent, heir = moves[0, number], moves[1, number], moves[2, number]
+        for side in range(2 if heir >= 0 else 0):
+            for u in range(len(normal)):
+                rows[2 * heir + side, u] += rows[2 * leaving + side, u]
+            tallies[2 * heir + side, MASS] += tallies[2 * leaving + side, MASS]
+            tallies[2 * heir + side, SQUARED_MASS] += tallies[2 * leaving + side, SQUARED_MASS]
+        if heir >= 0:
+            _update(clusters, heir, heir + 1)
+        mass = tallies[2 * parent, MASS] + tallies[2 * parent + 1, MASS]
+        squared_mass = tallies[2 * parent, SQUARED_MASS] + tallies[2 * parent + 1, SQUARED_MASS]
+        for cluster, half in ((leaving, 2 * parent + 1), (parent, 2 * parent)):
+            each = tallies[half, MASS] / 2
+            offsets[cluster] = dot(normal, rows[half]) / (2 * each)
+            for u in range(len(normal)):
+                rows[2 * cluster, u] = rows[2 * cluster + 1, u] = rows[half, u] / 2
+                centres[cluster, u], normals[cluster, u] = centres[parent, u], normal[u]
+            for own in range(2 * cluster, 2 * cluster + 2):
+                tallies[own, MASS], tallies[own, REMOVAL] = each, each * apart[parent]
+                tallies[own, SQUARED_MASS] = squared_mass * (each / mass)
+            _update(clusters, cluster, cluster + 1)
+
+
+@kernel(allocates=False)
+def _tally(found: Assignment, weights: np.ndarray, penalties: np.ndarray, tallies: np.ndarray) -> None:
+    for i in range(len(weights)):
+        label, weight, squared = found.labels[i], weights[i], found.squared[i]
+        if len(penalties) > 1:
+            tallies[2 * label, REMOVAL] += weight * (found.runner_up[i] - squared)
+        tallies[2 * label, SQUARED_MASS] += weight * weight
+        tallies[2 * label, LOSS] += weight * max(squared - penalties[label], 0.0)
+
+
+@kernel(allocates=False)
+def _update(clusters: Clusters, start: int, stop: int) -> None:
+    rows, tallies = clusters.halves
+    for j in range(start, stop):
+        low, high, centre = rows[2 * j], rows[2 * j + 1], clusters.centres[j]
+        divisor = tallies[2 * j, MASS] + tallies[2 * j + 1, MASS]
+        if clusters.spherical and divisor > 0:
+            divisor = _length_of_sum(low, high)
+        for u in range(len(centre) if divisor > 0 else 0):
+            centre[u] = (low[u] + high[u]) / divisor
+
+
+@kernel(allocates=False, fastmath=REORDER)
+def _length_of_sum(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for u in range(len(a)):
+        total += (a[u] + b[u]) * (a[u] + b[u])
+    return np.sqrt(total)
+
+
+@kernel(allocates=False)
+def _turn(clusters: Clusters, start: int, stop: int, low: np.ndarray, across: np.ndarray, survey: np.ndarray) -> None:
+    (rows, tallies), centres, (normals, offsets), _ = clusters
+    for j in range(start, stop):
+        a, b, centre, normal = tallies[2 * j, MASS], tallies[2 * j + 1, MASS], centres[j], normals[j]
+        for u in range(len(centre)):
+            low[u] = rows[2 * j, u] / a if a > 0 else centre[u]
+            across[u] = (rows[2 * j + 1, u] / b if b > 0 else centre[u]) - low[u]
+        apart = dot(across, across)
+        for u in range(len(centre) if apart > 0 else 0):
+            normal[u] = across[u]
+        offsets[j] = dot(normal, centre) if min(a, b) < LOPSIDED * (a + b) else dot(normal, low) + apart / 2
+        survey[0, j], survey[1, j] = a + b, tallies[2 * j, REMOVAL] + tallies[2 * j + 1, REMOVAL]
+        survey[2, j], survey[3, j] = a / max(a + b, TINY) * b * apart, apart

@@ -1,0 +1,1 @@
+"""The seeding and the steps of k-means, and the coarse quantizer."""

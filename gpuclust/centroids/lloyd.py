@@ -1,0 +1,88 @@
+"""Lloyd's algorithm with exact passes, following scikit-learn's iterations and its rule for empty clusters."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.arrays import to_host
+from gpuclust.backend.protocol import Array, Detail
+from gpuclust.centroids.steps import Sums, assign, column_means, farthest_rows, means
+from gpuclust.data.checkpoint import LoopState, resumable
+from gpuclust.data.executor import Chunk, Feed
+
+# Moving rows between sums leaves rounding behind, so the sums are made afresh this often.
+FRESH_SUMS_EVERY = 16
+
+
+class Members(NamedTuple):
+    rows: Array
+    mass: Array
+    count: Array  # of rows with weight: unlike the mass, it returns to exactly zero
+
+
+def lloyd(
+    feed: Feed, centres: Array, max_iter: int, tol: float, spherical: bool, advance: Callable[[float], None]
+) -> tuple[Array, int]:
+    """The centres and the number of iterations. It ends once their squared shift is within tol * mean variance."""
+    xp, (k, d) = feed.backend.xp, centres.shape
+    tolerance = tol * _mean_variance(feed) if tol else 0.0
+    state = LoopState(centres=centres, previous=centres, rows=xp.zeros((k, d)), mass=xp.zeros(k), count=xp.zeros(k))
+    for iteration in resumable(state, max_iter, feed.backend):
+        members = Members(state.rows, state.mass, state.count)
+        afresh = not feed.keeps_memo or iteration % FRESH_SUMS_EVERY == 0
+        if afresh:
+            for total in members:
+                total.fill(0)
+        feed.fold(partial(_update_members, state.centres, None if afresh else state.previous), members)
+        sums = Sums(members.rows, xp.where(members.count > 0, members.mass, 0.0))
+        if len(empty := np.flatnonzero(to_host(members.count) == 0)):
+            sums = _refill(feed, state.centres, sums, empty)
+        state.previous, state.centres = state.centres, means(xp, sums, state.centres, spherical)
+        state.done = float(xp.square(state.centres - state.previous).sum()) <= tolerance
+        advance(1)
+    return state.centres, state.iterations
+
+
+def _update_members(centres: Array, previous: Array | None, chunk: Chunk, total: Members) -> None:
+    """Add every row to its cluster or, if `total` holds the clusters of `previous` centres, move those that left."""
+    xp, points = chunk.backend.xp, chunk.points
+    labels = points.nearest(centres).labels
+    weights = xp.ones(len(labels)) if chunk.weights is None else chunk.weights
+    rows, changed = None, labels
+    if previous is not None:
+        # The memo is missing after a resumption.
+        old = chunk.memo["labels"] if chunk.memo.get("centres") is previous else points.nearest(previous).labels
+        moved = xp.flatnonzero(labels != old)
+        rows, changed = xp.concatenate([moved, moved]), xp.concatenate([old[moved], labels[moved]])
+        weights = xp.concatenate([-weights[moved], weights[moved]])
+    chunk.memo.update(centres=centres, labels=labels)
+    if len(changed):
+        points.add_sums(total.rows, total.mass, changed, rows, weights)
+        total.count[...] += chunk.backend.sum_by_label(changed, xp.sign(weights), len(centres))
+
+
+def _refill(feed: Feed, centres: Array, sums: Sums, empty: np.ndarray) -> Sums:
+    """A copy of the sums in which each empty cluster has taken one of the rows farthest from their centres."""
+    labels, squared = assign(feed, centres)
+    far = farthest_rows(squared, feed.weights, len(empty))
+    if not len(far):
+        return sums
+    weights = np.ones(len(far)) if feed.weights is None else feed.weights[far]
+    taken = to_host(feed.take(far)) * weights[:, None]
+    rows, mass = to_host(sums.rows).copy(), to_host(sums.mass).copy()
+    np.subtract.at(rows, labels[far], taken)
+    np.subtract.at(mass, labels[far], weights)
+    rows[empty[: len(far)]], mass[empty[: len(far)]] = taken, weights
+    return Sums(feed.backend.asarray(rows), feed.backend.asarray(mass))
+
+
+def _mean_variance(feed: Feed) -> float:
+    xp, (n, d) = feed.backend.xp, feed.shape
+    mean = feed.backend.asarray(column_means(feed, weighted=False))
+    return float(feed.fold(partial(_add_squares, mean), (xp.zeros(1),))[0][0]) / (n * d)
+
+
+def _add_squares(mean: Array, chunk: Chunk, total: tuple[Array]) -> None:
+    total[0][...] += chunk.points.nearest(mean, detail=Detail.DISTANCES).squared.sum()

@@ -1,0 +1,83 @@
+"""Moving the least useful centres to where they save the most.
+
+backend/subcluster_protocol.py measures what splitting each cluster saves. Removing a centre costs at most the sum over its
+rows of (squared distance to the runner-up - squared distance to it), and at most what merging it with the nearest
+centre costs, by the formula of a split. A centre moves when another cluster's saving passes its cost. The rule is
+e-means' revival (Bessa et al., arXiv 2611.09501), with measured halves in the place of a Gaussian along the principal
+axis.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.arrays import to_host
+from gpuclust.backend.protocol import Array, Backend, Detail
+from gpuclust.backend.subcluster_protocol import TINY, Clusters, Planes
+from gpuclust.centroids.steps import row_dots
+
+
+def first_planes(backend: Backend, centres: Array, random: np.random.Generator) -> Planes:
+    normals = backend.xp.empty_like(centres)
+    normals[...] = _random_normal(backend, centres, random)
+    return Planes(normals, row_dots(backend.xp, normals, centres))
+
+
+def rearrange(backend: Backend, clusters: Clusters, trust: float, random: np.random.Generator) -> int:
+    """Turn the planes, and move the centres that `trust` times a saving pays for, all in place. Returns how many."""
+    survey = backend.halves.turn(clusters)
+    mass, removal, savings, _ = to_host(survey)
+    moves = _choose_moves(backend, clusters.centres, mass, removal, trust * savings)
+    if moves.size:
+        normal = _random_normal(backend, clusters.centres, random)
+        backend.halves.move(clusters, backend.asarray(moves), survey[3], normal)
+    return moves.shape[1]
+
+
+def _random_normal(backend: Backend, centres: Array, random: np.random.Generator) -> Array:
+    return backend.asarray(random.random(centres.shape[1]) - 0.5)
+
+
+def _choose_moves(
+    backend: Backend, centres: Array, mass: np.ndarray, removal: np.ndarray, savings: np.ndarray
+) -> np.ndarray:
+    """Three rows: a centre that moves, the cluster that it splits, and the one that it is merged with or else -1.
+
+    The cheapest centres are paired with the most rewarding clusters.
+    """
+    cheapest, richest = np.argsort(removal), np.argsort(-savings)
+    # Of two neighbours, merging costs about half of removing the lighter, or more.
+    candidates = cheapest[: np.count_nonzero(removal[cheapest] / 2 < savings[richest])]
+    moves: list[tuple[int, int, int]] = []
+    if len(candidates) and len(centres) > 1:
+        found = backend.points(centres).nearest(centres, backend.asarray(candidates), Detail.RUNNER_UP)
+        nearest = to_host(found.labels)
+        heirs = np.where(nearest == candidates, to_host(found.second), nearest)
+        a, b = mass[candidates], mass[heirs]
+        merging = a / np.maximum(a + b, TINY) * b * to_host(found.runner_up)
+        costs = np.minimum(removal[candidates], merging)
+        merged = np.where((costs > 0) & (costs < removal[candidates]), heirs, -1)
+        # A cost holds only while the neighbour that inherits the rows stays where it is.
+        bound = np.where(costs > 0, heirs, candidates)
+        order = np.argsort(costs)
+        offers = zip(*(column[order].tolist() for column in (candidates, bound, merged, costs)), strict=True)
+        moves = _pair_up(offers, zip(richest.tolist(), savings[richest].tolist(), strict=True))
+    return np.array(moves, np.int64).reshape(-1, 3).T
+
+
+def _pair_up(offers: Iterator[tuple[Any, ...]], targets: Iterator[tuple[int, float]]) -> list[tuple[int, int, int]]:
+    """Each centre in turn takes the richest cluster that no move has involved yet, while that pays."""
+    moves: list[tuple[int, int, int]] = []
+    busy: set[int] = set()
+    for centre, neighbour, heir, cost in offers:
+        if centre in busy or neighbour in busy:
+            continue
+        for target, saving in targets:
+            if saving <= cost:
+                return moves
+            if target not in busy and target != centre and target != heir:
+                moves.append((centre, target, heir))
+                busy.update((centre, neighbour, target))
+                break
+    return moves

@@ -1,0 +1,1 @@
+"""Exact and approximate neighbour search, and precomputed distances."""

@@ -1,0 +1,53 @@
+"""The index of a sparse neighbour graph. A stored value is a distance, even 0; any other pair is infinitely far."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gpuclust.backend.metric import Metric
+from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.protocol import Array, Backend
+from gpuclust.errors import RowError
+from gpuclust.neighbors.listed_index import ListedIndex, Pairs
+
+BLOCK_PAIRS = 1 << 18
+
+
+def as_graph(X: Any) -> Any:
+    """X as a checked CSR matrix with no pair stored twice. X is not changed."""
+    if X.ndim != 2 or not X.shape[0] or X.dtype.kind == "c":
+        raise ValueError(f"Expected a real 2D graph with rows, got {X.dtype} of shape {X.shape}.")
+    graph = scipy.sparse.csr_array(X)
+    if not graph.has_canonical_format:
+        graph = graph.copy()
+        graph.sum_duplicates()
+    if len(bad := np.flatnonzero(~(graph.data >= 0))):
+        row, cause = np.searchsorted(graph.indptr, bad[0], "right") - 1, graph.data[bad[0]]
+        cause = "contains NaN" if np.isnan(cause) else "has a negative distance"
+        raise RowError(int(row), f"{cause} in column {graph.indices[bad[0]]}")
+    return graph
+
+
+class GraphIndex(ListedIndex):
+    def __init__(self, graph: Any, backend: Backend, metric: Metric) -> None:
+        super().__init__(graph.shape[0], backend, metric)
+        self.graph = graph
+
+    def distances(self, rows: Any = None, columns: Any = None, queries: Any = None, dtype: Any = np.float64) -> Array:
+        raise ValueError("This needs the distance of every pair, which a sparse graph lacks; pass a dense matrix.")
+
+    def pairs(self, queries: Any, rows: np.ndarray, limit: float, advance: Advance) -> Iterator[Pairs]:
+        graph = self.graph if queries is None else queries
+        ends = np.cumsum(np.diff(graph.indptr)[rows] + 1)
+        cuts = np.unique(np.searchsorted(ends, np.arange(0, ends[-1] if len(ends) else 0, BLOCK_PAIRS))).tolist()
+        for start, stop in zip(cuts, [*cuts[1:], len(rows)], strict=False):
+            block, places = graph[rows[start:stop]], np.arange(start, stop)
+            slots, distances = np.repeat(places, np.diff(block.indptr)), block.data.astype(np.float64)
+            kept = distances <= limit
+            if queries is None:
+                kept &= block.indices != rows[slots]
+                yield places, rows[start:stop], np.zeros(stop - start)
+            yield slots[kept], block.indices[kept].astype(np.int64), distances[kept]
+            advance((stop - start) / len(rows))

@@ -1,0 +1,142 @@
+"""An index of the user's rows under any metric."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gpuclust.backend.arrays import on_gpu, to_host
+from gpuclust.backend.metric import Metric
+from gpuclust.backend.pairs_protocol import PairIndex
+from gpuclust.backend.protocol import Backend, Points
+from gpuclust.config import memory_budget, require_memory
+from gpuclust.data.binding import all_points
+from gpuclust.data.dataset import Dataset
+from gpuclust.data.executor import Chunk
+from gpuclust.data.inputs import as_dataset
+from gpuclust.errors import RowError
+from gpuclust.neighbors.graph_index import GraphIndex, as_graph
+from gpuclust.neighbors.matrix_index import CallableIndex, Matrix, PrecomputedIndex, check_distances
+
+# float32's nearest value to a right angle is a little above it.
+GREATEST_LATITUDE, GREATEST_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6
+
+
+def open_index(X: Any, backend: Backend, metric: Metric, job: str = "This method") -> PairIndex:
+    """Check X and index it. It is anything that `as_dataset` takes, or under "precomputed" a sparse graph."""
+    if metric.name == "precomputed" and scipy.sparse.issparse(X):
+        graph = as_graph(X)
+        _require_square(graph.shape)
+        return GraphIndex(graph, backend, metric)
+    dataset = as_dataset(X)
+    return index_of(_read(dataset, backend, metric, job), backend, metric, dataset)
+
+
+def index_of(points: Points, backend: Backend, metric: Metric, source: Dataset | None = None) -> PairIndex:
+    """The index of Points that were made with `metric.unit_rows`. `source` gives a refused row its file."""
+    check_rows(points, backend, metric, source)
+    if metric.name == "precomputed":
+        _require_square(points.shape)
+        return PrecomputedIndex(points, backend, metric)
+    return CallableIndex(points, backend, metric) if metric.function else backend.pairs.index(points, metric)
+
+
+def as_queries(X: Any, index: PairIndex, backend: Backend, job: str = "This method") -> Points:
+    """Check X as queries for the index. Under "precomputed", they are distances to each of its rows."""
+    sparse = index.metric.name == "precomputed" and scipy.sparse.issparse(X)
+    if sparse != isinstance(index, GraphIndex):
+        raise ValueError("Precomputed distances must be sparse for both the indexed rows and the queries, or neither.")
+    source: Any = as_graph(X) if sparse else as_dataset(X)
+    _require_width(source.shape[1], index)
+    if sparse:
+        return source
+    queries = _read(source, backend, index.metric, job)
+    check_rows(queries, backend, index.metric, source)
+    return queries
+
+
+def query_blocks(dataset: Dataset, index: PairIndex, backend: Backend, row_bytes: int) -> Iterator[tuple[int, Points]]:
+    """The first row number and the checked queries of each block, sized for results of `row_bytes` a row."""
+    _require_width(dataset.shape[1], index)
+    start, room = 0, min(memory_budget(), backend.memory_budget()) // 4
+    for block in dataset.blocks(max(room // (row_bytes + 3 * dataset.row_bytes + 64), 1)):
+        try:
+            queries = as_queries(block, index, backend)
+        except RowError as error:
+            raise dataset.locate(RowError(start + error.row, error.cause)) from None
+        yield start, queries
+        start += len(block)
+
+
+def precomputed_queries(X: Any, size: int, backend: Backend) -> tuple[PairIndex, Points]:
+    """For distances, dense or sparse, to `size` rows that are no longer at hand: an index to ask, and X as queries."""
+    metric, shape = Metric("precomputed"), (size, size)
+    index: PairIndex = PrecomputedIndex(Matrix(None, shape), backend, metric)
+    if scipy.sparse.issparse(X):
+        index = GraphIndex(scipy.sparse.csr_array(shape), backend, metric)
+    return index, as_queries(X, index, backend)
+
+
+def given_rows(index: PairIndex, rows: np.ndarray, backend: Backend) -> Any:
+    """A copy on the host of these rows of what was indexed, in its own dtype, and sparse if it was."""
+    if isinstance(index, GraphIndex):
+        return index.graph[rows]
+    values = (index.matrix if isinstance(index, PrecomputedIndex) else index.points).values
+    needed = len(rows) * values.shape[1] * values.dtype.itemsize
+    require_memory(needed, f"Keeping {len(rows):,} rows in the model", "raise the budget, or fit on a sample")
+    if on_gpu(values):
+        return to_host(values[backend.asarray(rows)])
+    return values.take(rows, axis=0) if values.flags.c_contiguous else values[rows]
+
+
+def check_rows(points: Points, backend: Backend, metric: Metric, source: Dataset | None = None) -> None:
+    """Refuse rows that mean nothing under the metric: negative distances, or angles that are not radians."""
+    try:
+        if metric.name == "precomputed":
+            check_distances(points.values)
+        elif metric.name == "haversine":
+            _check_radians(points, backend)
+    except RowError as error:
+        raise (error if source is None else source.locate(error)) from None
+
+
+def check_chunk(chunk: Chunk, metric: Metric) -> None:
+    """`check_rows` in a step of a Feed."""
+    try:
+        check_rows(chunk.points, chunk.backend, metric)
+    except RowError as error:
+        raise RowError(chunk.start + error.row, error.cause) from None
+
+
+def _read(dataset: Dataset, backend: Backend, metric: Metric, job: str) -> Any:
+    if metric.name == "precomputed":
+        return Matrix.read(dataset, job)
+    return all_points(dataset, backend, unit_rows=metric.unit_rows, job=job)
+
+
+def _require_width(width: int, index: PairIndex) -> None:
+    expected = index.size if index.metric.name == "precomputed" else index.points.shape[1]
+    if width != expected:
+        raise ValueError(f"X has {width} columns, but the rows that it is compared with call for {expected}.")
+
+
+def _require_square(shape: tuple[int, int]) -> None:
+    if shape[0] != shape[1]:
+        raise ValueError(f"A precomputed matrix must be square, but its shape is {shape}.")
+
+
+def _check_radians(points: Points, backend: Backend) -> None:
+    if points.shape[1] != 2:
+        raise ValueError(f"The haversine metric needs 2 columns, latitude and longitude, not {points.shape[1]}.")
+    angles = points.take()
+    sizes = backend.xp.abs(angles)
+    bad = (sizes[:, 0] > GREATEST_LATITUDE) | (sizes[:, 1] > GREATEST_LONGITUDE)
+    if bool(bad.any()):
+        row = int(bad.argmax())
+        north, east = to_host(angles[row])
+        raise RowError(
+            row,
+            f"is ({north:.6g}, {east:.6g}), not a latitude and a longitude in radians; convert degrees with np.radians",
+        )
