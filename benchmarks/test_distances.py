@@ -29,7 +29,7 @@ def test_matrix(compare, name, metric, n):
 
 
 @pytest.mark.parametrize(("name", "components"), [("cities", None), ("glosses", 5)])
-def test_neighbours_in_few_dimensions(compare, name, components):
+def test_neighbors_in_few_dimensions(compare, name, components):
     X = load(name, components=components)
     compare(
         f"{K} neighbours, {name} in {X.shape[1]} dimensions",
@@ -41,7 +41,7 @@ def test_neighbours_in_few_dimensions(compare, name, components):
 
 
 @pytest.mark.parametrize("name", ["glosses", "fashion"])
-def test_neighbours_in_many_dimensions(compare, name):
+def test_neighbors_in_many_dimensions(compare, name):
     import faiss
 
     X = load(name, 20_000)

@@ -13,7 +13,7 @@ from typing import Any
 from gpuclust.errors import BudgetError, import_extra
 
 # The rest is left to the caller, the interpreter and the page cache.
-SHARE_OF_FREE_MEMORY = 0.6
+FRACTION_OF_FREE_MEMORY = 0.6
 CGROUP = Path("/sys/fs/cgroup")
 
 _memory: ContextVar[int | None] = ContextVar("memory", default=None)
@@ -74,7 +74,7 @@ def chosen_cluster() -> Any:
 
 def memory_budget() -> int:
     """Bytes of host memory that a job may allocate."""
-    return _memory.get() or int(SHARE_OF_FREE_MEMORY * _free_memory())
+    return _memory.get() or int(FRACTION_OF_FREE_MEMORY * _free_memory())
 
 
 def require_memory(needed: float, job: str, instead: str, budget: int | None = None) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress(description: str, total: float | None, shown: bool | int) -> Iterator[Callable[[float], None]]:
+def progress_bar(description: str, total: float | None, shown: bool | int) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar by its argument. `total` is None where it is not known."""
     if not shown:
         yield lambda _amount: None

@@ -58,11 +58,11 @@ def estimator(job, shape, kind, result="labels_", quality=agreement, prepare=lam
     function(job, shape, fit, quality, prepare)
 
 
-def radius(name, neighbours):
+def radius(name, neighbors):
     """The parameter within which half of the rows have so many others."""
 
     def prepare(X):
-        distances, _ = gc.nearest_neighbors(X, neighbours, queries=X[:: len(X) // 200])
+        distances, _ = gc.nearest_neighbors(X, neighbors, queries=X[:: len(X) // 200])
         return {name: 1.00037 * float(np.median(distances[:, -1]))}
 
     return prepare
@@ -76,7 +76,7 @@ def of_clusters(name):
     return lambda X, model, device: getattr(gc.metrics, name)(X, model.labels_, device=device)
 
 
-def neighbours(X, _, device):
+def neighbors(X, _, device):
     return gc.nearest_neighbors(X, 10, device=device)[1]
 
 
@@ -103,8 +103,8 @@ for covariance_type, shape, k in (("diag", (500_000, *WIDE), 64), ("full", (1_00
     options = {"covariance_type": covariance_type, "init_params": "random_from_data", "reg_covar": 1e-2}
     options |= {"n_components": k, **SEEDED, **ITERATIONS}
     estimator(f"Mixture, {covariance_type}, k={k}", shape, gc.GaussianMixture, "lower_bound_", closeness, **options)
-function("Neighbours, k=10", (100_000, *WIDE), neighbours, differing)
-function("Neighbours in space, k=10", (2_000_000, 3, 200, 0.1), neighbours, differing)
+function("Neighbours, k=10", (100_000, *WIDE), neighbors, differing)
+function("Neighbours in space, k=10", (2_000_000, 3, 200, 0.1), neighbors, differing)
 function("Distances", (15_000, *WIDE), lambda X, _, device: gc.pairwise_distances(X, device=device), closeness)
 function(
     "Deduplication",

@@ -92,7 +92,7 @@ def lloyd(n, d, k, job):
     versus(f"{job}, {n:,} x {d} float16, k={k:,}, 10 iterations", ours, "FlashLib", theirs, f"loss {ratio - 1:+.2%}")
 
 
-def neighbours(dtype, job):
+def neighbors(dtype, job):
     n, d, k = 200_000, 384, 10
     rows = embeddings(n, d, 200).astype(dtype)
     ours, (_, exact) = timed(lambda: gc.nearest_neighbors(rows, k))
@@ -145,8 +145,8 @@ if __name__ == "__main__":
         },
         "First k-means of a process": partial(new_process, given),
         "Lloyd": partial(lloyd, 2_000_000, 256, 4096),
-        "Neighbours": partial(neighbours, "float32"),
-        "Neighbours of halves": partial(neighbours, "float16"),
+        "Neighbours": partial(neighbors, "float32"),
+        "Neighbours of halves": partial(neighbors, "float16"),
         "Distance matrix": distances,
         # About one pair in twenty of a cluster is within eps, so there are core, border and noise rows.
         "DBSCAN": partial(dbscan, 200_000, 128, 0.3, 0.9 * 0.3 * 16),

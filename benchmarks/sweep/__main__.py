@@ -43,8 +43,8 @@ def draw_cases(name, count, seed):
     decks = [np.resize(random.permutation(deck), count).tolist() for deck in (KINDS, method.widths, DTYPES)]
     for number, (kind, d, dtype) in enumerate(zip(*decks, strict=True)):
         k = int(random.choice([k for k in method.ks if method.largest(d, k) >= 4 * k]))
-        share = random.uniform(0.02, 0.1) if number % 4 == 3 else random.uniform(0.4, 1)
-        yield kind, max(1000, 4 * k, int(share * method.largest(d, k))), d, dtype, k
+        fraction = random.uniform(0.02, 0.1) if number % 4 == 3 else random.uniform(0.4, 1)
+        yield kind, max(1000, 4 * k, int(fraction * method.largest(d, k))), d, dtype, k
 
 
 def seconds_of(job, compiles):

@@ -18,15 +18,15 @@ def distance_matrix(X, _k):
 
 
 @method("distances", lambda d, k: 5e6 / (k + 10) if d == 2 else (1.5e11 / (d + 100)) ** 0.5, (1, 10, 100))
-def neighbours(X, k):
+def neighbors(X, k):
     peers = {"SciPy": lambda: KDTree(X).query(X, k + 1, workers=-1)} if X.shape[1] == 2 else {}
     peers = peers or {"faiss": lambda: faiss.knn(rows := single(X), rows, k + 1)}
     return Job(lambda: gc.nearest_neighbors(X, k), peers)
 
 
-@method("distances", neighbours.largest, (5, 20))
+@method("distances", neighbors.largest, (5, 20))
 def k_distances(X, k):
-    peers = neighbours.job(X, k - 1).peers
+    peers = neighbors.job(X, k - 1).peers
     return Job(lambda: gc.k_distances(X, k), peers, command=f"k-distances {{X}} --min-samples {k}")
 
 

@@ -74,9 +74,9 @@ def relative(name):
     return lambda ours, theirs: f"{name} {(ours + 1e-300) / (theirs + 1e-300) - 1:+.2%}"
 
 
-def radius(X, neighbours):
+def radius(X, neighbors):
     """A radius within which most rows have so many others. It is made to tie with no distance."""
-    distances = gc.nearest_neighbors(X, neighbours, queries=X[:: len(X) // 200])[0][:, -1]
+    distances = gc.nearest_neighbors(X, neighbors, queries=X[:: len(X) // 200])[0][:, -1]
     return 1.00037 * float(np.median(distances[distances > 0]) if distances.any() else X[:2000].astype(float).std() / 9)
 
 

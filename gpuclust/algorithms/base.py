@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import on_gpu, to_host
 from gpuclust.backend.protocol import Array, Backend, Points
-from gpuclust.data.binding import all_points, open_feed
+from gpuclust.data.binding import all_points, open_executor
 from gpuclust.data.checkpoint import remembered, require_same
 from gpuclust.data.dataset import Dataset, digest
-from gpuclust.data.executor import Feed
+from gpuclust.data.executor import Executor
 from gpuclust.data.inputs import as_dataset, as_weights
 from gpuclust.persistence import model_file
 
@@ -94,13 +94,13 @@ class Estimator(BaseEstimator):
         settings = {name: describe(value) for name, value in self.get_params(deep=False).items() if name != "verbose"}
         return {**settings, "the method": type(self).__name__, "device": getattr(self, "device_", "").split(":")[0]}
 
-    def _feed(
+    def _executor(
         self, X: Any, backend: Backend, *, reset: bool, unit_rows: bool = False, sample_weight: Any = None
-    ) -> Feed:
+    ) -> Executor:
         """X for a method that works chunk by chunk: in many passes if `reset` (a fit), else in one."""
         dataset = self._dataset(X, reset=reset)
         weights = as_weights(sample_weight, len(dataset))
-        return open_feed(dataset, backend, unit_rows=unit_rows, weights=weights, one_pass=not reset)
+        return open_executor(dataset, backend, unit_rows=unit_rows, weights=weights, one_pass=not reset)
 
     def _points(self, X: Any, backend: Backend, *, reset: bool, unit_rows: bool = False) -> Points:
         """X for a method that needs all rows at once."""

@@ -12,14 +12,14 @@ from gpuclust.algorithms.mixture.gaussian_mixture import GaussianMixture
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import result_dtype
 from gpuclust.backend.metric import Metric, parse_metric
-from gpuclust.data.binding import open_feed
-from gpuclust.data.executor import Feed
+from gpuclust.data.binding import open_executor
+from gpuclust.data.executor import Executor
 from gpuclust.data.inputs import as_dataset
 from gpuclust.metrics.dispersion import calinski_harabasz, davies_bouldin
 from gpuclust.metrics.partition import Partition
 from gpuclust.metrics.silhouette import from_centroids, from_pairs
 from gpuclust.neighbors.index import index_of
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 CRITERIA = ("silhouette", "calinski_harabasz", "davies_bouldin", "elbow", "bic")
 LOWER_IS_BETTER = ("davies_bouldin", "bic")
@@ -98,21 +98,21 @@ def choose_k(
         mixture._validate_params()
         mixture._checked_start(*dataset.shape)
 
-    with backend.active(), progress("Choosing k", len(counts), verbose) as advance:
-        feed = open_feed(dataset, backend, unit_rows=parsed.unit_rows)
+    with backend.active(), progress_bar("Choosing k", len(counts), verbose) as progress:
+        executor = open_executor(dataset, backend, unit_rows=parsed.unit_rows)
         size = sample_size or max(SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * counts[-1])
-        judge = _judge(criterion, feed, parsed, size, generator(seed))
+        judge = _judge(criterion, executor, parsed, size, generator(seed))
 
         def score(k: int) -> float:
             if covariance_type is not None:
-                return mixture.set_params(n_components=k).fit_feed(feed)
-            means.set_params(n_clusters=k).fit_feed(feed)
+                return mixture.set_params(n_components=k).fit_executor(executor)
+            means.set_params(n_clusters=k).fit_executor(executor)
             return judge(means)
 
         scores = {}
         for k in counts:
             scores[k] = score(k)
-            advance(1)
+            progress(1)
         merits = np.array(list(scores.values()))
         if criterion == "elbow":
             merits = _depths_below_chord(np.array(counts), merits, scores[1] if 1 in scores else score(1))
@@ -140,14 +140,14 @@ def _checked_counts(ks: Iterable[int], criterion: str, judged_rows: int, n: int)
 
 
 def _judge(
-    criterion: str, feed: Feed, metric: Metric, size: int, random: np.random.Generator
+    criterion: str, executor: Executor, metric: Metric, size: int, random: np.random.Generator
 ) -> Callable[[KMeans], float]:
     """A function that scores a k-means fit of the feed."""
-    backend, n = feed.backend, feed.shape[0]
+    backend, n = executor.backend, executor.shape[0]
     rows: Any = slice(None)
     if criterion == "silhouette" and metric.name == "euclidean":
         rows = np.sort(random.choice(n, min(size, n), replace=False))
-        index = index_of(backend.points(feed.take(rows).astype(result_dtype(feed.dtype))), backend, metric)
+        index = index_of(backend.points(executor.take(rows).astype(result_dtype(executor.dtype))), backend, metric)
 
     def judge(model: KMeans) -> float:
         if criterion == "elbow":
@@ -159,10 +159,10 @@ def _judge(
             return np.nan
         partition = Partition.of(labels, len(labels), "cluster", criterion)
         if criterion != "silhouette":
-            return (calinski_harabasz if criterion == "calinski_harabasz" else davies_bouldin)(feed, partition)
+            return (calinski_harabasz if criterion == "calinski_harabasz" else davies_bouldin)(executor, partition)
         if metric.name == "cosine":
-            return float(from_centroids(feed, partition).mean())
-        return float(from_pairs(index, backend, partition, result_dtype(feed.dtype)).mean())
+            return float(from_centroids(executor, partition).mean())
+        return float(from_pairs(index, backend, partition, result_dtype(executor.dtype)).mean())
 
     return judge
 

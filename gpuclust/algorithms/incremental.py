@@ -10,14 +10,14 @@ from gpuclust.data.dataset import Dataset
 from gpuclust.errors import RowError
 
 # A block takes well under a second to insert, which keeps Ctrl-C prompt.
-MOST_ROWS, MOST_VALUES = 1 << 14, 1 << 19
+MAX_ROWS, MAX_VALUES = 1 << 14, 1 << 19
 
 
 def rows_in_order(dataset: Dataset) -> Iterator[np.ndarray]:
     """All rows, checked, as consecutive float64 blocks on the host."""
     cpu, start = get_backend("cpu"), 0
-    values = min(MOST_VALUES, memory_budget() // 256)
-    for block in filter(len, dataset.blocks(min(max(values // dataset.shape[1], 1), MOST_ROWS))):
+    values = min(MAX_VALUES, memory_budget() // 256)
+    for block in filter(len, dataset.blocks(min(max(values // dataset.shape[1], 1), MAX_ROWS))):
         try:
             rows = cpu.points(block).take()
         except RowError as error:

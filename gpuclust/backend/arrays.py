@@ -32,7 +32,7 @@ def result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32 if dtype.itemsize <= 2 or dtype == np.float32 else np.float64)
 
 
-def sound_share(d: int, dtype: Any) -> float:
+def sound_fraction(d: int, dtype: Any) -> float:
     """The share of |a|^2 + |b|^2 above which |a|^2 + |b|^2 - 2 a.b, in `dtype`, is as accurate as we promise.
 
     The form errs by some g (|a|^2 + |b|^2), so this is g over the tolerance. In float64, g is the worst case,
@@ -62,7 +62,7 @@ def unusable_row(values: Array, row: int) -> RowError:
     return RowError(row, "is zero, so it has no direction for the cosine metric")
 
 
-def choose_frame(values: Array, unit_rows: bool = False, rows: int = 256) -> tuple[np.ndarray, float]:
+def choose_centre_and_scale(values: Array, unit_rows: bool = False, rows: int = 256) -> tuple[np.ndarray, float]:
     """An origin and a power of two such that (row - origin) * unit has a length near 1 for most rows.
 
     Screens round rows in this frame. It decides only how many pairs stay in doubt, never an exact answer,

@@ -52,15 +52,15 @@ class Metric(NamedTuple):
         """Whether the measure is the squared Euclidean distance between the Points, which screens can bound."""
         return self.name in ("euclidean", "sqeuclidean", "cosine")
 
-    def distance(self, measures: Array) -> Array:
+    def distance(self, reduced: Array) -> Array:
         """The distances with these measures, for NumPy or CuPy arrays. It may return its argument."""
         if self.name == "euclidean":
-            return np.sqrt(measures)
+            return np.sqrt(reduced)
         if self.name == "cosine":
-            return np.minimum(measures / 2, 2)
+            return np.minimum(reduced / 2, 2)
         if self.name == "haversine":
-            return np.maximum(2 * np.arcsin(np.minimum(np.sqrt(measures) / 2, 1)), measures - 4)
-        return measures ** (1 / self.p) if self.name == "minkowski" else measures
+            return np.maximum(2 * np.arcsin(np.minimum(np.sqrt(reduced) / 2, 1)), reduced - 4)
+        return reduced ** (1 / self.p) if self.name == "minkowski" else reduced
 
     def limit(self, radius: float) -> float:
         """The greatest finite measure whose distance, as rounded, is at most `radius`, which is not negative."""

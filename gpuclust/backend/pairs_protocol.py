@@ -14,17 +14,17 @@ import numpy as np
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Array, Points
 
-Advance: TypeAlias = Callable[[float], None]
+Progress: TypeAlias = Callable[[float], None]
 
 
 def quiet(_share: float) -> None:
-    """The `advance` of a caller that shows no progress."""
+    """The `progress` of a caller that shows no progress."""
 
 
 class Found(NamedTuple):
     """Rows of an index, and how far each is from its query."""
 
-    measures: Array  # float64; `index.metric.distance(measures)` gives the distances
+    reduced: Array  # float64; `index.metric.distance(measures)` gives the distances
     rows: Array  # int64
 
 
@@ -42,7 +42,7 @@ class PairIndex(Protocol):
     Within `radius`, a distance, means a measure of at most `metric.limit(radius)`, and a row is within any
     radius of itself. `weights` are (n,) float64 and not negative; None stands for ones. Memory is linear in the
     rows, the queries and the result. Equal calls give equal bits, whatever the thread count.
-    `advance` is told each share of the call that is done; the shares add up to about 1.
+    `progress` is told each share of the call that is done; the shares add up to about 1.
     """
 
     metric: Metric
@@ -63,8 +63,8 @@ class PairIndex(Protocol):
         Each call reads its columns anew, so ask for hundreds of rows at a time where you can.
         """
 
-    def neighbours(
-        self, k: int, queries: Points | None = None, rows: Array | None = None, advance: Advance = quiet
+    def neighbors(
+        self, k: int, queries: Points | None = None, rows: Array | None = None, progress: Progress = quiet
     ) -> Found:
         """(queries, k) arrays of the k nearest rows, nearest first, ties to the lower row.
 
@@ -87,7 +87,7 @@ class PairIndex(Protocol):
         """
 
     def components(
-        self, radius: float, least: float = 0, weights: Array | None = None, advance: Advance = quiet
+        self, radius: float, least: float = 0, weights: Array | None = None, progress: Progress = quiet
     ) -> Components:
         """DBSCAN's graph. A row is core if the weights within `radius` of it add up to at least `least`.
 
@@ -102,7 +102,7 @@ class PairIndex(Protocol):
         queries: Points | None = None,
         rows: Array | None = None,
         earlier: bool = False,
-        advance: Advance = quiet,
+        progress: Progress = quiet,
     ) -> Array:
         """For each query, the lowest of the (n,) int64 `labels` among the rows within `radius`, or -1, as int64.
 

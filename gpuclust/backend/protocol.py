@@ -14,7 +14,7 @@ import numpy as np
 if TYPE_CHECKING:
     from gpuclust.backend.gaussian_protocol import GaussianPrimitives
     from gpuclust.backend.pairs_protocol import PairPrimitives
-    from gpuclust.backend.subcluster_protocol import HalvesPrimitives
+    from gpuclust.backend.subcluster_protocol import SubclusterPrimitives
 
 Array: TypeAlias = Any  # A NumPy or a CuPy array, whichever the backend at hand uses.
 
@@ -54,7 +54,7 @@ class Points(Protocol):
     def rounding(self) -> float:
         """The mean squared distance between a row and its narrow copy, in the data's own units."""
 
-    def narrowed(self) -> Points:
+    def quantized(self) -> Points:
         """The narrow copy alone, as Points that hold no reference to the original rows.
 
         They are quicker to read and search, and their answers are estimates: `nearest` trusts the screen.
@@ -103,7 +103,7 @@ class Backend(ABC):
     xp: Any  # NumPy or CuPy
     package: str  # the package that holds this backend's primitives
     uses_slack = True  # whether `Points.nearest` is quicker with slack
-    pace = 1.0  # roughly how many times the CPU's work a search does in the time that a call from Python takes
+    launch_cost = 1.0  # roughly how many times the CPU's work a search does in the time that a call from Python takes
 
     @abstractmethod
     def active(self) -> AbstractContextManager[object]:
@@ -143,7 +143,7 @@ class Backend(ABC):
 
     @abstractmethod
     def points_bytes(self, width: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:
-        """Bytes for each row that `points` allocates, and how many of them `narrowed` keeps (0: no narrow copy).
+        """Bytes for each row that `points` allocates, and how many of them `quantized` keeps (0: no narrow copy).
 
         `on_device` says that the rows are on a GPU already.
         """
@@ -159,7 +159,7 @@ class Backend(ABC):
         return import_module(f"{self.package}.gaussian")
 
     @property
-    def halves(self) -> HalvesPrimitives:
+    def subclusters(self) -> SubclusterPrimitives:
         """The steps of the default k-means."""
         return import_module(f"{self.package}.subclusters")
 

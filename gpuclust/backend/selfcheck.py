@@ -11,7 +11,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.gaussian_protocol import Mixture, Moments
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.protocol import Array, Backend, Detail
-from gpuclust.backend.subcluster_protocol import Clusters, Halves, Planes
+from gpuclust.backend.subcluster_protocol import Clusters, Planes, Subclusters
 
 Check = Callable[[Backend], Sequence[Array]]
 
@@ -100,7 +100,7 @@ def _nearest(values: np.ndarray, backend: Backend, centres: int = 300) -> list[A
 
 def _estimate(values: np.ndarray, backend: Backend) -> list[Array]:
     centres = backend.asarray(values[:40] * 1.5, np.float64)
-    return [backend.points(values).narrowed().nearest(centres, detail=Detail.DISTANCES).squared]
+    return [backend.points(values).quantized().nearest(centres, detail=Detail.DISTANCES).squared]
 
 
 def _sums(values: np.ndarray, backend: Backend) -> list[Array]:
@@ -112,16 +112,16 @@ def _sums(values: np.ndarray, backend: Backend) -> list[Array]:
 
 
 def _halves(values: np.ndarray, backend: Backend) -> list[Array]:
-    k, steps, points, put = 5, backend.halves, backend.points(values), backend.asarray
-    halves, centres = Halves.zeros(backend.xp, k, values.shape[1]), put(values[:k], np.float64)
+    k, steps, points, put = 5, backend.subclusters, backend.points(values), backend.asarray
+    subclusters, centres = Subclusters.zeros(backend.xp, k, values.shape[1]), put(values[:k], np.float64)
     planes = Planes(put(values[k : 2 * k] - values[2 * k : 3 * k], np.float64), backend.xp.zeros(k))
-    clusters, found = Clusters(halves, centres, planes, False), points.nearest(centres, detail=Detail.RUNNER_UP)
-    steps.add_rows(points, None, found, None, 2.0, planes, None, halves)
+    clusters, found = Clusters(subclusters, centres, planes, False), points.nearest(centres, detail=Detail.RUNNER_UP)
+    steps.add_rows(points, None, found, None, 2.0, planes, None, subclusters)
     steps.update(clusters)
     survey = steps.turn(clusters)
     richest = np.argsort(-to_host(survey[2]))
     steps.move(clusters, put(richest[[4, 0, 2], None]), survey[3], put(values[-1], np.float64))
-    return [halves.rows, centres, *planes, survey, steps.penalties(clusters, 1.0)]
+    return [subclusters.rows, centres, *planes, survey, steps.penalties(clusters, 1.0)]
 
 
 def _distances(values: np.ndarray, name: str, backend: Backend) -> list[Array]:
@@ -135,13 +135,13 @@ def _products(values: np.ndarray, dtype: Any, backend: Backend) -> list[Array]:
 def _pairs(values: np.ndarray, name: str, backend: Backend) -> list[Array]:
     n, metric, xp = len(values), parse_metric(name), backend.xp
     index = backend.pairs.index(backend.points(values.astype(np.float64), metric.unit_rows), metric)
-    near = index.neighbours(5)
+    near = index.neighbors(5)
     # No pair is at this radius to within rounding, which the two devices do differently.
-    radius = float(np.float32(np.median(metric.distance(to_host(near.measures[:, -1]))))) * 1.0001
+    radius = float(np.float32(np.median(metric.distance(to_host(near.reduced[:, -1]))))) * 1.0001
     parts, core = xp.arange(n) % 3, xp.zeros(n)
     edges = index.nearest_other(parts, core, None, xp.full(n, np.inf))
     # Only each component's lightest edge is promised.
-    lightest = xp.where(edges.rows >= 0, edges.measures, np.inf)
+    lightest = xp.where(edges.rows >= 0, edges.reduced, np.inf)
     sums: Any = (
         index.radius_sums(radius, bandwidth=radius, moments=True) if metric.squares else index.radius_sums(radius)[:1]
     )

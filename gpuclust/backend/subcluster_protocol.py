@@ -18,14 +18,14 @@ TINY = float(np.finfo(float).tiny)
 LOPSIDED = 0.05  # the lesser half's share of a cluster
 
 
-class Halves(NamedTuple):
+class Subclusters(NamedTuple):
     """The halves of cluster j are 2j and 2j + 1."""
 
     rows: Array  # (2k, d) weighted sums
     tallies: Array  # (2k, TALLIES)
 
     @classmethod
-    def zeros(cls, xp: Any, k: int, d: int) -> "Halves":
+    def zeros(cls, xp: Any, k: int, d: int) -> "Subclusters":
         return cls(xp.zeros((2 * k, d)), xp.zeros((2 * k, TALLIES)))
 
     def scale(self, factor: float) -> None:
@@ -44,13 +44,13 @@ class Planes(NamedTuple):
 class Clusters(NamedTuple):
     """Every array is C-contiguous float64, and the steps change them in place."""
 
-    halves: Halves
+    subclusters: Subclusters
     centres: Array
     planes: Planes
     spherical: bool  # whether centres are directions
 
 
-class HalvesPrimitives(Protocol):
+class SubclusterPrimitives(Protocol):
     """Equal calls give equal bits."""
 
     def add_rows(
@@ -62,7 +62,7 @@ class HalvesPrimitives(Protocol):
         gain: float,
         planes: Planes,
         penalties: Array | None,
-        total: Halves,
+        total: Subclusters,
     ) -> None:
         """Add each row to a half of its cluster, with its weight times `gain`. Its loss leaves its penalty out."""
 

@@ -13,43 +13,43 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Detail
 from gpuclust.centroids.plan import affordable_passes
 from gpuclust.centroids.steps import Sums, means, weighted_total
-from gpuclust.data.executor import ResidentFeed
+from gpuclust.data.executor import ResidentExecutor
 
-LEAST_ROUNDS, MOST_ROUNDS, PATIENCE = 6, 60, 20
+MIN_ROUNDS, MAX_ROUNDS, PATIENCE = 6, 60, 20
 BIDS = 2
 # After this many searches for room, the rows left over go by their centre's distances instead of their own.
 EXACT_EVICTIONS = 16
 
 
 def cap_clusters(
-    feed: ResidentFeed,
+    executor: ResidentExecutor,
     centres: Array,
     cap: int,
     spherical: bool,
-    advance: Callable[[float], None],
+    progress: Callable[[float], None],
 ) -> tuple[Array, np.ndarray]:
     """Centres, and labels that give none of them more than `cap` rows. There must be room for all rows."""
-    backend, points, (k, d) = feed.backend, feed.points, centres.shape
+    backend, points, (k, d) = executor.backend, executor.points, centres.shape
     prices, best, stale = np.zeros(k), (np.inf, centres, np.empty(0, np.int32)), 0
-    rounds = min(max(affordable_passes(*feed.shape, k), LEAST_ROUNDS), MOST_ROUNDS)
+    rounds = min(max(affordable_passes(*executor.shape, k), MIN_ROUNDS), MAX_ROUNDS)
     for _ in range(rounds):
         found = points.nearest(centres, None, Detail.RUNNER_UP, backend.asarray(prices))
         labels, second = to_host(found.labels), to_host(found.second)
         regret = to_host(found.runner_up - found.squared)
         demand = np.bincount(labels, minlength=k)
         _bid(labels, second, regret, prices, cap)
-        _evict(feed, centres, labels, regret, prices, cap)
+        _evict(executor, centres, labels, regret, prices, cap)
         sums, on_device = Sums.zeros(backend.xp, k, d), backend.asarray(labels)
-        points.add_sums(sums.rows, sums.mass, on_device, None, feed.chunk.weights)
+        points.add_sums(sums.rows, sums.mass, on_device, None, executor.chunk.weights)
         centres = means(backend.xp, sums, centres, spherical)
-        loss = float(weighted_total(points.squared_to(centres, on_device), feed.chunk.weights))
+        loss = float(weighted_total(points.squared_to(centres, on_device), executor.chunk.weights))
         stale = 0 if loss < best[0] * (1 - 1e-4) else stale + 1
         best = min(best, (loss, centres, labels), key=lambda entry: entry[0])
         if stale == PATIENCE:
             break
         # A price holds only while its cluster is in demand. Lowering it gently keeps rows from surging back.
         prices *= 1 - 0.2 * np.maximum(1 - demand / cap, 0)
-        advance(1 / rounds)
+        progress(1 / rounds)
     return best[1], best[2]
 
 
@@ -77,10 +77,10 @@ def _bid(labels: np.ndarray, second: np.ndarray, regret: np.ndarray, prices: np.
 
 
 def _evict(
-    feed: ResidentFeed, centres: Array, labels: np.ndarray, regret: np.ndarray, prices: np.ndarray, cap: int
+    executor: ResidentExecutor, centres: Array, labels: np.ndarray, regret: np.ndarray, prices: np.ndarray, cap: int
 ) -> None:
     """Send the excess of each crowded cluster to the best clusters that have room, in place."""
-    backend, room, rows = feed.backend, np.full(len(prices), cap), np.arange(len(labels))
+    backend, room, rows = executor.backend, np.full(len(prices), cap), np.arange(len(labels))
     for searches_left in reversed(range(EXACT_EVICTIONS + 1)):
         left_over = _overflow(labels[rows], regret, room)
         room = np.maximum(room - np.bincount(labels[rows], minlength=len(room)), 0)
@@ -93,7 +93,7 @@ def _evict(
             Detail.RUNNER_UP,
             backend.asarray(prices[vacant]),
         )
-        found = feed.points.nearest(*offers)
+        found = executor.points.nearest(*offers)
         labels[rows], regret = vacant[to_host(found.labels)], to_host(found.runner_up - found.squared)
     places = to_host(centres) if len(rows) else np.empty(0)
     for waiting in filter(len, np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)):

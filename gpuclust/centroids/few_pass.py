@@ -14,13 +14,13 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Detail
-from gpuclust.backend.subcluster_protocol import LOSS, MASS, TINY, Clusters, Halves, Planes
+from gpuclust.backend.subcluster_protocol import LOSS, MASS, TINY, Clusters, Planes, Subclusters
 from gpuclust.centroids.exchange import exchange
 from gpuclust.centroids.moves import first_planes, rearrange
 from gpuclust.centroids.plan import CLOSING_SLACK, Plan
 from gpuclust.centroids.steps import Sums, means
 from gpuclust.data.checkpoint import LoopState, resumable
-from gpuclust.data.executor import Batch, Chunk, Feed
+from gpuclust.data.executor import Batch, Chunk, Executor
 
 # Training reads the narrow copy while its squared rounding error is within this share of the loss.
 NARROW_ERROR = 0.005
@@ -32,71 +32,73 @@ NOISE_WEIGHT = 1.3
 
 
 def few_pass(
-    feed: Feed,
+    executor: Executor,
     centres: Array,
     plan: Plan,
     tol: float,
     typical_loss: float,
     spherical: bool,
     seed: int,
-    advance: Callable[[float], None],
+    progress: Callable[[float], None],
 ) -> tuple[Array, int]:
     """The centres and the number of passes. `typical_loss` is a guess at a row's squared distance to its centre."""
-    planes = first_planes(feed.backend, centres, np.random.default_rng(seed))
+    planes = first_planes(executor.backend, centres, np.random.default_rng(seed))
     if plan.mini_passes:
-        centres, planes = _mini_batches(feed, centres, planes, plan, typical_loss, spherical, seed, advance)
-    centres, full_passes = _full_passes(feed, centres, planes, plan, tol, spherical, seed, advance)
+        centres, planes = _mini_batches(executor, centres, planes, plan, typical_loss, spherical, seed, progress)
+    centres, full_passes = _full_passes(executor, centres, planes, plan, tol, spherical, seed, progress)
     return centres, plan.mini_passes + full_passes
 
 
 def _mini_batches(
-    feed: Feed,
+    executor: Executor,
     centres: Array,
     planes: Planes,
     plan: Plan,
     typical_loss: float,
     spherical: bool,
     seed: int,
-    advance: Callable[[float], None],
+    progress: Callable[[float], None],
 ) -> tuple[Array, Planes]:
-    backend, xp, (k, d), steps = feed.backend, feed.backend.xp, centres.shape, plan.mini_passes * plan.batches
+    backend, xp, (k, d), steps = executor.backend, executor.backend.xp, centres.shape, plan.mini_passes * plan.batches
     state = LoopState(centres=centres, typical_loss=typical_loss, inflation=1.0)
-    vars(state).update(planes._asdict(), **Halves.zeros(xp, k, d)._asdict())
+    vars(state).update(planes._asdict(), **Subclusters.zeros(xp, k, d)._asdict())
     # The closing batches also keep plain sums and, for the exchanges, each row's two nearest centres.
     state.closing_rows, state.closing_mass = Sums.zeros(xp, k, d)
-    state.choices = xp.zeros((2, feed.shape[0] if plan.exchanges else 0), np.int32)
+    state.choices = xp.zeros((2, executor.shape[0] if plan.exchanges else 0), np.int32)
     batches: Iterator[Batch] | None = None
     for step in resumable(state, steps, backend):
-        halves, planes = Halves(state.rows, state.tallies), Planes(state.normals, state.offsets)
-        clusters, closing = Clusters(halves, state.centres, planes, spherical), step >= steps - plan.closing
+        subclusters, planes = Subclusters(state.rows, state.tallies), Planes(state.normals, state.offsets)
+        clusters, closing = Clusters(subclusters, state.centres, planes, spherical), step >= steps - plan.closing
         number, place = divmod(step, plan.batches)
         if step and not place:
-            totals = _totals(halves)
+            totals = _totals(subclusters)
             state.typical_loss = float(totals[LOSS] / max(totals[MASS], TINY))
         if batches is None or not place:
-            batches = feed.narrowed(NARROW_ERROR * state.typical_loss).batches(plan.batches, seed + number, place)
+            batches = executor.quantized(NARROW_ERROR * state.typical_loss).batches(plan.batches, seed + number, place)
         rate = min(0.99, plan.first_rate * (LAST_RATE + (1 - LAST_RATE) * (1 + math.cos(math.pi * step / steps)) / 2))
         # Rather than shrink the averages at every batch, let each batch count for more than the one before.
         state.inflation /= 1 - rate
         choices = state.choices if closing and plan.exchanges else None
-        penalties = backend.halves.penalties(clusters, NOISE_WEIGHT)
+        penalties = backend.subclusters.penalties(clusters, NOISE_WEIGHT)
         slack = CLOSING_SLACK if closing else plan.slack
         add = partial(_add_batch, state.centres, planes, penalties, rate * state.inflation, slack, choices)
-        next(batches).fold(add, (*halves, state.closing_rows, state.closing_mass) if closing else halves)
-        backend.halves.update(clusters)
+        next(batches).fold(add, (*subclusters, state.closing_rows, state.closing_mass) if closing else subclusters)
+        backend.subclusters.update(clusters)
         if not closing and (step + 1) % MOVE_EVERY == 0:
             rearrange(backend, clusters, plan.trust, np.random.default_rng([seed, step]))
         if state.inflation > 1e9:
-            halves.scale(1 / state.inflation)
+            subclusters.scale(1 / state.inflation)
             state.inflation = 1.0
-        advance(1 / plan.batches)
+        progress(1 / plan.batches)
     sums, centres, planes = (
         Sums(state.closing_rows, state.closing_mass),
         state.centres,
         Planes(state.normals, state.offsets),
     )
     if plan.exchanges:
-        exchange(feed.narrowed(NARROW_ERROR * state.typical_loss), sums, state.choices, plan.exchanges, spherical, seed)
+        exchange(
+            executor.quantized(NARROW_ERROR * state.typical_loss), sums, state.choices, plan.exchanges, spherical, seed
+        )
     return means(xp, sums, centres, spherical), planes
 
 
@@ -111,8 +113,13 @@ def _add_batch(
     totals: tuple[Any, ...],
 ) -> None:
     """Add to the halves, and to plain sums if `totals` goes on with those."""
-    found, halves = chunk.points.nearest(centres, chunk.rows, Detail.RUNNER_UP, penalties, slack), Halves(*totals[:2])
-    chunk.backend.halves.add_rows(chunk.points, chunk.rows, found, chunk.weights, gain, planes, penalties, halves)
+    found, subclusters = (
+        chunk.points.nearest(centres, chunk.rows, Detail.RUNNER_UP, penalties, slack),
+        Subclusters(*totals[:2]),
+    )
+    chunk.backend.subclusters.add_rows(
+        chunk.points, chunk.rows, found, chunk.weights, gain, planes, penalties, subclusters
+    )
     if closing := totals[2:]:
         chunk.points.add_sums(closing[0], closing[1], found.labels, chunk.rows, chunk.weights)
     if choices is not None:
@@ -120,30 +127,30 @@ def _add_batch(
 
 
 def _full_passes(
-    feed: Feed,
+    executor: Executor,
     centres: Array,
     planes: Planes,
     plan: Plan,
     tol: float,
     spherical: bool,
     seed: int,
-    advance: Callable[[float], None],
+    progress: Callable[[float], None],
 ) -> tuple[Array, int]:
     """Lloyd's iterations with moves, until no move pays and the loss changes by less than the share `tol`."""
-    backend, state = feed.backend, LoopState(centres=centres, loss=math.inf, **planes._asdict())
+    backend, state = executor.backend, LoopState(centres=centres, loss=math.inf, **planes._asdict())
     for number in resumable(state, plan.full_passes, backend):
         planes = Planes(state.normals, state.offsets)
         add = partial(_add_batch, state.centres, planes, None, 1.0, 0.0, None)
-        halves = feed.fold(add, Halves.zeros(backend.xp, *centres.shape))
-        clusters, moved = Clusters(halves, state.centres, planes, spherical), 0
-        backend.halves.update(clusters)
+        subclusters = executor.fold(add, Subclusters.zeros(backend.xp, *centres.shape))
+        clusters, moved = Clusters(subclusters, state.centres, planes, spherical), 0
+        backend.subclusters.update(clusters)
         if number + 1 < plan.full_passes:  # A move needs a pass after it to settle.
             moved = rearrange(backend, clusters, 1.0, np.random.default_rng([seed, number, 1]))
-        loss, before = float(_totals(halves)[LOSS]), state.loss
+        loss, before = float(_totals(subclusters)[LOSS]), state.loss
         state.loss, state.done = loss, not moved and abs(before - loss) <= tol * loss
-        advance(1)
+        progress(1)
     return state.centres, state.iterations
 
 
-def _totals(halves: Halves) -> np.ndarray:
-    return to_host(halves.tallies).sum(axis=0)
+def _totals(subclusters: Subclusters) -> np.ndarray:
+    return to_host(subclusters.tallies).sum(axis=0)

@@ -10,7 +10,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Detail
 from gpuclust.centroids.steps import Sums, assign, column_means, farthest_rows, means
 from gpuclust.data.checkpoint import LoopState, resumable
-from gpuclust.data.executor import Chunk, Feed
+from gpuclust.data.executor import Chunk, Executor
 
 # Moving rows between sums leaves rounding behind, so the sums are made afresh this often.
 FRESH_SUMS_EVERY = 16
@@ -23,25 +23,25 @@ class Members(NamedTuple):
 
 
 def lloyd(
-    feed: Feed, centres: Array, max_iter: int, tol: float, spherical: bool, advance: Callable[[float], None]
+    executor: Executor, centres: Array, max_iter: int, tol: float, spherical: bool, progress: Callable[[float], None]
 ) -> tuple[Array, int]:
     """The centres and the number of iterations. It ends once their squared shift is within tol * mean variance."""
-    xp, (k, d) = feed.backend.xp, centres.shape
-    tolerance = tol * _mean_variance(feed) if tol else 0.0
+    xp, (k, d) = executor.backend.xp, centres.shape
+    tolerance = tol * _mean_variance(executor) if tol else 0.0
     state = LoopState(centres=centres, previous=centres, rows=xp.zeros((k, d)), mass=xp.zeros(k), count=xp.zeros(k))
-    for iteration in resumable(state, max_iter, feed.backend):
+    for iteration in resumable(state, max_iter, executor.backend):
         members = Members(state.rows, state.mass, state.count)
-        afresh = not feed.keeps_memo or iteration % FRESH_SUMS_EVERY == 0
+        afresh = not executor.keeps_memo or iteration % FRESH_SUMS_EVERY == 0
         if afresh:
             for total in members:
                 total.fill(0)
-        feed.fold(partial(_update_members, state.centres, None if afresh else state.previous), members)
+        executor.fold(partial(_update_members, state.centres, None if afresh else state.previous), members)
         sums = Sums(members.rows, xp.where(members.count > 0, members.mass, 0.0))
         if len(empty := np.flatnonzero(to_host(members.count) == 0)):
-            sums = _refill(feed, state.centres, sums, empty)
+            sums = _refill(executor, state.centres, sums, empty)
         state.previous, state.centres = state.centres, means(xp, sums, state.centres, spherical)
         state.done = float(xp.square(state.centres - state.previous).sum()) <= tolerance
-        advance(1)
+        progress(1)
     return state.centres, state.iterations
 
 
@@ -63,25 +63,25 @@ def _update_members(centres: Array, previous: Array | None, chunk: Chunk, total:
         total.count[...] += chunk.backend.sum_by_label(changed, xp.sign(weights), len(centres))
 
 
-def _refill(feed: Feed, centres: Array, sums: Sums, empty: np.ndarray) -> Sums:
+def _refill(executor: Executor, centres: Array, sums: Sums, empty: np.ndarray) -> Sums:
     """A copy of the sums in which each empty cluster has taken one of the rows farthest from their centres."""
-    labels, squared = assign(feed, centres)
-    far = farthest_rows(squared, feed.weights, len(empty))
+    labels, squared = assign(executor, centres)
+    far = farthest_rows(squared, executor.weights, len(empty))
     if not len(far):
         return sums
-    weights = np.ones(len(far)) if feed.weights is None else feed.weights[far]
-    taken = to_host(feed.take(far)) * weights[:, None]
+    weights = np.ones(len(far)) if executor.weights is None else executor.weights[far]
+    taken = to_host(executor.take(far)) * weights[:, None]
     rows, mass = to_host(sums.rows).copy(), to_host(sums.mass).copy()
     np.subtract.at(rows, labels[far], taken)
     np.subtract.at(mass, labels[far], weights)
     rows[empty[: len(far)]], mass[empty[: len(far)]] = taken, weights
-    return Sums(feed.backend.asarray(rows), feed.backend.asarray(mass))
+    return Sums(executor.backend.asarray(rows), executor.backend.asarray(mass))
 
 
-def _mean_variance(feed: Feed) -> float:
-    xp, (n, d) = feed.backend.xp, feed.shape
-    mean = feed.backend.asarray(column_means(feed, weighted=False))
-    return float(feed.fold(partial(_add_squares, mean), (xp.zeros(1),))[0][0]) / (n * d)
+def _mean_variance(executor: Executor) -> float:
+    xp, (n, d) = executor.backend.xp, executor.shape
+    mean = executor.backend.asarray(column_means(executor, weighted=False))
+    return float(executor.fold(partial(_add_squares, mean), (xp.zeros(1),))[0][0]) / (n * d)
 
 
 def _add_squares(mean: Array, chunk: Chunk, total: tuple[Array]) -> None:

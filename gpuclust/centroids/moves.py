@@ -1,6 +1,6 @@
 """Moving the least useful centres to where they save the most.
 
-backend/subcluster_protocol.py measures what splitting each cluster saves. Removing a centre costs at most the sum over its
+subcluster_protocol.py gives what splitting each cluster saves. Removing a centre costs at most the sum over its
 rows of (squared distance to the runner-up - squared distance to it), and at most what merging it with the nearest
 centre costs, by the formula of a split. A centre moves when another cluster's saving passes its cost. The rule is
 e-means' revival (Bessa et al., arXiv 2611.09501), with measured halves in the place of a Gaussian along the principal
@@ -26,12 +26,12 @@ def first_planes(backend: Backend, centres: Array, random: np.random.Generator) 
 
 def rearrange(backend: Backend, clusters: Clusters, trust: float, random: np.random.Generator) -> int:
     """Turn the planes, and move the centres that `trust` times a saving pays for, all in place. Returns how many."""
-    survey = backend.halves.turn(clusters)
+    survey = backend.subclusters.turn(clusters)
     mass, removal, savings, _ = to_host(survey)
     moves = _choose_moves(backend, clusters.centres, mass, removal, trust * savings)
     if moves.size:
         normal = _random_normal(backend, clusters.centres, random)
-        backend.halves.move(clusters, backend.asarray(moves), survey[3], normal)
+        backend.subclusters.move(clusters, backend.asarray(moves), survey[3], normal)
     return moves.shape[1]
 
 
@@ -53,13 +53,13 @@ def _choose_moves(
     if len(candidates) and len(centres) > 1:
         found = backend.points(centres).nearest(centres, backend.asarray(candidates), Detail.RUNNER_UP)
         nearest = to_host(found.labels)
-        heirs = np.where(nearest == candidates, to_host(found.second), nearest)
-        a, b = mass[candidates], mass[heirs]
+        merge_targets = np.where(nearest == candidates, to_host(found.second), nearest)
+        a, b = mass[candidates], mass[merge_targets]
         merging = a / np.maximum(a + b, TINY) * b * to_host(found.runner_up)
         costs = np.minimum(removal[candidates], merging)
-        merged = np.where((costs > 0) & (costs < removal[candidates]), heirs, -1)
+        merged = np.where((costs > 0) & (costs < removal[candidates]), merge_targets, -1)
         # A cost holds only while the neighbour that inherits the rows stays where it is.
-        bound = np.where(costs > 0, heirs, candidates)
+        bound = np.where(costs > 0, merge_targets, candidates)
         order = np.argsort(costs)
         offers = zip(*(column[order].tolist() for column in (candidates, bound, merged, costs)), strict=True)
         moves = _pair_up(offers, zip(richest.tolist(), savings[richest].tolist(), strict=True))
@@ -70,14 +70,14 @@ def _pair_up(offers: Iterator[tuple[Any, ...]], targets: Iterator[tuple[int, flo
     """Each centre in turn takes the richest cluster that no move has involved yet, while that pays."""
     moves: list[tuple[int, int, int]] = []
     busy: set[int] = set()
-    for centre, neighbour, heir, cost in offers:
-        if centre in busy or neighbour in busy:
+    for centre, neighbor, merge_target, cost in offers:
+        if centre in busy or neighbor in busy:
             continue
         for target, saving in targets:
             if saving <= cost:
                 return moves
-            if target not in busy and target != centre and target != heir:
-                moves.append((centre, target, heir))
-                busy.update((centre, neighbour, target))
+            if target not in busy and target != centre and target != merge_target:
+                moves.append((centre, target, merge_target))
+                busy.update((centre, neighbor, target))
                 break
     return moves

@@ -6,7 +6,7 @@ The constants were fitted on text embeddings, images, map points and synthetic s
 import math
 from typing import NamedTuple
 
-from gpuclust.data.executor import Feed, ResidentFeed
+from gpuclust.data.executor import Executor, ResidentExecutor
 
 # In the units of `_row_work`: about 30 ms on two cores.
 SPARE_WORK = 2e9
@@ -39,20 +39,20 @@ def _row_work(d: int, k: int) -> int:
     return (k + 40) * (d + 30)
 
 
-def plan_fit(feed: Feed, k: int, max_iter: int) -> Plan:
-    n, d = feed.shape
+def plan_fit(executor: Executor, k: int, max_iter: int) -> Plan:
+    n, d = executor.shape
     few = d <= FEW_DIMENSIONS
     # The rows that the averages span at first, with e-means' exponents. In few dimensions centres must drift far,
     # which takes many short steps; in many, halves fitted to a window overstate what a split saves.
     window = (1.7 if few else 2.4) * k**0.46 * n**0.45
     # A row pulls less on a large cluster, so there the first sweep finds nearly all that exchanges can.
-    exchanges = (3 if n < 200 * k else 1) if n < 1000 * k and isinstance(feed, ResidentFeed) else 0
-    loose = k >= MANY_CENTRES and feed.backend.uses_slack
+    exchanges = (3 if n < 200 * k else 1) if n < 1000 * k and isinstance(executor, ResidentExecutor) else 0
+    loose = k >= MANY_CENTRES and executor.backend.uses_slack
     passes, affordable = min(_mini_passes(n, d, k, exchanges > 0, loose), max_iter), affordable_passes(n, d, k)
     work = passes * n * _row_work(d, k) / SPARE_WORK
     # A quicker backend affords fewer batches, down to twice STEPS: fewer still would cost a tenth of a percent.
-    steps = STEPS * (1 + few) * max(work / feed.backend.pace, min(work, 2**3), 1) ** (1 / 3)
-    batches = math.ceil(n / max(window * 0.75, passes * n / steps, 256, feed.least_batch))
+    steps = STEPS * (1 + few) * max(work / executor.backend.launch_cost, min(work, 2**3), 1) ** (1 / 3)
+    batches = math.ceil(n / max(window * 0.75, passes * n / steps, 256, executor.least_batch))
     if k == 1 or batches < 2 or (d <= 8 and affordable > 10):
         return Plan(0, 1, 0, 1.0, 1.0, 0.0, 0, min(max_iter, max(affordable, 10)))
     return Plan(

@@ -12,26 +12,26 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Detail
-from gpuclust.data.executor import Feed, ResidentFeed
+from gpuclust.data.executor import Executor, ResidentExecutor
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 
 
 def first_centres(
-    feed: Feed, k: int, init: Any, spherical: bool, random: np.random.Generator, thorough: bool
+    executor: Executor, k: int, init: Any, spherical: bool, random: np.random.Generator, thorough: bool
 ) -> tuple[Array, float]:
     """Centres by KMeans' `init`, and a guess at a row's squared distance to its centre.
 
     Be `thorough` where training will not move centres out of bad places.
     """
-    n, d = feed.shape
+    n, d = executor.shape
     # A few rows a centre, and more while they cost little beside a pass.
     size = max(2 * k, min(8 * k, n if thorough else n // 16), min(n // 32, 2**22 // d, 2**15), 2**21 // (d + 256))
-    sample = feed.sample(size, random)
+    sample = executor.sample(size, random)
     if callable(init):
         init = init(to_host(sample.points.take()), k, np.random.RandomState(random.integers(2**32)))
     if not isinstance(init, str):
-        centres = _given_centres(init, k, spherical, feed)
+        centres = _given_centres(init, k, spherical, executor)
     elif init == "random":
         odds = None if sample.weights is None else sample.weights / sample.weights.sum()
         centres = sample.take(random.choice(sample.shape[0], k, replace=sample.shape[0] < k, p=odds))
@@ -40,22 +40,22 @@ def first_centres(
     else:
         # The moves of a large fit undo a start's faults: more rounds and trials than these few lowered no loss.
         centres = kmeans_plus_plus(sample, k, random, 2, 1, first=1 + k // 27)
-    probe = feed.backend.asarray(random.integers(sample.shape[0], size=256))
+    probe = executor.backend.asarray(random.integers(sample.shape[0], size=256))
     return centres, float(sample.points.nearest(centres, probe, Detail.DISTANCES).squared.mean())
 
 
-def _given_centres(init: Any, k: int, spherical: bool, feed: Feed) -> Array:
-    given, expected = as_dataset(init), (k, feed.shape[1])
+def _given_centres(init: Any, k: int, spherical: bool, executor: Executor) -> Array:
+    given, expected = as_dataset(init), (k, executor.shape[1])
     if given.shape != expected:
         raise ValueError(f"The shape of the initial centers {given.shape} does not match (n_clusters, d) = {expected}.")
     try:
-        return feed.backend.points(given.read(), spherical).take()
+        return executor.backend.points(given.read(), spherical).take()
     except RowError as error:
         raise RowError(error.row, error.cause, "init") from None
 
 
 def kmeans_plus_plus(
-    sample: ResidentFeed, k: int, random: np.random.Generator, growth: float, trials: int, first: int = 1
+    sample: ResidentExecutor, k: int, random: np.random.Generator, growth: float, trials: int, first: int = 1
 ) -> Array:
     """k rows of the sample. After the `first`, a round adds the share `growth`, from `trials` candidates for each."""
     points, n = sample.points, sample.shape[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Detail
-from gpuclust.data.executor import Chunk, Feed
+from gpuclust.data.executor import Chunk, Executor
 
 
 class Sums(NamedTuple):
@@ -30,15 +30,15 @@ def label_rows(centres: Array, detail: Detail, chunk: Chunk) -> tuple[Array, ...
     return chunk.points.nearest(centres, detail=detail)[: detail + 1]
 
 
-def assign(feed: Feed, centres: Array) -> tuple[np.ndarray, np.ndarray]:
+def assign(executor: Executor, centres: Array) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest centre and squared distance to it, on the host."""
-    labels, squared = feed.map(partial(label_rows, centres, Detail.DISTANCES))
+    labels, squared = executor.map(partial(label_rows, centres, Detail.DISTANCES))
     return labels, squared
 
 
-def column_means(feed: Feed, weighted: bool = True) -> np.ndarray:
+def column_means(executor: Executor, weighted: bool = True) -> np.ndarray:
     """The (1, d) mean of all rows, on the host."""
-    sums = feed.fold(partial(_add_rows, weighted), Sums.zeros(feed.backend.xp, 1, feed.shape[1]))
+    sums = executor.fold(partial(_add_rows, weighted), Sums.zeros(executor.backend.xp, 1, executor.shape[1]))
     return to_host(sums.rows / sums.mass)
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from gpuclust.backend import get_backend
 from gpuclust.cli.degrees import SphereDataset
 from gpuclust.cli.inputs import Input
-from gpuclust.data.binding import open_feed
+from gpuclust.data.binding import open_executor
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.inputs import as_dataset
 from gpuclust.metrics.partition import Partition, centroids, rank_labels
@@ -83,8 +83,8 @@ def distance_to_means(rows: Any, groups: Groups, metric: Any, device: str = "aut
     dataset: Dataset = SphereDataset(as_dataset(rows)) if metric == "haversine" else as_dataset(rows)
     spherical, backend = metric in ("cosine", "haversine"), get_backend(device)
     with backend.active():
-        feed = open_feed(dataset, backend, unit_rows=spherical, one_pass=True)
-        _, squared = centroids(feed, Partition(groups.codes, groups.sizes), spherical)
+        executor = open_executor(dataset, backend, unit_rows=spherical, one_pass=True)
+        _, squared = centroids(executor, Partition(groups.codes, groups.sizes), spherical)
     squared[~groups.is_cluster[groups.codes]] = np.nan
     if metric == "haversine":
         return 2 * np.arcsin(np.minimum(np.sqrt(squared) / 2, 1))

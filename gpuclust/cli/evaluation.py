@@ -13,7 +13,7 @@ from gpuclust.cli.fitting import naming_files
 from gpuclust.cli.runs import Run
 
 # Up to this many rows, the indices that measure all pairs take a few seconds at most.
-MOST_EXACT_ROWS = 20_000
+MAX_EXACT_ROWS = 20_000
 LINES = {
     "silhouette": "Silhouette (higher is better)",
     "calinski_harabasz": "Calinski-Harabasz (higher is better)",
@@ -59,7 +59,7 @@ class Evaluation:
         rows, labels, model = self.run.rows, self.labels, self.run.model
         metric = parse_metric(self.run.metric, getattr(model, "p", None), getattr(model, "metric_params", None))
         options = {"metric": metric, "noise": self.noise, "device": self.device}
-        exact = sample is None or len(labels) <= MOST_EXACT_ROWS
+        exact = sample is None or len(labels) <= MAX_EXACT_ROWS
         size = max(len(labels), 2) if exact else sample
         score, error = metrics.silhouette_estimate(rows, labels, size, random_state=seed, verbose=verbose, **options)
         figures = {"silhouette": score, "silhouette_standard_error": error}

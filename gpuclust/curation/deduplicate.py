@@ -14,13 +14,13 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
-from gpuclust.curation.links import HELD_SHARE, approximate_roots, exact_roots, measure_recall
-from gpuclust.curation.rule import MOST_BLOCK, Groups, Matches, apply_rule, rows_within
-from gpuclust.data.binding import all_points, open_feed, resident_bytes
+from gpuclust.curation.links import HELD_FRACTION, approximate_roots, exact_roots, measure_recall
+from gpuclust.curation.rule import MAX_BLOCK, Groups, Matches, apply_rule, rows_within
+from gpuclust.data.binding import all_points, open_executor, resident_bytes
 from gpuclust.data.dataset import Dataset
-from gpuclust.data.executor import Feed, ResidentFeed
+from gpuclust.data.executor import Executor, ResidentExecutor
 from gpuclust.data.inputs import as_dataset
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 # A similarity this far below a threshold still meets it. That covers float64's rounding, and at a threshold of 1
 # also copies that were scaled and rounded to float32, whose similarity is within 1e-14 of 1.
@@ -112,19 +112,19 @@ def deduplicate(
         raise ValueError(f"Each of other_thresholds must be a cosine similarity from -1 to 1, not {bad[0]!r}.")
     thresholds = sorted(map(float, {threshold, *others}))
     dataset, backend, random = as_dataset(X), get_backend(device), generator(random_state)
-    with backend.active(), progress("deduplicating", 1.1, verbose) as advance:
+    with backend.active(), progress_bar("deduplicating", 1.1, verbose) as progress:
         # Groups may be too wide but never too narrow, so they get more room for rounding than the rule does.
         widest = _limit(thresholds[0] - ROUNDING)
         if mode == "exact":
-            feed, roots = _join_exactly(dataset, backend, widest, advance)
+            executor, roots = _join_exactly(dataset, backend, widest, progress)
         else:
-            feed = open_feed(dataset, backend, unit_rows=True)
-            roots = approximate_roots(feed, widest, n_clusters, probes, random, advance)
-        found, dropped_at = _apply_thresholds(feed, roots, thresholds, float(threshold))
+            executor = open_executor(dataset, backend, unit_rows=True)
+            roots = approximate_roots(executor, widest, n_clusters, probes, random, progress)
+        found, dropped_at = _apply_thresholds(executor, roots, thresholds, float(threshold))
         keep = found.rows < 0
-        recall = (1.0, 1.0) if mode == "exact" else measure_recall(feed, keep, _limit(threshold), random)
+        recall = (1.0, 1.0) if mode == "exact" else measure_recall(executor, keep, _limit(threshold), random)
     # The clip undoes ROUNDING, so that no reported similarity is below the threshold.
-    similarity = np.where(keep, np.nan, np.clip(1 - found.measures / 2, float(threshold), 1))
+    similarity = np.where(keep, np.nan, np.clip(1 - found.reduced / 2, float(threshold), 1))
     return Duplicates(keep, found.rows, similarity, dropped_at, *recall, backend.name)
 
 
@@ -134,39 +134,39 @@ def _limit(threshold: float) -> float:
 
 
 def _join_exactly(
-    dataset: Dataset, backend: Backend, limit: float, advance: Callable[[float], None]
-) -> tuple[Feed, np.ndarray]:
+    dataset: Dataset, backend: Backend, limit: float, progress: Callable[[float], None]
+) -> tuple[Executor, np.ndarray]:
     job, instead = f"Exact deduplication of {len(dataset):,} rows", "use the approximate mode, which streams"
     require_memory(resident_bytes(dataset, backend), job, instead, backend.memory_budget())
     points = all_points(dataset, backend, unit_rows=True)
-    roots = backend.pairs.index(points, Metric("cosine")).components(limit / 2, advance=advance).roots
-    return ResidentFeed(backend, points, dataset.dtype, None), to_host(roots)
+    roots = backend.pairs.index(points, Metric("cosine")).components(limit / 2, progress=progress).roots
+    return ResidentExecutor(backend, points, dataset.dtype, None), to_host(roots)
 
 
 def _apply_thresholds(
-    feed: Feed, roots: np.ndarray, thresholds: list[float], chosen: float
+    executor: Executor, roots: np.ndarray, thresholds: list[float], chosen: float
 ) -> tuple[Matches, dict[float, int]]:
     """The matches of all rows at the `chosen` one of the ascending thresholds, and the rows that each drops."""
     result, dropped_at, groups = Matches.none(len(roots)), {}, Groups.of(roots)
     for threshold, higher in zip(thresholds, [*thresholds[1:], None], strict=True):
-        found = apply_rule(feed, groups, _limit(threshold))
+        found = apply_rule(executor, groups, _limit(threshold))
         dropped_at[threshold] = int(np.count_nonzero(found.rows >= 0))
         if threshold == chosen:
-            result.rows[groups.rows], result.measures[groups.rows] = found
+            result.rows[groups.rows], result.reduced[groups.rows] = found
         if higher is not None:
-            groups = _split_costly(feed, groups, found, _limit(higher - ROUNDING))
+            groups = _split_costly(executor, groups, found, _limit(higher - ROUNDING))
     return result, dropped_at
 
 
-def _split_costly(feed: Feed, groups: Groups, found: Matches, limit: float) -> Groups:
+def _split_costly(executor: Executor, groups: Groups, found: Matches, limit: float) -> Groups:
     """The groups for a higher threshold. The rule costs rows x kept rows, so groups with many of both are split."""
     sizes, kept = np.diff(groups.edges), np.diff(np.append(0, np.cumsum(found.rows < 0))[groups.edges])
-    costly = np.flatnonzero((sizes * kept > MOST_BLOCK**2) & (sizes <= rows_within(HELD_SHARE, feed)))
+    costly = np.flatnonzero((sizes * kept > MAX_BLOCK**2) & (sizes <= rows_within(HELD_FRACTION, executor)))
     if not len(costly):
         return groups
-    roots = np.arange(feed.shape[0])
+    roots = np.arange(executor.shape[0])
     roots[groups.rows] = np.repeat(groups.rows[groups.edges[:-1]], sizes)
     for group in costly:
         rows = groups.rows[groups.edges[group] : groups.edges[group + 1]]
-        roots[rows] = rows[exact_roots(feed.backend, feed.take(rows), limit)]
+        roots[rows] = rows[exact_roots(executor.backend, executor.take(rows), limit)]
     return Groups.of(roots)

@@ -22,16 +22,16 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Array, Backend, Detail
 from gpuclust.curation.rule import rows_within, runs_of
-from gpuclust.data.executor import Chunk, Feed
+from gpuclust.data.executor import Chunk, Executor
 
 SQUARES = Metric("sqeuclidean")
 TRAINING_ROWS_PER_CENTRE, TRAINING_PASSES = 32, 3
 # The share of the budget for the rows in hand, and the fewest and the most rows of buckets that are read at once.
-HELD_SHARE, LEAST_PIECE, MOST_PIECE = 1 / 4, 256, 2**15
+HELD_FRACTION, MIN_PIECE, MAX_PIECE = 1 / 4, 256, 2**15
 # Real near-duplicates differ along few directions, however wide the rows are.
-MOST_DIRECTIONS = 256
+MAX_DIRECTIONS = 256
 RECALL_ROWS_PER_ROOT = 64  # The sample has this many times sqrt(n) rows, so that searching it takes linear time.
-MOST_RECALL_PIECES = 4
+MAX_RECALL_PIECES = 4
 
 
 def exact_roots(backend: Backend, vectors: Array, limit: float) -> np.ndarray:
@@ -40,54 +40,65 @@ def exact_roots(backend: Backend, vectors: Array, limit: float) -> np.ndarray:
 
 
 def approximate_roots(
-    feed: Feed, limit: float, k: int | None, probes: int, random: np.random.Generator, advance: Callable[[float], None]
+    executor: Executor,
+    limit: float,
+    k: int | None,
+    probes: int,
+    random: np.random.Generator,
+    progress: Callable[[float], None],
 ) -> np.ndarray:
     """For each row, a number below n that it shares with the rows that it was found to be joined to."""
-    n, held = feed.shape[0], max(LEAST_PIECE, rows_within(HELD_SHARE, feed))
+    n, held = executor.shape[0], max(MIN_PIECE, rows_within(HELD_FRACTION, executor))
     # Ranking the centres costs n k pairs, and the buckets about n^2 / k.
     k = min(k or math.ceil(math.sqrt(n)), max(1, min(n, held) // 4))
     model = KMeans(k, metric="cosine", max_iter=TRAINING_PASSES, random_state=int(random.integers(2**32)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Few distinct rows are no fault here.
-        model.fit_feed(feed.sample(min(held, TRAINING_ROWS_PER_CENTRE * k), random))
-    advance(0.1)
-    members, edges = _fill_buckets(feed, model.cluster_centers_, min(probes, k), limit)
-    advance(0.3)
-    ends, most = [], min(held, MOST_PIECE)
+        model.fit_executor(executor.sample(min(held, TRAINING_ROWS_PER_CENTRE * k), random))
+    progress(0.1)
+    members, edges = _fill_buckets(executor, model.cluster_centers_, min(probes, k), limit)
+    progress(0.3)
+    ends, most = [], min(held, MAX_PIECE)
     for run in runs_of(edges, most):
         rows = members[run[0] : run[-1]]
         found = (
-            _search_huge(feed, rows, limit, most) if len(rows) > most else [_search(feed, rows, run - run[0], limit)]
+            _search_huge(executor, rows, limit, most)
+            if len(rows) > most
+            else [_search(executor, rows, run - run[0], limit)]
         )
         ends += [pairs[:, pairs[0] != pairs[1]] for pairs in found]
-        advance(0.6 * len(rows) / len(members))
+        progress(0.6 * len(rows) / len(members))
     first, second = np.concatenate(ends, axis=1)
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(n, n))
     return connected_components(graph, directed=False)[1]
 
 
-def measure_recall(feed: Feed, keep: np.ndarray, limit: float, random: np.random.Generator) -> tuple[float, float]:
+def measure_recall(
+    executor: Executor, keep: np.ndarray, limit: float, random: np.random.Generator
+) -> tuple[float, float]:
     """The share of the duplicates that were dropped, and a lower bound on it with 95% confidence.
 
     An exact search of a random sample of the kept rows sees a missed duplicate if it holds its match too.
     """
     kept = np.flatnonzero(keep)
     wanted = math.ceil(RECALL_ROWS_PER_ROOT * math.sqrt(len(keep)))
-    held = max(LEAST_PIECE, rows_within(HELD_SHARE, feed))
-    size = min(len(kept), wanted, MOST_RECALL_PIECES * held)
+    held = max(MIN_PIECE, rows_within(HELD_FRACTION, executor))
+    size = min(len(kept), wanted, MAX_RECALL_PIECES * held)
     sample = np.sort(random.choice(kept, size, replace=False))
-    missed = [pairs[0, pairs[0] != pairs[1]] for pairs in _search_fully(feed, sample, limit, held)]
+    missed = [pairs[0, pairs[0] != pairs[1]] for pairs in _search_fully(executor, sample, limit, held)]
     seen, dropped = len(np.unique(np.concatenate(missed))), len(keep) - len(kept)
     most = seen if size == len(kept) else float(gammaincinv(seen + 1, 0.95))  # Poisson's upper limit
     estimate, bound = (min(count * (len(kept) / size) ** 2, len(kept)) for count in (seen, most))
     return (dropped / (dropped + estimate) if estimate else 1.0), (dropped / (dropped + bound) if bound else 1.0)
 
 
-def _fill_buckets(feed: Feed, centres: np.ndarray, probes: int, limit: float) -> tuple[np.ndarray, np.ndarray]:
+def _fill_buckets(executor: Executor, centres: np.ndarray, probes: int, limit: float) -> tuple[np.ndarray, np.ndarray]:
     """Bucket b is members[edges[b] : edges[b + 1]], ascending. None is empty."""
     # A step of length sqrt(limit) in a random direction changes a squared distance to a centre by about this much.
-    wobble = 2 * math.sqrt(limit / min(feed.shape[1], MOST_DIRECTIONS))
-    (buckets,) = feed.map(partial(_choose_buckets, feed.backend.asarray(centres, np.float64), probes, probes * wobble))
+    wobble = 2 * math.sqrt(limit / min(executor.shape[1], MAX_DIRECTIONS))
+    (buckets,) = executor.map(
+        partial(_choose_buckets, executor.backend.asarray(centres, np.float64), probes, probes * wobble)
+    )
     places = np.flatnonzero(buckets >= 0)
     chosen = buckets.ravel()[places].astype(np.min_scalar_type(len(centres)))
     return places[np.argsort(chosen, kind="stable")] // probes, np.unique(np.append(0, np.bincount(chosen).cumsum()))
@@ -98,18 +109,18 @@ def _choose_buckets(centres: Array, probes: int, margin: float, chunk: Chunk) ->
     backend, xp, points = chunk.backend, chunk.backend.xp, chunk.points
     if probes <= 2:
         # Estimates will do, if they err by far less than the margin.
-        found = (points.narrowed() if points.rounding < margin / 50 else points).nearest(
+        found = (points.quantized() if points.rounding < margin / 50 else points).nearest(
             centres, detail=Detail.RUNNER_UP
         )
-        measures, nearest = xp.stack([found.squared, found.runner_up], 1), xp.stack([found.labels, found.second], 1)
+        reduced, nearest = xp.stack([found.squared, found.runner_up], 1), xp.stack([found.labels, found.second], 1)
     else:
-        measures, nearest = backend.pairs.index(backend.points(centres), SQUARES).neighbours(probes, points)
-    return (xp.where(measures <= measures[:, :1] + margin, nearest, -1)[:, :probes].astype(np.int32),)
+        reduced, nearest = backend.pairs.index(backend.points(centres), SQUARES).neighbors(probes, points)
+    return (xp.where(reduced <= reduced[:, :1] + margin, nearest, -1)[:, :probes].astype(np.int32),)
 
 
-def _search(feed: Feed, rows: np.ndarray, edges: Any, limit: float) -> np.ndarray:
+def _search(executor: Executor, rows: np.ndarray, edges: Any, limit: float) -> np.ndarray:
     """The rows above their roots, each found within its own bucket rows[edges[b] : edges[b + 1]]."""
-    backend, vectors, pairs = feed.backend, feed.take(rows), np.stack([rows, rows])
+    backend, vectors, pairs = executor.backend, executor.take(rows), np.stack([rows, rows])
 
     def search(buckets: slice) -> None:
         for start, stop in pairwise(edges[buckets.start : buckets.stop + 1]):
@@ -120,21 +131,21 @@ def _search(feed: Feed, rows: np.ndarray, edges: Any, limit: float) -> np.ndarra
     return pairs
 
 
-def _search_fully(feed: Feed, rows: np.ndarray, limit: float, most: int) -> Iterator[np.ndarray]:
+def _search_fully(executor: Executor, rows: np.ndarray, limit: float, most: int) -> Iterator[np.ndarray]:
     """`_search` for one bucket. If it has more than `most` rows, every two half pieces are searched together."""
     halves = np.array_split(rows, max(2, -(-len(rows) // (most // 2))))
     for both in map(np.concatenate, combinations(halves, 2)):
-        yield _search(feed, both, [0, len(both)], limit)
+        yield _search(executor, both, [0, len(both)], limit)
 
 
-def _search_huge(feed: Feed, rows: np.ndarray, limit: float, most: int) -> Iterator[np.ndarray]:
+def _search_huge(executor: Executor, rows: np.ndarray, limit: float, most: int) -> Iterator[np.ndarray]:
     """A huge bucket is nearly always copies, so its pieces are searched alone, and then stand in by their roots."""
     while len(rows) > most:
         pieces = np.array_split(rows, -(-len(rows) // most))
-        pairs = np.concatenate([_search(feed, piece, [0, len(piece)], limit) for piece in pieces], axis=1)
+        pairs = np.concatenate([_search(executor, piece, [0, len(piece)], limit) for piece in pieces], axis=1)
         roots = rows[pairs[1] == rows]
         if 2 * len(roots) > len(rows):
             break
         yield pairs
         rows = roots
-    yield from _search_fully(feed, rows, limit, most)
+    yield from _search_fully(executor, rows, limit, most)

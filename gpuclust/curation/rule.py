@@ -12,7 +12,7 @@ import numpy as np
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend, Detail, Points
 from gpuclust.config import memory_budget
-from gpuclust.data.executor import Feed
+from gpuclust.data.executor import Executor
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import squared_distance
 from gpuclust.host.threads import map_rows
@@ -20,7 +20,7 @@ from gpuclust.host.threads import map_rows
 # Up to this many rows, measuring each against the kept ones costs less than setting up a screened search.
 LEAF = 96
 # Rows in hand at a time: at most, and at least. They and their narrow copies take this share of the budget.
-MOST_BLOCK, LEAST_BLOCK, BLOCK_SHARE = 4096, 2 * LEAF, 1 / 8
+MAX_BLOCK, MIN_BLOCK, BLOCK_FRACTION = 4096, 2 * LEAF, 1 / 8
 
 
 class Groups(NamedTuple):
@@ -41,19 +41,19 @@ class Matches(NamedTuple):
     """For each row, the nearest kept earlier row that is within the limit, with ties to the lower; or -1."""
 
     rows: np.ndarray  # int64
-    measures: np.ndarray  # float64; infinite for -1
+    reduced: np.ndarray  # float64; infinite for -1
 
     @classmethod
     def none(cls, n: int) -> "Matches":
         return cls(np.full(n, -1, np.int64), np.full(n, np.inf))
 
     def part(self, start: int, stop: int) -> "Matches":
-        return Matches(self.rows[start:stop], self.measures[start:stop])
+        return Matches(self.rows[start:stop], self.reduced[start:stop])
 
 
-def rows_within(share: float, feed: Feed) -> int:
+def rows_within(fraction: float, executor: Executor) -> int:
     """How many rows, as float64 with a narrow copy, fit in this share of the budget."""
-    return int(share * min(memory_budget(), feed.backend.memory_budget()) / (10 * feed.shape[1] + 64))
+    return int(fraction * min(memory_budget(), executor.backend.memory_budget()) / (10 * executor.shape[1] + 64))
 
 
 def runs_of(edges: np.ndarray, most: int) -> Iterator[np.ndarray]:
@@ -65,29 +65,29 @@ def runs_of(edges: np.ndarray, most: int) -> Iterator[np.ndarray]:
         first = last
 
 
-def apply_rule(feed: Feed, groups: Groups, limit: float) -> Matches:
+def apply_rule(executor: Executor, groups: Groups, limit: float) -> Matches:
     """The matches of `groups.rows`, in that order."""
-    found, block = Matches.none(len(groups.rows)), max(LEAST_BLOCK, min(MOST_BLOCK, rows_within(BLOCK_SHARE, feed)))
+    found, block = Matches.none(len(groups.rows)), max(MIN_BLOCK, min(MAX_BLOCK, rows_within(BLOCK_FRACTION, executor)))
     for edges in runs_of(groups.edges, block):
         rows, part = groups.rows[edges[0] : edges[-1]], found.part(edges[0], edges[-1])
         if len(rows) > block:
-            _apply_in_blocks(feed, rows, block, limit, part)
+            _apply_in_blocks(executor, rows, block, limit, part)
         else:
-            _apply_to_many(feed.backend, feed.take(rows), rows, edges - edges[0], limit, part)
+            _apply_to_many(executor.backend, executor.take(rows), rows, edges - edges[0], limit, part)
     return found
 
 
-def _apply_in_blocks(feed: Feed, rows: np.ndarray, block: int, limit: float, found: Matches) -> None:
+def _apply_in_blocks(executor: Executor, rows: np.ndarray, block: int, limit: float, found: Matches) -> None:
     """One group that is too large to hold. Only kept rows are searched, so copies cost linear time."""
     kept = rows[:0]
     for start in range(0, len(rows), block):
         numbers, part = rows[start : start + block], found.part(start, start + block)
-        vectors = feed.take(numbers)
-        points = feed.backend.points(vectors)
+        vectors = executor.take(numbers)
+        points = executor.backend.points(vectors)
         for first in range(0, len(kept), block):
             earlier = kept[first : first + block]
-            _offer(points, None, feed.take(earlier), earlier, limit, part)
-        _apply_to_one(feed.backend, vectors, numbers, limit, part)
+            _offer(points, None, executor.take(earlier), earlier, limit, part)
+        _apply_to_one(executor.backend, vectors, numbers, limit, part)
         kept = np.concatenate([kept, numbers[part.rows < 0]])
 
 
@@ -127,9 +127,9 @@ def _apply_to_one(backend: Backend, vectors: Array, rows: np.ndarray, limit: flo
 
 def _offer(points: Points, rows: Array | None, kept: Array, numbers: np.ndarray, limit: float, found: Matches) -> None:
     """Match rows of `points` to these kept vectors where that is an improvement. Offers must come in row order."""
-    nearest, measures = map(to_host, points.nearest(kept, rows, Detail.DISTANCES)[:2])
-    better = (measures <= limit) & (measures < found.measures)
-    found.rows[better], found.measures[better] = numbers[nearest[better]], measures[better]
+    nearest, reduced = map(to_host, points.nearest(kept, rows, Detail.DISTANCES)[:2])
+    better = (reduced <= limit) & (reduced < found.reduced)
+    found.rows[better], found.reduced[better] = numbers[nearest[better]], reduced[better]
 
 
 @kernel(allocates=False)
@@ -142,5 +142,5 @@ def _leaves(
             if found.rows[j] < 0:
                 for i in range(j + 1, stops[group]):
                     measure = squared_distance(vectors[i], vectors[j])
-                    if measure <= limit and measure < found.measures[i]:
-                        found.rows[i], found.measures[i] = rows[j], measure
+                    if measure <= limit and measure < found.reduced[i]:
+                        found.rows[i], found.reduced[i] = rows[j], measure

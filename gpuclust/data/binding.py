@@ -13,22 +13,22 @@ from gpuclust.config import chosen_cluster, memory_budget, require_memory
 from gpuclust.data.checkpoint import remembered, require_same
 from gpuclust.data.dask_dataset import DaskArrayDataset
 from gpuclust.data.dataset import ArrayDataset, Dataset, digest
-from gpuclust.data.executor import Feed, ResidentFeed
-from gpuclust.data.stream import STEP_BYTES_PER_ROW, StreamedFeed
+from gpuclust.data.executor import Executor, ResidentExecutor
+from gpuclust.data.stream import STEP_BYTES_PER_ROW, StreamedExecutor
 from gpuclust.errors import RowError
 
 # Rows are held whole if they leave the rest of the budget to the model.
-RESIDENT_SHARE = 0.8
+RESIDENT_FRACTION = 0.8
 
 
-def open_feed(
+def open_executor(
     dataset: Dataset,
     backend: Backend,
     *,
     unit_rows: bool = False,
     weights: np.ndarray | None = None,
     one_pass: bool = False,
-) -> Feed:
+) -> Executor:
     """A feed of the rows. With `one_pass`, nothing is kept for later passes, and only `map` and `fold` are fast."""
     client = _cluster_for(dataset)
     require_same(
@@ -38,9 +38,9 @@ def open_feed(
     open_local = partial(_open_local, backend, unit_rows, one_pass)
     if client is None:
         return open_local(dataset, weights)
-    from gpuclust.data.cluster import ClusterFeed
+    from gpuclust.data.cluster import ClusterExecutor
 
-    return ClusterFeed(client, dataset, backend, weights, open_local)
+    return ClusterExecutor(client, dataset, backend, weights, open_local)
 
 
 def _cluster_for(dataset: Dataset) -> Any:
@@ -54,15 +54,15 @@ def _cluster_for(dataset: Dataset) -> Any:
 
 def _open_local(
     backend: Backend, unit_rows: bool, one_pass: bool, dataset: Dataset, weights: np.ndarray | None
-) -> Feed:
+) -> Executor:
     # The budgets decide how rows are grouped, and so the result: a resumed fit keeps those it began with.
     on_host, on_device = remembered("budgets", [memory_budget(), backend.memory_budget()])
-    fits = resident_bytes(dataset, backend) + len(dataset) * STEP_BYTES_PER_ROW <= RESIDENT_SHARE * on_device
+    fits = resident_bytes(dataset, backend) + len(dataset) * STEP_BYTES_PER_ROW <= RESIDENT_FRACTION * on_device
     if not isinstance(dataset, ArrayDataset):
-        fits = fits and not one_pass and len(dataset) * dataset.row_bytes <= RESIDENT_SHARE * on_host
+        fits = fits and not one_pass and len(dataset) * dataset.row_bytes <= RESIDENT_FRACTION * on_host
     if fits:
-        return ResidentFeed(backend, _read_points(dataset, backend, unit_rows), dataset.dtype, weights)
-    return StreamedFeed(dataset, backend, unit_rows, weights, one_pass, min(on_host, on_device))
+        return ResidentExecutor(backend, _read_points(dataset, backend, unit_rows), dataset.dtype, weights)
+    return StreamedExecutor(dataset, backend, unit_rows, weights, one_pass, min(on_host, on_device))
 
 
 def all_points(dataset: Dataset, backend: Backend, *, unit_rows: bool = False, job: str = "This method") -> Points:

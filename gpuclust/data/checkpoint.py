@@ -26,7 +26,7 @@ from gpuclust.backend.protocol import Backend
 
 FACTS_FILE, LOOP_FILES = "checkpoint.json", "checkpoint-{}.npz"
 # Saves are spaced so that they take at most this share of the time.
-SAVING_SHARE = 0.05
+SAVING_FRACTION = 0.05
 
 
 class LoopState(SimpleNamespace):
@@ -68,7 +68,9 @@ class _Checkpoint:
             file.write(json.dumps(self.facts).encode())
         with atomic_write(path) as file:
             np.savez(file, allow_pickle=False, **dict(_tagged(name, value) for name, value in vars(state).items()))
-        self.due = time.monotonic() + (self.seconds and max(self.seconds, (time.monotonic() - started) / SAVING_SHARE))
+        self.due = time.monotonic() + (
+            self.seconds and max(self.seconds, (time.monotonic() - started) / SAVING_FRACTION)
+        )
 
     def restore(self, path: Path, state: LoopState, backend: Backend) -> None:
         readers: dict[str, Callable[[Any], Any]] = {

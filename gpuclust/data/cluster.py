@@ -1,4 +1,4 @@
-"""A Feed over Dask workers. Each holds one shard as a feed of its own, and only statistics travel.
+"""An Executor over Dask workers. Each holds one shard as a feed of its own, and only statistics travel.
 
 A shard is a Dask task's result, so Dask sends each step to the worker that has it, and builds it again elsewhere
 if that worker dies. Shards are fixed ranges of rows, added up in order, so such a move changes no bit.
@@ -24,21 +24,21 @@ from gpuclust.config import chosen_memory, config_context, memory_budget
 from gpuclust.data.checkpoint import remembered
 from gpuclust.data.dask_dataset import DaskArrayDataset
 from gpuclust.data.dataset import ArrayDataset, Dataset, RowRange
-from gpuclust.data.executor import Batch, Chunk, Feed, Statistics, join
+from gpuclust.data.executor import Batch, Chunk, Executor, Statistics, join
 from gpuclust.errors import RowError
 
 # A worker's share of a batch. Sending the model and the sums costs as much as searching about 15,000 rows.
 ROWS_PER_TRIP = 2**17
 # Of a worker's memory limit, so that it can also take the shard of one that dies.
-SHARD_SHARE = 0.3
+SHARD_FRACTION = 0.3
 SECONDS_FOR_A_WORKER = 120
 
-OpenFeed = Callable[[Dataset, np.ndarray | None], Feed]
+OpenExecutor = Callable[[Dataset, np.ndarray | None], Executor]
 
 
-class ClusterFeed(Feed):
+class ClusterExecutor(Executor):
     def __init__(
-        self, client: Any, dataset: Dataset, backend: Backend, weights: np.ndarray | None, open_local: OpenFeed
+        self, client: Any, dataset: Dataset, backend: Backend, weights: np.ndarray | None, open_local: OpenExecutor
     ) -> None:
         self.client, self.backend, self.weights = client, backend, weights
         self.shape, self.dtype, self.tolerance = dataset.shape, dataset.dtype, 0.0
@@ -68,7 +68,7 @@ class ClusterFeed(Feed):
         distinct, places = np.unique(rows, return_inverse=True)
         return self.backend.asarray(np.concatenate(self.on_shards(partial(_Shard.take, rows=distinct)))[places])
 
-    def narrowed(self, tolerance: float) -> Feed:
+    def quantized(self, tolerance: float) -> Executor:
         narrow = copy.copy(self)
         narrow.tolerance = tolerance
         return narrow
@@ -94,15 +94,15 @@ BatchName = tuple[float, int, int, int]  # the tolerance, the pass's count and s
 
 
 class _ClusterBatch(Batch):
-    def __init__(self, feed: ClusterFeed, name: BatchName | None) -> None:
-        self.feed, self.name = feed, name
+    def __init__(self, executor: ClusterExecutor, name: BatchName | None) -> None:
+        self.executor, self.name = executor, name
 
     def fold(self, step: Callable[[Chunk, Statistics], None], total: Statistics) -> Statistics:
         forms = [(part.shape, part.dtype) for part in total]
         job = partial(_Shard.fold, step=step, make=getattr(total, "_make", tuple), forms=forms, batch=self.name)
-        for parts in self.feed.on_shards(job):
+        for parts in self.executor.on_shards(job):
             for whole, part in zip(total, parts, strict=True):
-                whole += self.feed.backend.asarray(part)
+                whole += self.executor.backend.asarray(part)
         return total
 
 
@@ -110,10 +110,10 @@ class _Shard:
     """Consecutive rows on a worker. It is prepared on first use, and again if Dask has moved or spilled it."""
 
     def __init__(
-        self, start: int, weights: np.ndarray | None, open_local: OpenFeed, memory: int | None, rows: Any
+        self, start: int, weights: np.ndarray | None, open_local: OpenExecutor, memory: int | None, rows: Any
     ) -> None:
         self.start, self.weights, self.open_local, self.memory, self.rows = start, weights, open_local, memory, rows
-        self.feed: Any = None
+        self.executor: Any = None
         self.next_batch: BatchName | None = None
         self.batches: Iterator[Batch] = iter(())
 
@@ -127,28 +127,28 @@ class _Shard:
     def run(self, message: bytes) -> Any:
         backend, job = cloudpickle.loads(message)
         worker = get_worker()
-        memory = self.memory or int(SHARD_SHARE * (worker.memory_manager.memory_limit or memory_budget()))
+        memory = self.memory or int(SHARD_FRACTION * (worker.memory_manager.memory_limit or memory_budget()))
         with config_context(memory=memory, threads=worker.state.nthreads), backend.active():
-            if self.feed is None:
-                self.feed = self.open_local(self._dataset(), self.weights)
+            if self.executor is None:
+                self.executor = self.open_local(self._dataset(), self.weights)
             return job(self)
 
     def fold(self, step: Any, make: Any, forms: list[Any], batch: BatchName | None) -> tuple[np.ndarray, ...]:
-        rows = self.feed
+        rows = self.executor
         if batch is not None:
             tolerance, count, seed, number = batch
             if batch != self.next_batch:
-                self.batches = self.feed.narrowed(tolerance).batches(count, seed + self.start, number)
+                self.batches = self.executor.quantized(tolerance).batches(count, seed + self.start, number)
             rows, self.next_batch = next(self.batches), (tolerance, count, seed, number + 1)
-        total = make(self.feed.backend.xp.zeros(*form) for form in forms)
+        total = make(self.executor.backend.xp.zeros(*form) for form in forms)
         return tuple(map(to_host, rows.fold(lambda chunk, total: step(self._placed(chunk), total), total)))
 
     def map(self, step: Any) -> tuple[np.ndarray, ...]:
-        return tuple(self.feed.map(lambda chunk: step(self._placed(chunk))))
+        return tuple(self.executor.map(lambda chunk: step(self._placed(chunk))))
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        own = rows[(rows >= self.start) & (rows < self.start + self.feed.shape[0])] - self.start
-        return to_host(self.feed.take(own)) if len(own) else np.empty((0, self.feed.shape[1]))
+        own = rows[(rows >= self.start) & (rows < self.start + self.executor.shape[0])] - self.start
+        return to_host(self.executor.take(own)) if len(own) else np.empty((0, self.executor.shape[1]))
 
     def _placed(self, chunk: Chunk) -> Chunk:
         return chunk._replace(start=chunk.start + self.start)

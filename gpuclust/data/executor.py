@@ -1,6 +1,6 @@
 """One loop for memory, disk and cluster.
 
-An algorithm writes a step, which takes one Chunk, and a Feed runs it over all rows. So that Dask can send it
+An algorithm writes a step, which takes one Chunk, and an Executor runs it over all rows. So that Dask can send it
 to workers, a step is a module-level function, with the model's state bound by `functools.partial`.
 """
 
@@ -49,7 +49,7 @@ class ChunkBatch(Batch):
         return total
 
 
-class Feed(Batch):
+class Executor(Batch):
     """A Dataset with its weights, bound to a backend."""
 
     backend: Backend
@@ -71,20 +71,20 @@ class Feed(Batch):
     def take(self, rows: np.ndarray) -> Array:
         """The rows with these numbers, in that order, as float64 on the device. It may cost a pass."""
 
-    def narrowed(self, tolerance: float) -> Feed:
+    def quantized(self, tolerance: float) -> Executor:
         """A feed that is quicker and gives estimates, if its rows' mean squared error is within `tolerance`."""
         return self
 
-    def sample(self, size: int, random: np.random.Generator) -> ResidentFeed:
+    def sample(self, size: int, random: np.random.Generator) -> ResidentExecutor:
         """`size` rows drawn without replacement from those of positive weight, or all of those, with their weights."""
         eligible = self.shape[0] if self.weights is None else np.flatnonzero(self.weights)
         count = eligible if isinstance(eligible, int) else len(eligible)
         rows = np.sort(random.choice(eligible, min(size, count), replace=False, shuffle=False))
         weights = None if self.weights is None else self.weights[rows]
-        return ResidentFeed(self.backend, self.backend.points(self.take(rows)), np.dtype(np.float64), weights)
+        return ResidentExecutor(self.backend, self.backend.points(self.take(rows)), np.dtype(np.float64), weights)
 
 
-class ResidentFeed(Feed):
+class ResidentExecutor(Executor):
     """All rows as one chunk on the device."""
 
     keeps_memo = True
@@ -101,17 +101,17 @@ class ResidentFeed(Feed):
         return tuple(map(to_host, step(self.chunk)))
 
     def batches(self, count: int, seed: int, first: int = 0) -> Iterator[Batch]:
-        return deal_chunk(self.chunk, count, seed, first)
+        return sample_chunk(self.chunk, count, seed, first)
 
     def take(self, rows: np.ndarray) -> Array:
         return self.points.take(self.backend.asarray(rows, np.int64))
 
-    def narrowed(self, tolerance: float) -> ResidentFeed:
+    def quantized(self, tolerance: float) -> ResidentExecutor:
         if not 0 < self.points.rounding <= tolerance:
             return self
-        return ResidentFeed(self.backend, self.points.narrowed(), self.dtype, self.weights)
+        return ResidentExecutor(self.backend, self.points.quantized(), self.dtype, self.weights)
 
-    def sample(self, size: int, random: np.random.Generator) -> ResidentFeed:
+    def sample(self, size: int, random: np.random.Generator) -> ResidentExecutor:
         return self if size >= self.shape[0] and self.weights is None else super().sample(size, random)
 
 
@@ -119,7 +119,7 @@ def join(results: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
     return tuple(np.concatenate(column) for column in zip(*results, strict=True))
 
 
-class Deal:
+class BatchSampler:
     """A split of n things into `count` hands, with no shuffle of all n.
 
     Each run of `count` consecutive things gives one to every hand, starting from a random one. So each hand
@@ -144,9 +144,9 @@ class Deal:
                 yield things if (self.last_turn + number) % self.count < self.last_run else things[:-1]
 
 
-def deal_chunk(chunk: Chunk, count: int, seed: int, first: int = 0) -> Iterator[Batch]:
+def sample_chunk(chunk: Chunk, count: int, seed: int, first: int = 0) -> Iterator[Batch]:
     """A whole chunk as `count` batches, from number `first` on."""
-    deal = Deal(chunk.points.shape[0], count, seed, chunk.backend)
+    deal = BatchSampler(chunk.points.shape[0], count, seed, chunk.backend)
     for rows in deal.hands(np.random.default_rng([seed, 1]).permutation(count)[first:]):
         hand = chunk._replace(rows=rows, weights=None if chunk.weights is None else chunk.weights[rows], memo={})
         yield ChunkBatch([hand] if len(rows) else [])

@@ -15,10 +15,10 @@ from gpuclust.config import format_size
 from gpuclust.data.dataset import ArrayDataset, Dataset, RawPart
 
 # Given ascending starts and stops, returns all those rows as one matrix.
-SlabReader = Callable[[np.ndarray, np.ndarray], Array]
+RowRangeReader = Callable[[np.ndarray, np.ndarray], Array]
 
 
-def slab_reader(dataset: Dataset, backend: Backend, block_rows: int) -> SlabReader:
+def row_range_reader(dataset: Dataset, backend: Backend, block_rows: int) -> RowRangeReader:
     """Rows that must be decoded or downloaded are first copied, in one pass, to a temporary file."""
     if isinstance(dataset, ArrayDataset):
         return partial(_read_array, dataset.values, backend)

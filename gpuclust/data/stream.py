@@ -1,4 +1,4 @@
-"""A Feed for rows that do not fit the memory budget: chunks are read one ahead of the work on them."""
+"""An Executor for rows that do not fit the memory budget: chunks are read one ahead of the work on them."""
 
 from __future__ import annotations
 
@@ -16,20 +16,20 @@ from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.data.dataset import Dataset
-from gpuclust.data.executor import Batch, Chunk, ChunkBatch, Deal, Feed, Statistics, deal_chunk, join
-from gpuclust.data.row_ranges import SlabReader, row_numbers, slab_reader
+from gpuclust.data.executor import Batch, BatchSampler, Chunk, ChunkBatch, Executor, Statistics, join, sample_chunk
+from gpuclust.data.row_ranges import RowRangeReader, row_numbers, row_range_reader
 from gpuclust.errors import RowError
 
 Item = TypeVar("Item")
 
 # Three chunks are alive at a time, with their narrow copies and a step's results. That leaves room for the rest.
-CHUNK_SHARE, NARROW_SHARE = 1 / 16, 0.45
-LARGEST_CHUNK, LEAST_ROWS, STEP_BYTES_PER_ROW = 2**26, 256, 64
+CHUNK_FRACTION, NARROW_FRACTION = 1 / 16, 0.45
+LARGEST_CHUNK, MIN_ROWS, STEP_BYTES_PER_ROW = 2**26, 256, 64
 # A mixed chunk is this many runs of rows, from all over the dataset.
-SLABS = 1024
+ROW_RANGES = 1024
 
 
-class StreamedFeed(Feed):
+class StreamedExecutor(Executor):
     def __init__(
         self,
         dataset: Dataset,
@@ -41,17 +41,17 @@ class StreamedFeed(Feed):
     ) -> None:
         self.dataset, self.backend, self.weights = dataset, backend, weights
         self.shape, self.dtype, self.unit_rows, self.one_pass = dataset.shape, dataset.dtype, unit_rows, one_pass
-        chunk_bytes = min(LARGEST_CHUNK, int(budget * CHUNK_SHARE))
-        self.chunk_rows = max(LEAST_ROWS, chunk_bytes // (dataset.row_bytes + STEP_BYTES_PER_ROW))
+        chunk_bytes = min(LARGEST_CHUNK, int(budget * CHUNK_FRACTION))
+        self.chunk_rows = max(MIN_ROWS, chunk_bytes // (dataset.row_bytes + STEP_BYTES_PER_ROW))
         self.tolerance = 0.0
         # Narrow copies of mixed chunks, with their rounding. Keeping one spares a read, and changes no result.
         self.kept: dict[tuple[int, int], tuple[Points, float]] = {}
         narrow_bytes = backend.points_bytes(self.shape[1], self.dtype, False)[1]
-        self.most_kept_rows = narrow_bytes and int(budget * NARROW_SHARE / narrow_bytes)
+        self.most_kept_rows = narrow_bytes and int(budget * NARROW_FRACTION / narrow_bytes)
 
     @cached_property
-    def reader(self) -> SlabReader:
-        return slab_reader(self.dataset, self.backend, self.chunk_rows)
+    def reader(self) -> RowRangeReader:
+        return row_range_reader(self.dataset, self.backend, self.chunk_rows)
 
     def fold(self, step: Callable[[Chunk, Statistics], None], total: Statistics) -> Statistics:
         with closing(self._in_order()) as chunks:
@@ -76,14 +76,14 @@ class StreamedFeed(Feed):
         skipped = int(np.searchsorted(edges, first, "right")) - 1
         with closing(self._mixed(needed, order[skipped:].tolist())) as chunks:
             for i, chunk in enumerate(chunks, skipped):
-                yield from deal_chunk(chunk, int(edges[i + 1] - edges[i]), seed + i, max(first - edges[i], 0))
+                yield from sample_chunk(chunk, int(edges[i + 1] - edges[i]), seed + i, max(first - edges[i], 0))
 
     def take(self, rows: np.ndarray) -> Array:
         distinct, places = np.unique(rows, return_inverse=True)
         points = self._checked(self.reader(distinct, distinct + 1), distinct.__getitem__)
         return points.take(self.backend.asarray(places, np.int64))
 
-    def narrowed(self, tolerance: float) -> Feed:
+    def quantized(self, tolerance: float) -> Executor:
         narrow = copy.copy(self)
         narrow.reader, narrow.tolerance = self.reader, tolerance
         return narrow
@@ -104,23 +104,23 @@ class StreamedFeed(Feed):
     def _mixed(self, count: int, numbers: list[int]) -> Generator[Chunk, None, None]:
         """Some of the `count` chunks that are each dealt slabs from everywhere. The deal is the same in every pass."""
         n, read = self.shape[0], self.reader
-        slab_rows = max(1, n // (count * SLABS))
-        deal = Deal(-(-n // slab_rows), count, 0, get_backend("cpu"))
+        row_range_rows = max(1, n // (count * ROW_RANGES))
+        deal = BatchSampler(-(-n // row_range_rows), count, 0, get_backend("cpu"))
 
-        def slabs(number: int) -> tuple[np.ndarray, np.ndarray]:
-            starts = next(deal.hands(np.array([number]))) * slab_rows
-            return starts, np.minimum(starts + slab_rows, n)
+        def row_ranges(number: int) -> tuple[np.ndarray, np.ndarray]:
+            starts = next(deal.hands(np.array([number]))) * row_range_rows
+            return starts, np.minimum(starts + row_range_rows, n)
 
         at_hand = {
             key[1]: points for key, (points, error) in self.kept.items() if key[0] == count and error <= self.tolerance
         }
-        with closing(_one_ahead(read(*slabs(number)) for number in numbers if number not in at_hand)) as blocks:
+        with closing(_one_ahead(read(*row_ranges(number)) for number in numbers if number not in at_hand)) as blocks:
             for number in numbers:
-                rows = row_numbers(*slabs(number))
+                rows = row_numbers(*row_ranges(number))
                 if (points := at_hand.get(number)) is None:
                     points = self._checked(next(blocks), rows.__getitem__)
                     if 0 < (error := points.rounding) <= self.tolerance:
-                        points = points.narrowed()
+                        points = points.quantized()
                         if len(rows) + sum(kept.shape[0] for kept, _ in self.kept.values()) <= self.most_kept_rows:
                             self.kept[count, number] = points, error
                 yield self._chunk(points, rows, 0)

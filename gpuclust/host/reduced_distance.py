@@ -79,7 +79,7 @@ def _measure_panel(p: float, left: np.ndarray, across: np.ndarray, out: np.ndarr
 
 
 @kernel(allocates=False)
-def measure_tile(
+def reduced_distance_tile(
     p: float, left: np.ndarray, right: Rows, columns: np.ndarray, row: np.ndarray, across: np.ndarray, out: np.ndarray
 ) -> None:
     """out[r, c] = the measure from left[r] to right's row columns[c]. `out` is filled to a whole panel.

@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 # In rough CPU cycles. A task must outweigh waking a thread, and end soon enough for Ctrl-C to be prompt.
 # Threads that start tasks meet at the GIL, so each gets further ones, to even out the load, only if they are longer.
-LEAST_TASK, SHARED_TASK, GREATEST_TASK = 300_000, 2_000_000, 100_000_000
+MIN_TASK, SHARED_TASK, MAX_TASK = 300_000, 2_000_000, 100_000_000
 TASKS_PER_THREAD = 8
 
 
@@ -79,7 +79,7 @@ def map_rows(task: Callable[[int, int], Result], n: int, cycles_per_row: float, 
     """`map_blocks` for independent rows, in blocks that suit the threads and are multiples of `align`."""
     total, threads = n * cycles_per_row, thread_count()
     each = min(max(int(total / (threads * SHARED_TASK)), 1), TASKS_PER_THREAD)
-    tasks = max(min(each * threads, int(total / LEAST_TASK)), int(total / GREATEST_TASK), 1)
+    tasks = max(min(each * threads, int(total / MIN_TASK)), int(total / MAX_TASK), 1)
     return map_blocks(task, n, align * max(1, -(-n // (tasks * align))))
 
 

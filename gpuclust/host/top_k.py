@@ -15,50 +15,50 @@ def precedes(measure: float, row: int, other_measure: float, other_row: int) -> 
 
 
 @inlined
-def clear(measures: np.ndarray, rows: np.ndarray) -> None:
+def clear(reduced: np.ndarray, rows: np.ndarray) -> None:
     for i in range(len(rows)):
-        measures[i], rows[i] = np.inf, NO_ROW
+        reduced[i], rows[i] = np.inf, NO_ROW
 
 
 @inlined
-def _sift(measures: np.ndarray, rows: np.ndarray, size: int, measure: float, row: int) -> None:
+def _sift(reduced: np.ndarray, rows: np.ndarray, size: int, measure: float, row: int) -> None:
     place, child = 0, 1
     while child < size:
         if child + 1 < size:
-            child += precedes(measures[child], rows[child], measures[child + 1], rows[child + 1])
-        if not precedes(measure, row, measures[child], rows[child]):
+            child += precedes(reduced[child], rows[child], reduced[child + 1], rows[child + 1])
+        if not precedes(measure, row, reduced[child], rows[child]):
             break
-        measures[place], rows[place] = measures[child], rows[child]
+        reduced[place], rows[place] = reduced[child], rows[child]
         place, child = child, 2 * child + 1
-    measures[place], rows[place] = measure, row
+    reduced[place], rows[place] = measure, row
 
 
 @inlined
-def offer(measures: np.ndarray, rows: np.ndarray, measure: float, row: int) -> None:
+def offer(reduced: np.ndarray, rows: np.ndarray, measure: float, row: int) -> None:
     """Let the pair replace the worst, if it is better."""
-    if not precedes(measure, row, measures[0], rows[0]):
+    if not precedes(measure, row, reduced[0], rows[0]):
         return
     if len(rows) > LONGEST_LIST:
-        _sift(measures, rows, len(rows), measure, row)
+        _sift(reduced, rows, len(rows), measure, row)
         return
     place = 0
     for i in range(len(rows) - 1):
-        if not precedes(measure, row, measures[i + 1], rows[i + 1]):
+        if not precedes(measure, row, reduced[i + 1], rows[i + 1]):
             break
-        measures[i], rows[i], place = measures[i + 1], rows[i + 1], i + 1
-    measures[place], rows[place] = measure, row
+        reduced[i], rows[i], place = reduced[i + 1], rows[i + 1], i + 1
+    reduced[place], rows[place] = measure, row
 
 
 @kernel(allocates=False)
-def put_in_order(measures: np.ndarray, rows: np.ndarray) -> None:
+def put_in_order(reduced: np.ndarray, rows: np.ndarray) -> None:
     """Sort the pairs, the best first."""
     k = len(rows)
     if k <= LONGEST_LIST:
         for i in range(k // 2):
-            measures[i], measures[k - 1 - i] = measures[k - 1 - i], measures[i]
+            reduced[i], reduced[k - 1 - i] = reduced[k - 1 - i], reduced[i]
             rows[i], rows[k - 1 - i] = rows[k - 1 - i], rows[i]
         return
     for last in range(k - 1, 0, -1):
-        measure, row = measures[last], rows[last]
-        measures[last], rows[last] = measures[0], rows[0]
-        _sift(measures, rows, last, measure, row)
+        measure, row = reduced[last], rows[last]
+        reduced[last], rows[last] = reduced[0], rows[0]
+        _sift(reduced, rows, last, measure, row)

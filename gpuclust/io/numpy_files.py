@@ -14,7 +14,7 @@ from gpuclust.backend.arrays import named_dtype
 from gpuclust.io.array_shard import ArrayShard, RawArray
 from gpuclust.io.locations import File, FileError
 
-GREATEST_DEFLATE_RATIO = 1032
+MAX_DEFLATE_RATIO = 1032
 LONGEST_HEADER = 10_000  # NumPy's own limit
 ZIP_ENTRY = struct.Struct("<26xHH")  # of which only the lengths of the name and the extra field matter
 
@@ -46,7 +46,7 @@ def open_npz(file: File) -> ArrayShard:
             if not entry.filename.endswith(".npy"):
                 continue
             is_stored = entry.compress_type == zipfile.ZIP_STORED
-            if entry.file_size > min(entry.compress_size, file.size) * (1 if is_stored else GREATEST_DEFLATE_RATIO):
+            if entry.file_size > min(entry.compress_size, file.size) * (1 if is_stored else MAX_DEFLATE_RATIO):
                 raise FileError(f"{file} is damaged: {entry.filename} claims {entry.file_size:,} bytes.")
             with archive.open(entry) as member:
                 array = _read_header(file, member, entry.file_size)

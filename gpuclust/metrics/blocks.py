@@ -12,7 +12,7 @@ from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.config import chosen_memory
 from gpuclust.metrics.partition import NOISE
 
-TILE_PAIRS, LEAST_SIDE = 2048**2, 64
+TILE_PAIRS, MIN_SIDE = 2048**2, 64
 # A distance, and the sums and masks over it when every row is in a cluster of its own.
 BYTES_PER_PAIR = 64
 
@@ -32,7 +32,7 @@ def sorted_blocks(backend: Backend, codes: np.ndarray, within: np.ndarray | None
     order = np.argsort(codes, kind="stable") if within is None else np.lexsort((within, codes))
     order = order[np.count_nonzero(codes == NOISE) :]
     pairs = min(backend.block_values(TILE_PAIRS), (chosen_memory() or 2**40) // BYTES_PER_PAIR)
-    side = max(LEAST_SIDE, math.isqrt(pairs))
+    side = max(MIN_SIDE, math.isqrt(pairs))
     blocks = []
     for start in range(0, len(order), side):
         rows = order[start : start + side]

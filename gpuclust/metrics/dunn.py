@@ -10,7 +10,7 @@ from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Backend
-from gpuclust.data.executor import ResidentFeed
+from gpuclust.data.executor import ResidentExecutor
 from gpuclust.data.inputs import as_dataset
 from gpuclust.metrics.blocks import sorted_blocks
 from gpuclust.metrics.partition import NOISE, Partition, centroids
@@ -50,7 +50,7 @@ def _least_separation(index: PairIndex, backend: Backend, partition: Partition) 
     # Only the lightest edge of all matters, so a few rows first give every cluster a ceiling.
     for part in (rows[:: max(1, len(rows) // 256)], rows):
         found = index.nearest_other(components, core, backend.asarray(part), xp.full(index.size, ceiling))
-        ceiling = float(to_host(found.measures)[to_host(found.rows) >= 0].min(initial=ceiling))
+        ceiling = float(to_host(found.reduced)[to_host(found.rows) >= 0].min(initial=ceiling))
     return float(index.metric.distance(np.float64(ceiling)))
 
 
@@ -58,7 +58,7 @@ def _greatest_diameter(index: PairIndex, backend: Backend, partition: Partition,
     """Two rows are no farther apart than the sum of their distances to their centroid, so the outermost go first."""
     reach = np.full(index.size, np.inf)
     if index.metric.squares:
-        reach = np.sqrt(centroids(ResidentFeed(backend, index.points, dtype, None), partition)[1]) * (1 + 1e-9)
+        reach = np.sqrt(centroids(ResidentExecutor(backend, index.points, dtype, None), partition)[1]) * (1 + 1e-9)
     blocks, greatest = sorted_blocks(backend, partition.codes, -reach), 0.0
     reaches = np.array([reach[to_host(block.rows)].max() for block in blocks])
     for number, rows in enumerate(blocks):

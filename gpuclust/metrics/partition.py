@@ -9,12 +9,12 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
-from gpuclust.data.executor import Chunk, Feed
+from gpuclust.data.executor import Chunk, Executor
 from gpuclust.errors import RowError
 
 NOISE = -1
 # Rows are widened to float64 in slabs of about this many values.
-SLAB_VALUES = 2**20
+ROW_RANGE_VALUES = 2**20
 
 
 class Partition(NamedTuple):
@@ -72,15 +72,15 @@ def as_labels(labels: Any, name: str) -> np.ndarray:
     return np.array(labels.tolist()) if labels.dtype == object else labels
 
 
-def centroids(feed: Feed, partition: Partition, spherical: bool = False) -> tuple[Array, np.ndarray]:
+def centroids(executor: Executor, partition: Partition, spherical: bool = False) -> tuple[Array, np.ndarray]:
     """The (k, d) means on the device, and on the host each row's squared distance to its own (0 if left out).
 
     If `spherical`, the means are scaled to unit length.
     """
-    xp, k = feed.backend.xp, len(partition.sizes)
-    sums, mass = feed.fold(partial(_add_members, partition), (xp.zeros((k, feed.shape[1])), xp.zeros(k)))
+    xp, k = executor.backend.xp, len(partition.sizes)
+    sums, mass = executor.fold(partial(_add_members, partition), (xp.zeros((k, executor.shape[1])), xp.zeros(k)))
     means = sums / (xp.maximum(xp.sqrt(xp.square(sums).sum(axis=1)), 1e-300) if spherical else mass)[:, None]
-    (squared,) = feed.map(partial(_squared_to_own, partition, means))
+    (squared,) = executor.map(partial(_squared_to_own, partition, means))
     return means, np.where(partition.codes == NOISE, 0, squared)
 
 

@@ -13,24 +13,24 @@ from sklearn.utils import check_random_state
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.metric import Metric, parse_metric
-from gpuclust.backend.pairs_protocol import Advance, PairIndex, quiet
+from gpuclust.backend.pairs_protocol import PairIndex, Progress, quiet
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.data.binding import open_feed
+from gpuclust.data.binding import open_executor
 from gpuclust.data.dataset import Dataset
-from gpuclust.data.executor import Chunk, Feed
+from gpuclust.data.executor import Chunk, Executor
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 from gpuclust.metrics.blocks import Block, sorted_blocks, tile_sums
-from gpuclust.metrics.partition import NOISE, SLAB_VALUES, Partition, as_labels, centroids, cluster_means
+from gpuclust.metrics.partition import NOISE, ROW_RANGE_VALUES, Partition, as_labels, centroids, cluster_means
 from gpuclust.neighbors.index import index_of, open_index
 from gpuclust.neighbors.matrix_index import PrecomputedIndex
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 NAME = "The silhouette"
 # Under these, the mean distance to a cluster is the distance to its centroid plus its variance.
 CLOSED_FORMS = ("sqeuclidean", "cosine")
 # The most sums that one pass of an estimate keeps: its rows times the clusters.
-MOST_SUMS = 2**23
+MAX_SUMS = 2**23
 
 
 class Estimate(NamedTuple):
@@ -71,8 +71,8 @@ def silhouette_samples(
     """
     parsed, backend, dataset = parse_metric(metric, None, options), get_backend(device), as_dataset(X)
     partition = Partition.of(labels, len(dataset), noise, NAME)
-    with backend.active(), progress("Silhouette", 1, verbose) as advance:
-        return _of_all_rows(dataset, backend, parsed, partition, advance).astype(result_dtype(dataset.dtype))
+    with backend.active(), progress_bar("Silhouette", 1, verbose) as progress:
+        return _of_all_rows(dataset, backend, parsed, partition, progress).astype(result_dtype(dataset.dtype))
 
 
 def silhouette_score(
@@ -123,30 +123,32 @@ def silhouette_estimate(
     parsed, backend, dataset = parse_metric(metric, None, options), get_backend(device), as_dataset(X)
     partition = Partition.of(labels, len(dataset), noise, NAME)
     eligible = np.flatnonzero(partition.codes != NOISE)
-    with backend.active(), progress("Silhouette", 1, verbose) as advance:
+    with backend.active(), progress_bar("Silhouette", 1, verbose) as progress:
         if parsed.name in (*CLOSED_FORMS, "precomputed") or len(eligible) <= 2 * sample_size:
-            return Estimate(float(np.nanmean(_of_all_rows(dataset, backend, parsed, partition, advance))), 0.0)
+            return Estimate(float(np.nanmean(_of_all_rows(dataset, backend, parsed, partition, progress))), 0.0)
         random = np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
         rows = np.sort(random.choice(eligible, sample_size, replace=False))
-        feed, passes = open_feed(dataset, backend), math.ceil(sample_size * len(partition.sizes) / MOST_SUMS)
+        executor, passes = open_executor(dataset, backend), math.ceil(sample_size * len(partition.sizes) / MAX_SUMS)
         parts = np.array_split(rows, min(passes, sample_size))
-        values = np.concatenate([_of_some_rows(feed, parsed, partition, part, advance, len(parts)) for part in parts])
+        values = np.concatenate(
+            [_of_some_rows(executor, parsed, partition, part, progress, len(parts)) for part in parts]
+        )
     unsampled = 1 - sample_size / len(eligible)
     return Estimate(float(values.mean()), float(values.std(ddof=1) * math.sqrt(unsampled / sample_size)))
 
 
-def from_centroids(feed: Feed, partition: Partition) -> np.ndarray:
+def from_centroids(executor: Executor, partition: Partition) -> np.ndarray:
     """Each row's silhouette under the squared distance between the feed's rows, which for unit rows is cosine's."""
-    means, squared = centroids(feed, partition)
+    means, squared = centroids(executor, partition)
     # What rounding leaves of a mean's distance to the copies that it is the mean of.
-    rounding = 1e-26 * float(feed.backend.xp.square(means).sum(axis=1).max())
-    step = partial(_mean_squares, partition, means, feed.backend.asarray(cluster_means(partition, squared)))
-    own, other = (np.where(column > rounding, column, 0) for column in feed.map(step))
+    rounding = 1e-26 * float(executor.backend.xp.square(means).sum(axis=1).max())
+    step = partial(_mean_squares, partition, means, executor.backend.asarray(cluster_means(partition, squared)))
+    own, other = (np.where(column > rounding, column, 0) for column in executor.map(step))
     return _silhouettes(own * partition.sizes[partition.codes], other, partition.codes, partition.sizes)
 
 
 def from_pairs(
-    index: PairIndex, backend: Backend, partition: Partition, dtype: np.dtype[Any], advance: Advance = quiet
+    index: PairIndex, backend: Backend, partition: Partition, dtype: np.dtype[Any], progress: Progress = quiet
 ) -> np.ndarray:
     """Each row's silhouette from tiles of distances, with the rows sorted by cluster.
 
@@ -170,14 +172,14 @@ def from_pairs(
             )
 
     symmetric = index.metric.name != "precomputed"
-    share = 2 / (len(blocks) * (len(blocks) + (1 if symmetric else len(blocks))))
+    fraction = 2 / (len(blocks) * (len(blocks) + (1 if symmetric else len(blocks))))
     for number, rows in enumerate(blocks):
         for columns in blocks[number if symmetric else 0 :]:
             of_rows, of_columns = tile_sums(index, backend, rows, columns, dtype)
             absorb(rows, columns, of_rows)
             if symmetric and rows is not columns:
                 absorb(columns, rows, of_columns)
-            advance(share)
+            progress(fraction)
     order, values = np.concatenate([to_host(block.rows) for block in blocks]), np.full(len(partition.codes), np.nan)
     values[order] = _silhouettes(to_host(own), to_host(other), partition.codes[order], partition.sizes)
     return values
@@ -191,7 +193,7 @@ def _check_sample_size(sample_size: int) -> None:
 def _rows_of(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """The rows with these ascending numbers, in their own dtype."""
     parts, start = [], 0
-    for block in dataset.blocks(max(1, SLAB_VALUES // dataset.shape[1])):
+    for block in dataset.blocks(max(1, ROW_RANGE_VALUES // dataset.shape[1])):
         first, last = np.searchsorted(rows, (start, start + len(block)))
         parts.append(to_host(block)[rows[first:last] - start])
         start += len(block)
@@ -199,25 +201,25 @@ def _rows_of(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
 
 def _of_all_rows(
-    dataset: Dataset, backend: Backend, metric: Metric, partition: Partition, advance: Advance
+    dataset: Dataset, backend: Backend, metric: Metric, partition: Partition, progress: Progress
 ) -> np.ndarray:
     if metric.name in CLOSED_FORMS:
-        return from_centroids(open_feed(dataset, backend, unit_rows=metric.unit_rows), partition)
+        return from_centroids(open_executor(dataset, backend, unit_rows=metric.unit_rows), partition)
     index = open_index(dataset, backend, metric, "The exact silhouette, unlike silhouette_estimate,")
     if isinstance(index, PrecomputedIndex):
         _check_matrix(index.matrix.values)
-    return from_pairs(index, backend, partition, result_dtype(dataset.dtype), advance)
+    return from_pairs(index, backend, partition, result_dtype(dataset.dtype), progress)
 
 
 def _of_some_rows(
-    feed: Feed, metric: Metric, partition: Partition, rows: np.ndarray, advance: Advance, passes: int
+    executor: Executor, metric: Metric, partition: Partition, rows: np.ndarray, progress: Progress, passes: int
 ) -> np.ndarray:
     codes, each = partition.codes[rows], np.arange(len(rows))
-    step = partial(_add_distances, feed.take(rows), metric, partition, result_dtype(feed.dtype))
-    sums = to_host(feed.fold(step, (feed.backend.xp.zeros((len(rows), len(partition.sizes))),))[0])
+    step = partial(_add_distances, executor.take(rows), metric, partition, result_dtype(executor.dtype))
+    sums = to_host(executor.fold(step, (executor.backend.xp.zeros((len(rows), len(partition.sizes))),))[0])
     own = sums[each, codes]
     sums[each, codes] = np.inf
-    advance(1 / passes)
+    progress(1 / passes)
     return _silhouettes(own, (sums / partition.sizes).min(axis=1), codes, partition.sizes)
 
 
@@ -246,9 +248,9 @@ def _mean_squares(partition: Partition, means: Array, variances: Array, chunk: C
     backend, xp, n = chunk.backend, chunk.backend.xp, chunk.points.shape[0]
     index = index_of(backend.points(means), backend, Metric("sqeuclidean"))
     codes, own, other = backend.asarray(np.maximum(partition.of_chunk(chunk), 0)), xp.empty(n), xp.empty(n)
-    slab = max(256, backend.block_values(2 * SLAB_VALUES) // len(means))
-    for start in range(0, n, slab):
-        part, rows = slice(start, start + slab), xp.arange(start, min(start + slab, n))
+    row_range = max(256, backend.block_values(2 * ROW_RANGE_VALUES) // len(means))
+    for start in range(0, n, row_range):
+        part, rows = slice(start, start + row_range), xp.arange(start, min(start + row_range, n))
         squares = index.distances(rows, queries=chunk.points)
         squares += variances
         own[part] = squares[rows - start, codes[part]]

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.errors import RowError
 from gpuclust.neighbors.listed_index import ListedIndex, Pairs
@@ -38,7 +38,7 @@ class GraphIndex(ListedIndex):
     def distances(self, rows: Any = None, columns: Any = None, queries: Any = None, dtype: Any = np.float64) -> Array:
         raise ValueError("This needs the distance of every pair, which a sparse graph lacks; pass a dense matrix.")
 
-    def pairs(self, queries: Any, rows: np.ndarray, limit: float, advance: Advance) -> Iterator[Pairs]:
+    def pairs(self, queries: Any, rows: np.ndarray, limit: float, progress: Progress) -> Iterator[Pairs]:
         graph = self.graph if queries is None else queries
         ends = np.cumsum(np.diff(graph.indptr)[rows] + 1)
         cuts = np.unique(np.searchsorted(ends, np.arange(0, ends[-1] if len(ends) else 0, BLOCK_PAIRS))).tolist()
@@ -50,4 +50,4 @@ class GraphIndex(ListedIndex):
                 kept &= block.indices != rows[slots]
                 yield places, rows[start:stop], np.zeros(stop - start)
             yield slots[kept], block.indices[kept].astype(np.int64), distances[kept]
-            advance((stop - start) / len(rows))
+            progress((stop - start) / len(rows))

@@ -21,7 +21,7 @@ from gpuclust.neighbors.graph_index import GraphIndex, as_graph
 from gpuclust.neighbors.matrix_index import CallableIndex, Matrix, PrecomputedIndex, check_distances
 
 # float32's nearest value to a right angle is a little above it.
-GREATEST_LATITUDE, GREATEST_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6
+MAX_LATITUDE, MAX_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6
 
 
 def open_index(X: Any, backend: Backend, metric: Metric, job: str = "This method") -> PairIndex:
@@ -103,7 +103,7 @@ def check_rows(points: Points, backend: Backend, metric: Metric, source: Dataset
 
 
 def check_chunk(chunk: Chunk, metric: Metric) -> None:
-    """`check_rows` in a step of a Feed."""
+    """`check_rows` in a step of an Executor."""
     try:
         check_rows(chunk.points, chunk.backend, metric)
     except RowError as error:
@@ -132,7 +132,7 @@ def _check_radians(points: Points, backend: Backend) -> None:
         raise ValueError(f"The haversine metric needs 2 columns, latitude and longitude, not {points.shape[1]}.")
     angles = points.take()
     sizes = backend.xp.abs(angles)
-    bad = (sizes[:, 0] > GREATEST_LATITUDE) | (sizes[:, 1] > GREATEST_LONGITUDE)
+    bad = (sizes[:, 0] > MAX_LATITUDE) | (sizes[:, 1] > MAX_LONGITUDE)
     if bool(bad.any()):
         row = int(bad.argmax())
         north, east = to_host(angles[row])

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Advance, Components, Found, quiet
+from gpuclust.backend.pairs_protocol import Components, Found, Progress, quiet
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.host.jit import kernel
 from gpuclust.host.top_k import NO_ROW, clear, offer, put_in_order
@@ -30,19 +30,19 @@ class ListedIndex(ABC):
         self.size, self.backend, self.metric = size, backend, metric
 
     @abstractmethod
-    def pairs(self, queries: Any, rows: np.ndarray, limit: float, advance: Advance) -> Iterator[Pairs]:
+    def pairs(self, queries: Any, rows: np.ndarray, limit: float, progress: Progress) -> Iterator[Pairs]:
         """All pairs within `limit`, in batches of bounded size. Without `queries`, a row is at 0 from itself."""
 
     @abstractmethod
     def distances(self, rows: Any = None, columns: Any = None, queries: Any = None, dtype: Any = np.float64) -> Array:
         """See `PairIndex`."""
 
-    def neighbours(self, k: int, queries: Any = None, rows: Array | None = None, advance: Advance = quiet) -> Found:
+    def neighbors(self, k: int, queries: Any = None, rows: Array | None = None, progress: Progress = quiet) -> Found:
         """A query with fewer than k pairs listed has its list filled up with row 0, at an infinite measure."""
         rows = self.numbered(queries, rows)
         found = Found(np.empty((len(rows), k)), np.empty((len(rows), k), np.int64))
-        clear(found.measures.reshape(-1), found.rows.reshape(-1))
-        for pairs in self.pairs(queries, rows, np.inf, advance):
+        clear(found.reduced.reshape(-1), found.rows.reshape(-1))
+        for pairs in self.pairs(queries, rows, np.inf, progress):
             _offer_pairs(*pairs, rows if queries is None else np.full(len(rows), -1), found)
         _sort_found(found)
         found.rows[found.rows == NO_ROW] = 0
@@ -66,15 +66,15 @@ class ListedIndex(ABC):
         return self.backend.asarray(mass), None
 
     def components(
-        self, radius: float, least: float = 0, weights: Array | None = None, advance: Advance = quiet
+        self, radius: float, least: float = 0, weights: Array | None = None, progress: Progress = quiet
     ) -> Components:
         core = to_host(self.radius_sums(radius, weights=weights)[0]) >= least if least else np.ones(self.size, bool)
         parents, members = np.arange(self.size), np.flatnonzero(core)
-        for slots, others, _ in self.pairs(None, members, radius, lambda share: advance(share / 2)):
+        for slots, others, _ in self.pairs(None, members, radius, lambda fraction: progress(fraction / 2)):
             _unite_pairs(members[slots], others, core, parents)
         roots, reached = lowest_rows(parents, core, np.arange(self.size)), np.full(self.size, NO_ROW)
         # It is the core row's distance that counts: a neighbour graph may list a pair under one end alone.
-        for slots, others, _ in self.pairs(None, members, radius, lambda s: advance(s / 2)) if not core.all() else ():
+        for slots, others, _ in self.pairs(None, members, radius, lambda s: progress(s / 2)) if not core.all() else ():
             np.minimum.at(reached, others, roots[members[slots]])
         roots = np.where(core | (reached == NO_ROW), roots, reached)
         return Components(self.backend.asarray(roots), self.backend.asarray(core))
@@ -86,11 +86,11 @@ class ListedIndex(ABC):
         queries: Any = None,
         rows: Array | None = None,
         earlier: bool = False,
-        advance: Advance = quiet,
+        progress: Progress = quiet,
     ) -> Array:
         rows, labels = self.numbered(queries, rows), to_host(labels)
         best = np.full(len(rows), NO_ROW)
-        for slots, others, _ in self.pairs(queries, rows, radius, advance):
+        for slots, others, _ in self.pairs(queries, rows, radius, progress):
             counts = (labels[others] >= 0) & (others < rows[slots] if earlier else True)
             np.minimum.at(best, slots[counts], labels[others[counts]])
         return self.backend.asarray(np.where(best == NO_ROW, -1, best))
@@ -115,16 +115,16 @@ class ListedIndex(ABC):
 
 
 @kernel(allocates=False)
-def _offer_pairs(slots: np.ndarray, others: np.ndarray, measures: np.ndarray, own: np.ndarray, found: Found) -> None:
+def _offer_pairs(slots: np.ndarray, others: np.ndarray, reduced: np.ndarray, own: np.ndarray, found: Found) -> None:
     for i in range(len(slots)):
         if others[i] != own[slots[i]]:
-            offer(found.measures[slots[i]], found.rows[slots[i]], measures[i], others[i])
+            offer(found.reduced[slots[i]], found.rows[slots[i]], reduced[i], others[i])
 
 
 @kernel(allocates=False)
 def _sort_found(found: Found) -> None:
     for slot in range(len(found.rows)):
-        put_in_order(found.measures[slot], found.rows[slot])
+        put_in_order(found.reduced[slot], found.rows[slot])
 
 
 @kernel(allocates=False)

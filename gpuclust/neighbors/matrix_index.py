@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuclust.backend.arrays import on_gpu, to_host, unusable_row
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.config import require_memory
 from gpuclust.data.dataset import ArrayDataset, Dataset
@@ -59,7 +59,7 @@ class _DenseIndex(ListedIndex):
             out[start : start + step] = self.block(queries, rows[start : start + step], columns)
         return self.backend.asarray(out)
 
-    def pairs(self, queries: Any, rows: np.ndarray, limit: float, advance: Advance) -> Iterator[Pairs]:
+    def pairs(self, queries: Any, rows: np.ndarray, limit: float, progress: Progress) -> Iterator[Pairs]:
         step = max(BLOCK_VALUES // self.size, 1)
         for start in range(0, len(rows), step):
             chosen = rows[start : start + step]
@@ -69,7 +69,7 @@ class _DenseIndex(ListedIndex):
             places = np.flatnonzero(block <= limit)
             slots = places // self.size
             yield slots + start, places - slots * self.size, block.reshape(-1)[places]
-            advance(len(chosen) / len(rows))
+            progress(len(chosen) / len(rows))
 
 
 class PrecomputedIndex(_DenseIndex):

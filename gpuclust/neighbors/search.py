@@ -13,7 +13,7 @@ from gpuclust.backend.pairs_protocol import Found, PairIndex
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import require_memory
 from gpuclust.neighbors.index import as_queries, open_index
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 PAIR_BYTES = 24  # a measure, a distance and a row number
 
@@ -65,12 +65,12 @@ def nearest_neighbors(
             raise ValueError(f"k={k} is more than the {others} rows that can be a neighbour.")
         job, instead = f"Keeping {k} neighbours for each of {count:,} rows", "lower k, or pass fewer queries at a time"
         require_memory(count * k * PAIR_BYTES, job, instead, backend.memory_budget())
-        with progress("Nearest neighbours", 1, verbose) as advance:
-            found = index.neighbours(int(k), asked, advance=advance)
-        if bool((short := found.measures[:, -1] == np.inf).any()):
+        with progress_bar("Nearest neighbours", 1, verbose) as progress:
+            found = index.neighbors(int(k), asked, progress=progress)
+        if bool((short := found.reduced[:, -1] == np.inf).any()):
             raise ValueError(f"Row {int(short.argmax())} has fewer than k={k} rows at a finite distance.")
         deliver = backend.asarray if stays else to_host
-        return deliver(parsed.distance(found.measures)), deliver(found.rows)
+        return deliver(parsed.distance(found.reduced)), deliver(found.rows)
 
 
 def k_distances(
@@ -96,24 +96,24 @@ def k_distances(
     """
     _require_count(min_samples, "min_samples")
     parsed, backend = parse_metric(metric, p, metric_params), get_backend(device)
-    with backend.active(), progress("k-distances", 1, verbose) as advance:
+    with backend.active(), progress_bar("k-distances", 1, verbose) as progress:
         index = open_index(X, backend, parsed, "k_distances")
         if min_samples > index.size:
             raise ValueError(f"min_samples={min_samples} is more than the {index.size} rows.")
         if min_samples == 1:
             return np.zeros(index.size)
-        blocks = _neighbour_blocks(index, int(min_samples) - 1, backend, advance)
-        return parsed.distance(np.concatenate([to_host(found.measures[:, -1].copy()) for found in blocks]))
+        blocks = _neighbor_blocks(index, int(min_samples) - 1, backend, progress)
+        return parsed.distance(np.concatenate([to_host(found.reduced[:, -1].copy()) for found in blocks]))
 
 
-def _neighbour_blocks(index: PairIndex, k: int, backend: Backend, advance: Any) -> Iterator[Found]:
+def _neighbor_blocks(index: PairIndex, k: int, backend: Backend, progress: Any) -> Iterator[Found]:
     """The neighbours of all rows, in as few blocks as keep to the budget."""
     n = index.size
     step = max(backend.memory_budget() // (4 * k * PAIR_BYTES), 1)
     for start in range(0, n, step):
         size = min(step, n - start)
         rows = None if size == n else backend.xp.arange(start, start + size, dtype=np.int64)
-        yield index.neighbours(k, rows=rows, advance=lambda share, size=size: advance(share * size / n))  # type: ignore[misc]
+        yield index.neighbors(k, rows=rows, progress=lambda fraction, size=size: progress(fraction * size / n))  # type: ignore[misc]
 
 
 def _require_count(value: Any, name: str) -> None:

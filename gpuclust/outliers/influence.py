@@ -17,17 +17,17 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
 from gpuclust.centroids.steps import column_means, squared_lengths
 from gpuclust.config import require_memory
-from gpuclust.data.binding import open_feed
+from gpuclust.data.binding import open_executor
 from gpuclust.data.dataset import Dataset
-from gpuclust.data.executor import Chunk, Feed
+from gpuclust.data.executor import Chunk, Executor
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 
-SLAB_VALUES, SLAB_ROWS, FEWEST_SLAB_ROWS, NARROW = 2**19, 2**15, 256, 12
+ROW_RANGE_VALUES, ROW_RANGE_ROWS, MIN_ROW_RANGE_ROWS, NARROW = 2**19, 2**15, 256, 12
 # A Gram matrix squares the condition number. Past this, it is formed again from the columns that it has whitened.
-GREATEST_CONDITION = 1e5
+MAX_CONDITION = 1e5
 # The first whitening stretches no direction more than 1e7 times, so this drops singular values below about 1e-12.
-LEAST_EIGENVALUE, LEAST_WHITENED_EIGENVALUE = 1e-14, 1e-10
+MIN_EIGENVALUE, MIN_WHITENED_EIGENVALUE = 1e-14, 1e-10
 
 
 class _Design(NamedTuple):
@@ -36,9 +36,9 @@ class _Design(NamedTuple):
     origin: Array | None
     whitening: Array | None = None
 
-    def slabs(self, chunk: Chunk) -> Iterator[tuple[slice, Array]]:
+    def row_ranges(self, chunk: Chunk) -> Iterator[tuple[slice, Array]]:
         backend, xp, (n, d) = chunk.backend, chunk.backend.xp, chunk.points.shape
-        size = max(FEWEST_SLAB_ROWS, backend.block_values(min(SLAB_VALUES, SLAB_ROWS * d)) // d)
+        size = max(MIN_ROW_RANGE_ROWS, backend.block_values(min(ROW_RANGE_VALUES, ROW_RANGE_ROWS * d)) // d)
         for start in range(0, n, size):
             rows = chunk.points.take(xp.arange(start, min(start + size, n)))
             if self.origin is not None:
@@ -65,8 +65,8 @@ def leverage(X: Any, *, intercept: bool = True, device: str = "auto") -> Array:
     """
     backend = get_backend(device)
     with backend.active():
-        feed = open_feed(_checked(X), backend)
-        (leverages,) = feed.map(partial(_measure, _orthonormal(feed, intercept), None))
+        executor = open_executor(_checked(X), backend)
+        (leverages,) = executor.map(partial(_measure, _orthonormal(executor, intercept), None))
     return like_input(leverages, X)
 
 
@@ -82,13 +82,13 @@ def cooks_distance(X: Any, y: Any, *, intercept: bool = True, device: str = "aut
     target = np.ldexp(target, -np.frexp(np.abs(target).max())[1])
     target -= target.mean() if intercept else 0
     with backend.active():
-        feed = open_feed(dataset, backend)
-        design = _orthonormal(feed, intercept)
+        executor = open_executor(dataset, backend)
+        design = _orthonormal(executor, intercept)
         n, rank = len(dataset), design.whitening.shape[1]  # type: ignore[union-attr]
         if not 0 < rank < n:
             raise ValueError(f"Cook's distance needs more rows than independent columns, but has {n} and {rank}.")
-        (coefficients,) = feed.fold(partial(_add_projections, design, target), (backend.xp.zeros(rank),))
-        leverages, fitted = feed.map(partial(_measure, design, coefficients))
+        (coefficients,) = executor.fold(partial(_add_projections, design, target), (backend.xp.zeros(rank),))
+        leverages, fitted = executor.map(partial(_measure, design, coefficients))
     squares, decides = np.square(np.subtract(target, fitted, out=fitted), out=fitted), leverages > 1 - 1e-10
     variance = squares.sum() / (n - rank) if squares.sum() > 1e-26 * np.einsum("i,i", target, target) else np.inf
     leverages[decides] = 0
@@ -112,14 +112,14 @@ def _checked_target(y: Any, n: int) -> np.ndarray:
     return target.ravel()
 
 
-def _orthonormal(feed: Feed, intercept: bool) -> _Design:
-    backend, (n, d) = feed.backend, feed.shape
-    mean = column_means(feed) if intercept else np.zeros((1, d))
+def _orthonormal(executor: Executor, intercept: bool) -> _Design:
+    backend, (n, d) = executor.backend, executor.shape
+    mean = column_means(executor) if intercept else np.zeros((1, d))
     origin, width = backend.asarray(mean) if intercept else None, d + bool(intercept)
 
     def gram(whitening: np.ndarray | None) -> np.ndarray:
         design = _Design(origin, None if whitening is None else backend.asarray(whitening))
-        return to_host(feed.fold(partial(_add_gram, design), (backend.xp.zeros((width, width)),))[0])
+        return to_host(executor.fold(partial(_add_gram, design), (backend.xp.zeros((width, width)),))[0])
 
     products = gram(None)
     # Columns get unit length, but one whose spread is only the rounding of its values must not be stretched so.
@@ -129,25 +129,25 @@ def _orthonormal(feed: Feed, intercept: bool) -> _Design:
     scaled = products / lengths / lengths[:, None]
     # Where it is accurate, Cholesky's factor whitens as well as eigenvectors do, in a fifth of the time.
     factor, failed = lapack.dpotrf(scaled)
-    if not failed and lapack.dpocon(factor, np.abs(scaled).sum(axis=0).max())[0] * GREATEST_CONDITION > 1:
+    if not failed and lapack.dpocon(factor, np.abs(scaled).sum(axis=0).max())[0] * MAX_CONDITION > 1:
         return _Design(origin, backend.asarray(lapack.dtrtri(factor)[0] / lengths[:, None]))
     values, vectors = np.linalg.eigh(scaled)
-    whitening = vectors / np.sqrt(np.maximum(values, LEAST_EIGENVALUE)) / lengths[:, None]
-    if not values[0] * GREATEST_CONDITION > values[-1]:
+    whitening = vectors / np.sqrt(np.maximum(values, MIN_EIGENVALUE)) / lengths[:, None]
+    if not values[0] * MAX_CONDITION > values[-1]:
         values, vectors = np.linalg.eigh(gram(whitening))
-        kept = values > LEAST_WHITENED_EIGENVALUE
+        kept = values > MIN_WHITENED_EIGENVALUE
         whitening = whitening @ (vectors[:, kept] / np.sqrt(values[kept]))
     return _Design(origin, backend.asarray(whitening))
 
 
 def _add_gram(design: _Design, chunk: Chunk, total: tuple[Array]) -> None:
-    for _, rows in design.slabs(chunk):
+    for _, rows in design.row_ranges(chunk):
         total[0][...] += rows.T @ rows
 
 
 def _add_projections(design: _Design, target: np.ndarray, chunk: Chunk, total: tuple[Array]) -> None:
     own = chunk.backend.asarray(target[chunk.start : chunk.start + chunk.points.shape[0]])
-    for part, rows in design.slabs(chunk):
+    for part, rows in design.row_ranges(chunk):
         total[0][...] += own[part] @ rows
 
 
@@ -155,7 +155,7 @@ def _measure(design: _Design, coefficients: Array | None, chunk: Chunk) -> tuple
     """The leverages and, given the coefficients of the orthonormal columns, the fitted values."""
     xp, n = chunk.backend.xp, chunk.points.shape[0]
     leverages, fitted = xp.empty(n), xp.empty(n)
-    for part, rows in design.slabs(chunk):
+    for part, rows in design.row_ranges(chunk):
         leverages[part] = xp.minimum(squared_lengths(xp, rows), 1)
         if coefficients is not None:
             fitted[part] = rows @ coefficients

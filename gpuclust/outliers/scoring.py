@@ -24,7 +24,7 @@ from gpuclust.neighbors.search import k_distances
 from gpuclust.structures.cells import Grid, cell_coordinates
 
 # The row itself is the first of these.
-NEIGHBOURS = 6
+NEIGHBORS = 6
 # Neighbours, and values of rows, are held this many at a time.
 BLOCK_VALUES = 2**20
 
@@ -103,7 +103,7 @@ def _to_units(model: Any, X: Any) -> Array:
         return _to_one_another(model, X)
     with model._predicting() as backend:
         step = partial(_unit_offsets, model._grid, model.subspaces_, model.units_)
-        return model._feed(X, backend, reset=False).map(step)[0]
+        return model._executor(X, backend, reset=False).map(step)[0]
 
 
 def _unit_offsets(grid: Grid, subspaces: list[tuple[int, ...]], units: list[np.ndarray], chunk: Chunk) -> tuple[Array]:
@@ -156,7 +156,7 @@ def _to_one_another(model: Any, X: Any) -> Array:
     if rows.shape[0] < 2:
         raise ValueError(f"This {type(model).__name__} scores rows by their neighbours in X; pass all the rows.")
     most = _fewest_listed(X) if scipy.sparse.issparse(X) else rows.shape[0]
-    return k_distances(rows, min(NEIGHBOURS, most), _metric_of(model), device=model.device)
+    return k_distances(rows, min(NEIGHBORS, most), _metric_of(model), device=model.device)
 
 
 def _fewest_listed(graph: Any) -> int:
@@ -167,7 +167,7 @@ def _to_given(model: Any, X: Any, rank: int) -> Array:
     """From precomputed distances to all the fitted rows. It is infinite if a sparse row lists too few."""
     with model._predicting() as backend:
         index, queries = precomputed_queries(X, len(model.labels_), backend)
-        return index.neighbours(min(max(rank, 2), index.size), queries).measures[:, -1]
+        return index.neighbors(min(max(rank, 2), index.size), queries).reduced[:, -1]
 
 
 def _to_references(model: Any, X: Any, references: np.ndarray, rank: int = 1, metric: Metric | None = None) -> Array:
@@ -175,8 +175,8 @@ def _to_references(model: Any, X: Any, references: np.ndarray, rank: int = 1, me
         return _to_one_another(model, X)
     fitted = FittedRows(references, metric or Metric())
     with model._predicting() as backend:
-        feed = model._feed(X, backend, reset=False, unit_rows=fitted.metric.unit_rows)
-        return feed.map(partial(_distances_to_rank, fitted, min(rank, len(references))))[0]
+        executor = model._executor(X, backend, reset=False, unit_rows=fitted.metric.unit_rows)
+        return executor.map(partial(_distances_to_rank, fitted, min(rank, len(references))))[0]
 
 
 def _distances_to_rank(fitted: FittedRows, rank: int, chunk: Chunk) -> tuple[Array]:
@@ -185,11 +185,11 @@ def _distances_to_rank(fitted: FittedRows, rank: int, chunk: Chunk) -> tuple[Arr
         check_rows(chunk.points, chunk.backend, fitted.metric)
     except RowError as error:
         raise RowError(chunk.start + error.row, error.cause) from None
-    measures, size = xp.empty(n), max(1, BLOCK_VALUES // rank)
+    reduced, size = xp.empty(n), max(1, BLOCK_VALUES // rank)
     for start in range(0, n, size):
-        found = index.neighbours(rank, chunk.points, xp.arange(start, min(start + size, n)))
-        measures[start : start + size] = found.measures[:, -1]
-    return (fitted.metric.distance(measures),)
+        found = index.neighbors(rank, chunk.points, xp.arange(start, min(start + size, n)))
+        reduced[start : start + size] = found.reduced[:, -1]
+    return (fitted.metric.distance(reduced),)
 
 
 def _metric_of(model: Any) -> Metric:

@@ -9,7 +9,7 @@ from gpuclust.errors import import_extra
 from gpuclust.plot.style import INK, axes, colour, fitted, label_codes, literal
 
 # SciPy lays the tree out by recursion, and more leaves could not be told apart anyway.
-MOST_LEAVES = 500
+MAX_LEAVES = 500
 NAMED_LEAVES = 60
 
 
@@ -21,8 +21,8 @@ def dendrogram(model: Any, *, leaves: int = 30, names: Any = None, ax: Any = Non
     """
     is_model = hasattr(model, "fit")
     linkage = np.asarray(fitted(model, "linkage_matrix_", "a hierarchical model") if is_model else model, np.float64)
-    if not 2 <= leaves <= MOST_LEAVES:
-        raise ValueError(f"leaves must be from 2 to {MOST_LEAVES}, not {leaves}.")
+    if not 2 <= leaves <= MAX_LEAVES:
+        raise ValueError(f"leaves must be from 2 to {MAX_LEAVES}, not {leaves}.")
     hierarchy.is_valid_linkage(linkage, throw=True, name="model")
     n = len(linkage) + 1
     if names is not None and len(names) != n:

@@ -11,14 +11,14 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.data.executor import Chunk, Feed
+from gpuclust.data.executor import Chunk, Executor
 from gpuclust.structures.dendrogram import number_by_first_row
 
 BLOCK_VALUES = 1 << 17
 SAMPLE_ROWS, SAMPLE_VALUES = 1 << 15, 1 << 21
 # The grid leaves out a value that lies more than FENCE spans beyond the span of the middle 99% of its column.
-TRIMMED_SHARE, FENCE = 0.005, 3
-MOST_KEYS = 2**62
+TRIMMED_FRACTION, FENCE = 0.005, 3
+MAX_KEYS = 2**62
 
 
 class Grid(NamedTuple):
@@ -91,27 +91,27 @@ def column_blocks(chunk: Chunk) -> Iterator[Array]:
 
 
 def map_columns(function: Callable[[Any, Array], Array], chunk: Chunk) -> tuple[Array]:
-    """A Feed step that joins function(xp, columns) over the blocks of a chunk."""
+    """An Executor step that joins function(xp, columns) over the blocks of a chunk."""
     xp = chunk.backend.xp
     return (xp.concatenate([function(xp, columns) for columns in column_blocks(chunk)]),)
 
 
-def survey(feed: Feed, bounds: Any) -> tuple[np.ndarray, np.ndarray]:
+def survey(executor: Executor, bounds: Any) -> tuple[np.ndarray, np.ndarray]:
     """The (2, d) bounds of a grid, which are found unless given, and a (d, m) sample of the rows, on the host."""
-    n, d = feed.shape
+    n, d = executor.shape
     size = min(n, SAMPLE_ROWS, max(SAMPLE_VALUES // d, 256))
     # One row from each of `size` equal runs, at a place that no period in the data can line up with.
     edges = np.arange(size + 1) * n // size
-    sample = np.ascontiguousarray(to_host(feed.take(np.random.default_rng(0).integers(edges[:-1], edges[1:]))).T)
+    sample = np.ascontiguousarray(to_host(executor.take(np.random.default_rng(0).integers(edges[:-1], edges[1:]))).T)
     if bounds is not None:
         given = np.array(bounds, np.float64)
         if given.shape != (2, d) or not np.isfinite(given).all() or (given[0] > given[1]).any():
             raise ValueError(f"bounds must be finite, of shape (2, {d}): each column's least value, then its greatest.")
         return given, sample
-    trimmed = int(size * TRIMMED_SHARE)
+    trimmed = int(size * TRIMMED_FRACTION)
     inner = np.sort(sample, axis=1)[:, [trimmed, -1 - trimmed]].T
     reach = np.where(inner[1] > inner[0], FENCE * (inner[1] - inner[0]), np.inf)
-    (extremes,) = feed.map(partial(map_columns, partial(_extremes, np.stack([inner[0] - reach, inner[1] + reach]))))
+    (extremes,) = executor.map(partial(map_columns, partial(_extremes, np.stack([inner[0] - reach, inner[1] + reach]))))
     return np.stack([extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)]), sample
 
 
@@ -193,16 +193,16 @@ def _index(backend: Backend, coordinates: np.ndarray) -> PairIndex:
     return backend.pairs.index(backend.points(coordinates.astype(np.float64)), parse_metric("chebyshev"))
 
 
-def label_by_cell(feed: Feed, grid: Grid, keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def label_by_cell(executor: Executor, grid: Grid, keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For each row, the label of its cell among those with the ascending `keys`, or -1."""
     labels = np.append(labels, -1).astype(np.int32)
-    if grid.size > min(max(4 * feed.shape[0], 1 << 12), 1 << 24):
-        lookup = partial(_search_labels, grid, feed.backend.asarray(keys), feed.backend.asarray(labels))
+    if grid.size > min(max(4 * executor.shape[0], 1 << 12), 1 << 24):
+        lookup = partial(_search_labels, grid, executor.backend.asarray(keys), executor.backend.asarray(labels))
     else:
         table = np.full(grid.size + 1, -1, np.int32)
         table[keys] = labels[:-1]
-        lookup = partial(_index_labels, grid, feed.backend.asarray(table))
-    return feed.map(partial(map_columns, lookup))[0]
+        lookup = partial(_index_labels, grid, executor.backend.asarray(table))
+    return executor.map(partial(map_columns, lookup))[0]
 
 
 def _search_labels(grid: Grid, known: Array, labels: Array, xp: Any, columns: Array) -> Array:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.pairs_protocol import Advance, PairIndex, quiet
+from gpuclust.backend.pairs_protocol import PairIndex, Progress, quiet
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import memory_budget, require_memory
 from gpuclust.host.jit import kernel
@@ -23,15 +23,15 @@ from gpuclust.host.threads import map_rows
 from gpuclust.structures.dendrogram import find_root
 
 # Shorter lists leave so many rows to search that they save nothing.
-FEWEST_LISTED = 6
+MIN_LISTED = 6
 # Bytes for each entry of a list, and for each row in the arrays of a round and in the tree.
 ENTRY_BYTES, ROW_BYTES = 16, 200
 
 
-class Neighbourhoods(NamedTuple):
+class Neighborhoods(NamedTuple):
     """Each row's nearest other rows, nearest first, on the host."""
 
-    measures: np.ndarray  # (n, k) float64
+    reduced: np.ndarray  # (n, k) float64
     rows: np.ndarray  # (n, k) int64
     core: np.ndarray  # (n,) float64 measures
 
@@ -49,65 +49,65 @@ class _Best(NamedTuple):
     weights: np.ndarray
 
 
-def spanning_tree(index: PairIndex, backend: Backend, min_samples: int = 1, advance: Advance = quiet) -> Edges:
+def spanning_tree(index: PairIndex, backend: Backend, min_samples: int = 1, progress: Progress = quiet) -> Edges:
     """The n - 1 edges of a minimum spanning tree, on the host, in no order, with distances for weights.
 
     A row's core distance is that to its `min_samples`-th nearest row, counting itself: 1 gives plain distances.
     Parts that no finite distance joins are joined at infinity. `linkage_from_edges(*tree)` is single linkage.
     """
-    near = neighbourhoods(index, backend, min_samples, advance=lambda share: advance(share / 2))
-    tree = boruvka(index, backend, near, lambda share: advance(share / 2))
+    near = neighborhoods(index, backend, min_samples, progress=lambda fraction: progress(fraction / 2))
+    tree = boruvka(index, backend, near, lambda fraction: progress(fraction / 2))
     return tree._replace(weights=index.metric.distance(tree.weights))
 
 
-def neighbourhoods(
+def neighborhoods(
     index: PairIndex,
     backend: Backend,
     min_samples: int,
-    fewest: int = FEWEST_LISTED,
+    fewest: int = MIN_LISTED,
     whole: bool = False,
-    advance: Advance = quiet,
-) -> Neighbourhoods:
+    progress: Progress = quiet,
+) -> Neighborhoods:
     """Core measures, and lists of the min_samples - 1 nearest rows, or of `fewest` if that is more.
 
     Lists that would strain the memory budget are cut short, unless the caller needs them `whole`.
     """
     n = index.size
     if n == 1:
-        return Neighbourhoods(np.empty((1, 0)), np.empty((1, 0), np.int64), np.zeros(1))
+        return Neighborhoods(np.empty((1, 0)), np.empty((1, 0), np.int64), np.zeros(1))
     k = min(max(min_samples - 1, fewest), n - 1)
     room = min(memory_budget(), backend.memory_budget()) // 2
-    kept = k if whole or n * k * ENTRY_BYTES <= room else min(k, FEWEST_LISTED)
+    kept = k if whole or n * k * ENTRY_BYTES <= room else min(k, MIN_LISTED)
     require_memory(
         n * (kept * ENTRY_BYTES + ROW_BYTES),
         f"A spanning tree of {n:,} rows with {kept} neighbours each",
         "raise the budget, or fit on a sample (--sample, or X[rows]) and predict the rest",
     )
 
-    def search(rows: np.ndarray | None) -> Neighbourhoods:
-        share = 1 if rows is None else len(rows) / n
+    def search(rows: np.ndarray | None) -> Neighborhoods:
+        fraction = 1 if rows is None else len(rows) / n
         chosen = None if rows is None else backend.asarray(rows)
-        measures, found = map(to_host, index.neighbours(k, rows=chosen, advance=lambda done: advance(done * share)))
-        core = measures[:, min_samples - 2].copy() if min_samples > 1 else np.zeros(len(found))
-        return Neighbourhoods(np.ascontiguousarray(measures[:, :kept]), np.ascontiguousarray(found[:, :kept]), core)
+        reduced, found = map(to_host, index.neighbors(k, rows=chosen, progress=lambda done: progress(done * fraction)))
+        core = reduced[:, min_samples - 2].copy() if min_samples > 1 else np.zeros(len(found))
+        return Neighborhoods(np.ascontiguousarray(reduced[:, :kept]), np.ascontiguousarray(found[:, :kept]), core)
 
     if kept == k:
         return search(None)
     blocks = np.array_split(np.arange(n), min(n, -(-2 * n * k * ENTRY_BYTES // room)))
-    return Neighbourhoods(*map(np.concatenate, zip(*map(search, blocks), strict=True)))
+    return Neighborhoods(*map(np.concatenate, zip(*map(search, blocks), strict=True)))
 
 
-def boruvka(index: PairIndex, backend: Backend, near: Neighbourhoods, advance: Advance = quiet) -> Edges:
+def boruvka(index: PairIndex, backend: Backend, near: Neighborhoods, progress: Progress = quiet) -> Edges:
     """`spanning_tree` for given neighbourhoods, whose core measures may be any, with measures for weights."""
     n, k = near.rows.shape
     tree = Edges(np.empty(n - 1, np.int64), np.empty(n - 1, np.int64), np.empty(n - 1))
     if n == 1:
         return tree
     components, sizes, core = np.arange(n), np.ones(n, np.int64), backend.asarray(near.core)
-    floors = np.maximum(near.core, near.measures[:, -1]) if k < n - 1 else np.full(n, np.inf)
+    floors = np.maximum(near.core, near.reduced[:, -1]) if k < n - 1 else np.full(n, np.inf)
     if index.metric.name not in ("precomputed", "callable"):
         # A copy of a lower row joins it in the first round, and has no edge that the lower row lacks.
-        floors[(near.measures[:, 0] == 0) & (near.rows[:, 0] < components)] = np.inf
+        floors[(near.reduced[:, 0] == 0) & (near.rows[:, 0] < components)] = np.inf
     # A row that points at itself is stale, and gets its first edge as it will get later ones.
     listed, searched = _Best(np.arange(n), np.empty(n)), _Best(np.full(n, -1), floors)
     ceilings, doubtful = np.empty(n), np.empty(n, np.int64)
@@ -121,7 +121,7 @@ def boruvka(index: PairIndex, backend: Backend, near: Neighbourhoods, advance: A
             found = index.nearest_other(
                 backend.asarray(components), core, backend.asarray(rows), backend.asarray(ceilings)
             )
-            searched.rows[rows], floors[rows] = to_host(found.rows), np.maximum(floors[rows], to_host(found.measures))
+            searched.rows[rows], floors[rows] = to_host(found.rows), np.maximum(floors[rows], to_host(found.reduced))
         _offer(searched, components, lightest)
         lightest.first[resting] = -1
         left = _merge(lightest, components, sizes, np.arange(count), np.empty(count, np.int64), tree)
@@ -130,12 +130,12 @@ def boruvka(index: PairIndex, backend: Backend, near: Neighbourhoods, advance: A
             tree.first[n - count :], tree.second[n - count :] = members[0], members[1:]
             tree.weights[n - count :], left = np.inf, 1
         sizes = sizes[:left]
-        advance(np.log(count / left) / np.log(n))
+        progress(np.log(count / left) / np.log(n))
     return tree
 
 
 @kernel(allocates=False)
-def _renew_listed(near: Neighbourhoods, components: np.ndarray, start: int, stop: int, listed: _Best) -> None:
+def _renew_listed(near: Neighborhoods, components: np.ndarray, start: int, stop: int, listed: _Best) -> None:
     """Replace the edges that now lie inside a component by the lightest listed ones that leave it, nearest first."""
     for i in range(start, stop):
         own = components[i]
@@ -143,7 +143,7 @@ def _renew_listed(near: Neighbourhoods, components: np.ndarray, start: int, stop
             continue
         best, least = -1, np.inf
         for place in range(near.rows.shape[1]):
-            bound = max(near.measures[i, place], near.core[i])
+            bound = max(near.reduced[i, place], near.core[i])
             if bound >= least:
                 break
             j = near.rows[i, place]

@@ -91,9 +91,9 @@ def test_an_iteration_asks_little_of_the_card_and_moves_no_rows(emulator, algori
     assert each.get("bytes moved", 0) < X.nbytes / 20
 
 
-def test_a_search_of_narrowed_points_never_waits(emulator):
+def test_a_search_of_quantized_points_never_waits(emulator):
     backend, X = get_backend("cuda"), np.random.default_rng(0).normal(size=(200, 30))
-    narrow, centres = backend.points(X).narrowed(), backend.asarray(X[:40])
+    narrow, centres = backend.points(X).quantized(), backend.asarray(X[:40])
     emulator.counts.clear()
     narrow.nearest(centres, detail=Detail.RUNNER_UP)
     assert emulator.counts["launches"] == 3 and not emulator.counts["synchronisations"] + emulator.counts["uploads"]
@@ -115,7 +115,7 @@ def test_every_route_to_the_nearest_centre(cuda, monkeypatch, d, screened, k):
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-9)])
 def test_distances_by_products_in_many_blocks(cuda, monkeypatch, metric, dtype, tolerance):
-    monkeypatch.setattr("gpuclust.backend.cuda.expanded.LEAST_WORK", 0)
+    monkeypatch.setattr("gpuclust.backend.cuda.expanded.MIN_WORK", 0)
     monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 120_000)
     random = np.random.default_rng(0)
     X = random.normal(size=(200, 30)) + 50
@@ -135,7 +135,7 @@ def test_distances_by_products_in_many_blocks(cuda, monkeypatch, metric, dtype, 
 
 
 def test_sums_of_more_entries_than_go_at_once(cuda, monkeypatch):
-    monkeypatch.setattr("gpuclust.backend.cuda.sums.MOST_ENTRIES", 300)
+    monkeypatch.setattr("gpuclust.backend.cuda.sums.MAX_ENTRIES", 300)
     random = np.random.default_rng(0)
     X, labels = random.integers(9, size=(1000, 130)), random.integers(-1, 3, size=1000)
     sums, mass = cuda.xp.zeros((3, 130)), cuda.xp.zeros(3)
@@ -180,7 +180,7 @@ def test_nearest_centres_in_batches_with_many_tiles_to_a_block(either_loop, monk
     found = points.nearest(cuda.asarray(centres), detail=Detail.RUNNER_UP)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours.get(), theirs, rtol=1e-12)
-    estimated = points.narrowed().nearest(cuda.asarray(centres), detail=Detail.RUNNER_UP)
+    estimated = points.quantized().nearest(cuda.asarray(centres), detail=Detail.RUNNER_UP)
     for labels, squared in ((estimated.labels, expected.squared), (estimated.second, expected.runner_up)):
         np.testing.assert_allclose(np.square(X - centres[labels.get()]).sum(axis=1), squared, rtol=3e-3)
 
@@ -207,7 +207,7 @@ def searches(backend, X, radius, rows, with_components):
     # Each query is a component by itself, so that none may give up.
     parts = np.where(np.isin(np.arange(n), rows), np.arange(n), rows[0] - 1)
     found = [
-        *index.neighbours(9, rows=chosen),
+        *index.neighbors(9, rows=chosen),
         index.radius_sums(radius, rows=chosen)[0],
         *index.radius_sums(radius, rows=chosen, bandwidth=radius, moments=True),
         index.lowest_label(radius, put(np.arange(n) * 7 % 101 - 30), rows=chosen, earlier=True),
@@ -219,7 +219,7 @@ def searches(backend, X, radius, rows, with_components):
 
 @pytest.mark.parametrize(("n", "d", "radius"), [(1500, 2, 0.12), (1100, 5, 1.0), (34_000, 2, 1.0), (700, 20, 4.0)])
 def test_deep_trees_and_many_ranges_of_columns(cuda, monkeypatch, n, d, radius):
-    monkeypatch.setattr("gpuclust.backend.cuda.marks.MOST_COLUMNS", 256)
+    monkeypatch.setattr("gpuclust.backend.cuda.marks.MAX_COLUMNS", 256)
     monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 1000)
     monkeypatch.setattr("gpuclust.backend.cuda.tree.QUERIES_BETWEEN_WAITS", 100)
     X, rows = np.random.default_rng(n).normal(size=(n, d)), np.linspace(1, n - 1, 20 if n > 2000 else 140, dtype=int)

@@ -7,7 +7,7 @@ from sklearn.datasets import make_blobs
 
 from gpuclust.backend import get_backend
 from gpuclust.backend.cpu import nearest_ivf, nearest_routes
-from gpuclust.backend.cpu.filters import has_byte_screen
+from gpuclust.backend.cpu.filters import has_int8_filter
 from gpuclust.backend.protocol import Detail
 from tests.backend.test_points import check_nearest
 
@@ -60,11 +60,11 @@ def test_lanes_leave_few_rows_in_doubt(monkeypatch):
     assert sum(doubtful) < 50
 
 
-@pytest.mark.skipif(not has_byte_screen(), reason="This CPU has no byte screen.")
+@pytest.mark.skipif(not has_int8_filter(), reason="This CPU has no byte screen.")
 @pytest.mark.parametrize("slack", [0.0003, 0.003])
 def test_coarse_to_fine_keeps_to_its_slack(slack):
     X = make_blobs(8000, 40, centers=60, cluster_std=3, random_state=0)[0]
-    points, centres, rows = CPU.points(X).narrowed(), (X[:1600] + X[:1600].mean(axis=0)) / 2, np.arange(1600, 8000)
+    points, centres, rows = CPU.points(X).quantized(), (X[:1600] + X[:1600].mean(axis=0)) / 2, np.arange(1600, 8000)
     penalties = np.random.default_rng(0).random(1600) * 20
     found = nearest_ivf.search(points, centres, rows, penalties, slack)
     squared, each = cdist(X[rows], centres, "sqeuclidean") + penalties, np.arange(len(rows))
@@ -74,7 +74,7 @@ def test_coarse_to_fine_keeps_to_its_slack(slack):
     np.testing.assert_allclose(found.runner_up, squared[each, found.second], rtol=0.03)
 
 
-@pytest.mark.skipif(not has_byte_screen(), reason="This CPU has no byte screen.")
+@pytest.mark.skipif(not has_int8_filter(), reason="This CPU has no byte screen.")
 def test_coarse_to_fine_declines_noise():
     X = np.random.default_rng(0).standard_normal((5000, 200))
-    assert nearest_ivf.search(CPU.points(X).narrowed(), X[:1600], np.arange(1600, 5000), None, 0.0003) is None
+    assert nearest_ivf.search(CPU.points(X).quantized(), X[:1600], np.arange(1600, 5000), None, 0.0003) is None

@@ -15,7 +15,7 @@ DTYPES = ["f8", "f4", "f2", ml_dtypes.bfloat16, "u1", "i1", "u2", "i2", "u4", "i
 @pytest.fixture(params=["cpu", "cpu without bytes", pytest.param("cuda", marks=pytest.mark.cuda)])
 def backend(request, monkeypatch):
     if request.param == "cpu without bytes":
-        monkeypatch.setattr("gpuclust.backend.cpu.points.has_byte_screen", lambda: False)
+        monkeypatch.setattr("gpuclust.backend.cpu.points.has_int8_filter", lambda: False)
     chosen = request.getfixturevalue("cuda") if request.param == "cuda" else get_backend("cpu")
     with chosen.active():
         yield chosen
@@ -178,12 +178,12 @@ def test_sum_by_label(backend):
     np.testing.assert_allclose(to_host(found), np.bincount(labels, values, 9), atol=1e-12)
 
 
-def test_narrowed_points_are_as_close_as_they_say(backend):
+def test_quantized_points_are_as_close_as_they_say(backend):
     random = np.random.default_rng(0)
     centres, labels = random.normal(size=(6, 48)) + 100, random.integers(6, size=200).astype(np.int32)
     values = centres[labels] + 0.2 * random.normal(size=(200, 48))
     points = backend.points(values)
-    narrow = points.narrowed()
+    narrow = points.quantized()
     if narrow is points:
         assert points.rounding == 0
         return

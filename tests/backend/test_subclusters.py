@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Detail
-from gpuclust.backend.subcluster_protocol import LOSS, MASS, REMOVAL, SQUARED_MASS, Clusters, Halves, Planes
+from gpuclust.backend.subcluster_protocol import LOSS, MASS, REMOVAL, SQUARED_MASS, Clusters, Planes, Subclusters
 
 K, GAIN = 7, 0.3
 
@@ -27,10 +27,12 @@ class Case:
         self.sides = (self.X * self.normals[self.labels]).sum(axis=1) > self.offsets[self.labels]
 
         planes, points = Planes(put(self.normals.copy()), put(self.offsets.copy())), self.backend.points(self.X)
-        self.clusters = Clusters(Halves.zeros(self.backend.xp, K, d), put(self.centres.copy()), planes, spherical)
+        self.clusters = Clusters(Subclusters.zeros(self.backend.xp, K, d), put(self.centres.copy()), planes, spherical)
         found = points.nearest(self.clusters.centres, None, Detail.RUNNER_UP, put(penalties))
-        self.steps = self.backend.halves
-        self.steps.add_rows(points, None, found, put(self.weights), GAIN, planes, put(penalties), self.clusters.halves)
+        self.steps = self.backend.subclusters
+        self.steps.add_rows(
+            points, None, found, put(self.weights), GAIN, planes, put(penalties), self.clusters.subclusters
+        )
 
     def by_cluster(self, values):
         return np.bincount(self.labels, GAIN * self.weights * values, K)
@@ -40,7 +42,7 @@ class Case:
         return mean / np.linalg.norm(mean) if direction else mean
 
     def tallies(self):
-        return to_host(self.clusters.halves.tallies).reshape(K, 2, -1).sum(axis=1).T
+        return to_host(self.clusters.subclusters.tallies).reshape(K, 2, -1).sum(axis=1).T
 
 
 @pytest.fixture(params=[(3, False), (150, False), (40, True)], ids=str)

@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from gpuclust import DBSCAN, HDBSCAN, GaussianMixture, KMeans, config_context, open_dataset
 from gpuclust.cli.main import main
 from gpuclust.data import cluster
-from gpuclust.data.cluster import ClusterFeed
+from gpuclust.data.cluster import ClusterExecutor
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +24,9 @@ def client():
 @pytest.fixture
 def replies(monkeypatch):
     """What the workers send back, trip by trip. Batches are made small, so that these small fits have several."""
-    seen, on_shards = [], ClusterFeed.on_shards
+    seen, on_shards = [], ClusterExecutor.on_shards
     monkeypatch.setattr(cluster, "ROWS_PER_TRIP", 4000)
-    monkeypatch.setattr(ClusterFeed, "on_shards", lambda *given: seen.append(on_shards(*given)) or seen[-1])
+    monkeypatch.setattr(ClusterExecutor, "on_shards", lambda *given: seen.append(on_shards(*given)) or seen[-1])
     return seen
 
 
@@ -74,15 +74,15 @@ def test_a_worker_is_killed_mid_fit(client, shards, replies, monkeypatch, on_fil
     client.wait_for_workers(2)
     source = open_dataset(shards[0]) if on_files else da.from_array(shards[1], 5000)
     with config_context(scheduler=client):
-        unbroken, trips, on_shards = KMeans(100, random_state=0).fit(source), len(replies), ClusterFeed.on_shards
+        unbroken, trips, on_shards = KMeans(100, random_state=0).fit(source), len(replies), ClusterExecutor.on_shards
         victim, killed = min(client.run(os.getpid).values()), []
 
-        def kill_halfway(feed, job):
+        def kill_halfway(executor, job):
             if len(replies) == trips + trips // 2:
                 killed.append(os.kill(victim, signal.SIGKILL))
-            return on_shards(feed, job)
+            return on_shards(executor, job)
 
-        monkeypatch.setattr(ClusterFeed, "on_shards", kill_halfway)
+        monkeypatch.setattr(ClusterExecutor, "on_shards", kill_halfway)
         survivor = KMeans(100, random_state=0).fit(source)
     assert killed
     np.testing.assert_array_equal(survivor.cluster_centers_, unbroken.cluster_centers_)

@@ -8,9 +8,9 @@ from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import DBSCAN, GaussianMixture, KMeans, config_context, open_dataset
 from gpuclust.backend import get_backend
-from gpuclust.data.binding import open_feed
+from gpuclust.data.binding import open_executor
 from gpuclust.data.dataset import ArrayDataset
-from gpuclust.data.stream import StreamedFeed
+from gpuclust.data.stream import StreamedExecutor
 from gpuclust.errors import BudgetError
 
 A_TENTH = "288kB"
@@ -19,7 +19,7 @@ A_TENTH = "288kB"
 def test_sorted_shards_under_a_tenth_of_their_size(shards):
     folder, X, truth = shards
     with config_context(memory=A_TENTH):
-        assert isinstance(open_feed(open_dataset(folder), get_backend("cpu")), StreamedFeed)
+        assert isinstance(open_executor(open_dataset(folder), get_backend("cpu")), StreamedExecutor)
         found, finer = (KMeans(k, random_state=0).fit(open_dataset(folder)) for k in (20, 100))
         np.testing.assert_array_equal(finer.predict(open_dataset(folder)), finer.labels_)
     assert adjusted_rand_score(truth, found.labels_) == 1
@@ -66,10 +66,10 @@ def _count_rows(chunk, total):
 def test_batches_cover_each_row_once_and_can_be_entered_midway(memory, count):
     numbers = np.arange(5003.0)
     with config_context(memory=memory):
-        feed = open_feed(ArrayDataset(numbers[:, None]), get_backend("cpu"), weights=numbers)
+        executor = open_executor(ArrayDataset(numbers[:, None]), get_backend("cpu"), weights=numbers)
 
     def seen(first):
-        return np.array([batch.fold(_count_rows, (np.zeros(5003),))[0] for batch in feed.batches(count, 5, first)])
+        return np.array([batch.fold(_count_rows, (np.zeros(5003),))[0] for batch in executor.batches(count, 5, first)])
 
     batches = seen(0)
     assert len(batches) == count and (batches.sum(axis=0) == 1).all()
@@ -79,8 +79,8 @@ def test_batches_cover_each_row_once_and_can_be_entered_midway(memory, count):
 
 def test_narrow_copies_spare_reads_and_memory_keeps_to_the_budget(tmp_path, monkeypatch):
     np.save(tmp_path / "rows.npy", np.random.default_rng(0).standard_normal((100_000, 256), np.float32))
-    rows_read, checked = [], StreamedFeed._checked
-    monkeypatch.setattr(StreamedFeed, "_checked", lambda *given: rows_read.append(len(given[1])) or checked(*given))
+    rows_read, checked = [], StreamedExecutor._checked
+    monkeypatch.setattr(StreamedExecutor, "_checked", lambda *given: rows_read.append(len(given[1])) or checked(*given))
     KMeans(150, device="cpu").fit(np.load(tmp_path / "rows.npy")[:5000])
     tracemalloc.start()
     with config_context(memory="80MB"):

@@ -53,7 +53,7 @@ def test_only_kept_rows_drop_others(device):
 
 @pytest.mark.parametrize(("d", "threshold"), [(2, 0.9999), (3, 0.99), (8, 0.7), (17, 0.95), (100, 0.95), (5, -1)])
 def test_matches_the_definition(device, monkeypatch, d, threshold):
-    monkeypatch.setattr(rule, "MOST_BLOCK", 200)
+    monkeypatch.setattr(rule, "MAX_BLOCK", 200)
     X = with_near_copies(500, d)
     found = deduplicate(X, threshold, device=device)
     np.testing.assert_array_equal(found.duplicate_of, by_definition(X, threshold))

@@ -58,7 +58,7 @@ def test_ties_fall_as_in_scikit_learn_even_on_noise(monkeypatch, d, options):
     ours, expected = HDBSCAN(device="cpu", **options).fit(rows), theirs(rows, **options)
     np.testing.assert_array_equal(ours.labels_, number_by_first_row(expected.labels_))
     np.testing.assert_allclose(ours.probabilities_, expected.probabilities_)
-    monkeypatch.setattr(hierarchy, "MOST_REORDERED", 0)
+    monkeypatch.setattr(hierarchy, "MAX_REORDERED", 0)
     as_found = HDBSCAN(device="cpu", **options).fit(rows)
     np.testing.assert_array_equal(as_found.linkage_matrix_[:, 2], ours.linkage_matrix_[:, 2])
     for height in ours.linkage_matrix_[::200, 2]:

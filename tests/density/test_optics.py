@@ -74,7 +74,7 @@ def test_the_graph_gives_a_valid_ordering_whatever_the_ties(monkeypatch):
         reach = np.minimum(reach, offers[row])
 
 
-def test_a_directed_neighbour_graph_and_a_callable():
+def test_a_directed_neighbor_graph_and_a_callable():
     X = blobs(100, 2)
     graph = kneighbors_graph(X, 9, mode="distance")
     assert_same(OPTICS(metric="precomputed").fit(graph), cluster.OPTICS(metric="precomputed").fit(graph))

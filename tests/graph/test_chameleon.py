@@ -54,7 +54,7 @@ def test_pieces_too_large_for_k_are_refused():
         Chameleon(3, max_subcluster_size=9).fit(np.eye(10))
 
 
-def test_spare_copies_share_the_piece_of_the_first():
+def test_spare_copies_fraction_the_piece_of_the_first():
     X, truth = make_blobs(300, centers=[[0, 0], [20, 0], [0, 20]], random_state=0)
     rows = np.r_[np.arange(300), np.tile([0, 1], 1500)]
     model = Chameleon(3, random_state=0, device="cpu").fit(X[rows])

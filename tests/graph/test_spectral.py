@@ -12,7 +12,7 @@ import gpuclust
 from gpuclust import SpectralClustering
 from gpuclust.errors import BudgetError
 
-NEIGHBOURS = {"affinity": "nearest_neighbors"}
+NEIGHBORS = {"affinity": "nearest_neighbors"}
 
 
 def dense(matrix):
@@ -30,7 +30,7 @@ def assert_leading_eigenvectors(model):
 @pytest.mark.parametrize(
     "options",
     [
-        NEIGHBOURS,
+        NEIGHBORS,
         {"gamma": 0.5},
         *({"affinity": name} for name in ("laplacian", "cosine", "linear", "poly", "sigmoid")),
     ],
@@ -46,7 +46,7 @@ def test_affinities_are_scikit_learns(options, device):
 @pytest.mark.parametrize("solver", [None, "arpack"])
 @pytest.mark.parametrize(
     ("d", "options"),
-    [(30, NEIGHBOURS), (2, NEIGHBOURS), (1, NEIGHBOURS), (30, {}), (2, {"gamma": 100}), (1, {"gamma": 5e4})],
+    [(30, NEIGHBORS), (2, NEIGHBORS), (1, NEIGHBORS), (30, {}), (2, {"gamma": 100}), (1, {"gamma": 5e4})],
 )
 def test_iterations_find_the_leading_eigenvectors(d, options, solver):
     X = np.random.default_rng(d).random((600, d))
@@ -67,7 +67,7 @@ def test_repeated_eigenvalues(solver):
 
 
 @pytest.mark.parametrize("assign", ["kmeans", "discretize", "cluster_qr"])
-@pytest.mark.parametrize("options", [NEIGHBOURS, {"gamma": 60}])
+@pytest.mark.parametrize("options", [NEIGHBORS, {"gamma": 60}])
 def test_rings_and_blobs(assign, options):
     rings = make_circles(400, factor=0.4, noise=0.04, random_state=0)
     blobs = make_blobs(400, centers=[[0, 0], [0, 0.6], [0.6, 0], [0.6, 0.6]], cluster_std=0.09, random_state=0)
@@ -78,7 +78,7 @@ def test_rings_and_blobs(assign, options):
 
 def test_every_way_to_give_a_graph_agrees():
     X = np.random.default_rng(0).random((60, 2))
-    model = SpectralClustering(3, random_state=0, **NEIGHBOURS)
+    model = SpectralClustering(3, random_state=0, **NEIGHBORS)
     expected, graph = model.fit_predict(X), model.affinity_matrix_
     for affinity, given in [
         ("precomputed", graph),
@@ -104,7 +104,7 @@ def test_refusals():
         ({"affinity": "precomputed"}, np.ones((4, 3)), "square"),
         ({"eigen_solver": "amg"}, np.eye(4), "amg"),
         ({"metric": "cosine"}, np.eye(4), "nearest_neighbors"),
-        (NEIGHBOURS, np.eye(4), "n_neighbors=10"),
+        (NEIGHBORS, np.eye(4), "n_neighbors=10"),
     ]:
         with pytest.raises(ValueError, match=message):
             SpectralClustering(2, **options).fit(X)

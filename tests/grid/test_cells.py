@@ -31,8 +31,8 @@ def test_grouping_dense_and_sparse_keys(size):
 
 
 @pytest.mark.parametrize(("shape", "share"), [((60,), 0.6), ((20, 20), 0.3), ((7, 6, 5), 0.1), ((4,) * 5, 0.02)])
-def test_regions_are_those_of_scipy(device, shape, share):
-    marked = np.random.default_rng(0).random(shape) < share
+def test_regions_are_those_of_scipy(device, shape, fraction):
+    marked = np.random.default_rng(0).random(shape) < fraction
     expected, _ = ndimage.label(marked, np.ones((3,) * len(shape)))
     backend = get_backend(device)
     with backend.active():

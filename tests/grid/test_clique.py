@@ -74,7 +74,7 @@ def test_boxes_cover_exactly_and_none_is_spare(seed):
 
 def test_the_threshold_is_strict():
     rows = np.repeat([0.0, 1.0], [29, 71])[:, None]
-    assert [len(CLIQUE(5, threshold=share, keep="all").fit(rows).units_) for share in (0.28, 0.29)] == [2, 1]
+    assert [len(CLIQUE(5, threshold=fraction, keep="all").fit(rows).units_) for fraction in (0.28, 0.29)] == [2, 1]
 
 
 def test_even_data_has_no_distinct_cluster():

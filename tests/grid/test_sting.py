@@ -46,7 +46,7 @@ def test_a_query_prunes_and_loses_nothing():
     assert not len(model.query(within=[[11, 0], [12, 10]]).cells)
 
 
-def test_the_share_in_a_range_is_estimated():
+def test_the_fraction_in_a_range_is_estimated():
     model = STING(2, bounds=BOUNDS).fit(PLACES, values=PRICES)
     within_a_deviation = (1e9 + 90, 1e9 + 110)
     assert len(model.query(value_range=within_a_deviation, min_share=0.6).cells) == 2

@@ -92,7 +92,7 @@ def test_centroid_heights_may_descend_and_a_cut_keeps_subtrees_whole():
 def test_ward_on_hard_rows(case, monkeypatch):
     X = np.random.default_rng(0).standard_normal((1100, 20))
     if case == "float screen":
-        monkeypatch.setattr(points, "has_byte_screen", lambda: False)
+        monkeypatch.setattr(points, "has_int8_filter", lambda: False)
     elif case == "short lists":
         monkeypatch.setattr(ward, "SHORTLIST", 1)
     elif case == "outlier":

@@ -79,7 +79,7 @@ def test_many_centres_lose_little_by_skipping(monkeypatch):
     X = make_blobs(30_000, 48, centers=50, cluster_std=3, random_state=0)[0].astype(np.float32)
     model = KMeans(3000, random_state=0, device="cpu").fit(X)
     np.testing.assert_array_equal(model.labels_[:500], cdist(X[:500], model.cluster_centers_).argmin(axis=1))
-    monkeypatch.setattr("gpuclust.backend.cpu.nearest_ivf.LEAST_CENTRES", 10**9)
+    monkeypatch.setattr("gpuclust.backend.cpu.nearest_ivf.MIN_CENTRES", 10**9)
     assert 0 < abs(model.inertia_ / KMeans(3000, random_state=0, device="cpu").fit(X).inertia_ - 1) < 0.006
 
 

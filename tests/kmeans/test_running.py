@@ -127,11 +127,11 @@ def test_a_cpu_without_avx2_and_no_place_for_a_cache():
 import numpy as np, numba.core.caching
 numba.core.caching.CacheImpl._locator_classes = []
 from gpuclust import KMeans
-from gpuclust.backend.cpu.filters import has_byte_screen
+from gpuclust.backend.cpu.filters import has_int8_filter
 X = np.random.default_rng(0).standard_normal((3000, 40)).astype("f2")
 model = KMeans(50, algorithm="lloyd", max_iter=2, device="cpu").fit(X)
 gaps = X[:, None].astype(float) - model.cluster_centers_
-print(has_byte_screen(), (model.labels_ == np.square(gaps).sum(axis=2).argmin(axis=1)).all())
+print(has_int8_filter(), (model.labels_ == np.square(gaps).sum(axis=2).argmin(axis=1)).all())
 """
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic"}
     result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)

@@ -127,7 +127,7 @@ def test_a_limit_is_the_last_measure_within_the_radius(name):
         assert within <= radius < beyond
 
 
-def test_neighbours_by_hand(device):
+def test_neighbors_by_hand(device):
     distances, indices = nearest_neighbors([[0], [2], [4], [2]], 2, device=device)
     assert indices.tolist() == [[1, 3], [3, 0], [1, 3], [1, 0]]
     assert distances.tolist() == [[2, 2], [0, 2], [2, 2], [0, 2]]
@@ -135,13 +135,13 @@ def test_neighbours_by_hand(device):
 
 
 @pytest.mark.parametrize("d", [385, 4096])
-def test_neighbours_in_many_dimensions_of_a_query_opposite_to_all(device, d):
+def test_neighbors_in_many_dimensions_of_a_query_opposite_to_all(device, d):
     X = (np.abs(rows(40, d)) + 1).astype(np.float32)
     indices = nearest_neighbors(X, 3, "cosine", queries=-X[:2], device=device)[1]
     np.testing.assert_array_equal(indices, np.argsort(cdist(-X[:2], X, "cosine"))[:, :3])
 
 
-def test_neighbours_from_given_distances(device):
+def test_neighbors_from_given_distances(device):
     X = rows(60, 3)
     expected = nearest_neighbors(X, 4, device=device)
     graph = kneighbors_graph(X, 6, mode="distance")
@@ -167,7 +167,7 @@ def test_lightest_edges_among_given_distances(device, sparse):
         put = backend.asarray
         found = index.nearest_other(put(parts), put(core), None, put(np.full(30, np.inf)))
     np.testing.assert_array_equal(to_host(found.rows), weights.argmin(axis=1))
-    np.testing.assert_array_equal(to_host(found.measures), weights.min(axis=1))
+    np.testing.assert_array_equal(to_host(found.reduced), weights.min(axis=1))
 
 
 @pytest.mark.parametrize("k", [0, 3, 1.5, True])

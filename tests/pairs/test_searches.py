@@ -10,7 +10,7 @@ from gpuclust import config_context
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.cpu.pairs import planner, tree
-from gpuclust.backend.cpu.pairs.planner import Planner, Swept, Walked
+from gpuclust.backend.cpu.pairs.planner import BruteForce, Planner, TreeSearch
 from gpuclust.backend.cpu.pairs.sieve import Sieve, projections
 from gpuclust.backend.metric import parse_metric
 from gpuclust.neighbors.index import as_queries, open_index
@@ -59,9 +59,9 @@ def check_searches(device, metric, shape, n, d, k=7):
             (None, put(subset), own[subset], apart[subset]),
             (queries, None, across, across),
         ):
-            found = index.neighbours(k, asked, rows)
+            found = index.neighbors(k, asked, rows)
             np.testing.assert_allclose(
-                index.metric.distance(to_host(found.measures)), np.sort(others)[:, :k], rtol=1e-9, atol=1e-15
+                index.metric.distance(to_host(found.reduced)), np.sort(others)[:, :k], rtol=1e-9, atol=1e-15
             )
             if shape != "outlier":
                 np.testing.assert_array_equal(to_host(found.rows), np.argsort(others, kind="stable")[:, :k])
@@ -116,7 +116,7 @@ def test_searches_follow_their_definitions(device, metric, shape, d):
 
 @pytest.mark.parametrize("k", [1, 31, 33, 129])
 @pytest.mark.parametrize("d", [2, 33])
-def test_any_number_of_neighbours(device, k, d):
+def test_any_number_of_neighbors(device, k, d):
     check_searches(device, "euclidean", "ties", 130, d, k)
 
 
@@ -138,7 +138,7 @@ def test_every_route_on_the_cpu(monkeypatch, route, shape):
         monkeypatch.setattr(Planner._plain_sieves, "func", only_sieve)
     with config_context(threads=3):
         index = check_searches("cpu", "euclidean", shape, 700, 4 if route == "tree" else 40)
-    assert isinstance(index.planner.plan(None, None, limit=1.0), Walked if route == "tree" else Swept)
+    assert isinstance(index.planner.plan(None, None, limit=1.0), TreeSearch if route == "tree" else BruteForce)
 
 
 @pytest.mark.parametrize("d", [8, 70])
@@ -156,19 +156,19 @@ def test_the_plan_suits_the_data():
         open_index(rows, get_backend("cpu"), parse_metric("euclidean")).planner.plan(None, None, k=5)
         for rows in (sheet, noise)
     ]
-    assert [type(plan) for plan in plans] == [Walked, Swept]
+    assert [type(plan) for plan in plans] == [TreeSearch, BruteForce]
 
 
 def test_heavy_tails_keep_the_tree_shallow():
     rows = 1.3 ** np.arange(1200.0)[:, None]
     index = open_index(rows, get_backend("cpu"), parse_metric("euclidean"))
-    assert index.planner.tree.nodes[:, tree.DEPTH].max() < tree.GREATEST_DEPTH
-    np.testing.assert_array_equal(index.neighbours(1).rows[1:, 0], np.arange(1199))
+    assert index.planner.tree.nodes[:, tree.DEPTH].max() < tree.MAX_DEPTH
+    np.testing.assert_array_equal(index.neighbors(1).rows[1:, 0], np.arange(1199))
 
 
 @pytest.mark.parametrize("d", [2, 40])
 def test_many_copies_of_one_row(d):
     index = open_index(np.ones((30_000, d)), get_backend("cpu"), parse_metric("euclidean"))
-    found = index.neighbours(3)
-    assert not found.measures.any()
+    found = index.neighbors(3)
+    assert not found.reduced.any()
     assert (found.rows[3:] == [0, 1, 2]).all()

@@ -39,9 +39,9 @@ def textbook_pam(D, k, swaps):
 def shortlists(monkeypatch):
     """Makes "auto" treat small sets as it does large ones: by shortlists, in regions, on a sample."""
     monkeypatch.setattr(kmedoids, "FEW_ROWS", 0)
-    monkeypatch.setattr(kmedoids, "MOST_ROWS", 0)
-    monkeypatch.setattr(shortlist_search, "LEAST_SAMPLE", 100)
-    monkeypatch.setattr(shortlist_search, "LEAST_CANDIDATES", 20)
+    monkeypatch.setattr(kmedoids, "MAX_ROWS", 0)
+    monkeypatch.setattr(shortlist_search, "MIN_SAMPLE", 100)
+    monkeypatch.setattr(shortlist_search, "MIN_CANDIDATES", 20)
     monkeypatch.setattr(shortlist_search, "REGION", 12)
     monkeypatch.setattr(shortlist_search, "REGION_VALUES", 0)
 
@@ -122,7 +122,7 @@ def test_shortlists_come_close_to_fasterpam(monkeypatch):
     X = load_digits().data
     full = KMedoids(20, method="fasterpam", random_state=0).fit(X)
     monkeypatch.setattr(kmedoids, "FEW_ROWS", 0)
-    monkeypatch.setattr(kmedoids, "MOST_ROWS", 0)
+    monkeypatch.setattr(kmedoids, "MAX_ROWS", 0)
     assert KMedoids(20, random_state=0).fit(X).inertia_ <= 1.005 * full.inertia_
 
 

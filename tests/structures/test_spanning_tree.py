@@ -122,10 +122,10 @@ def test_heaps_of_copies_take_linear_time(d):
 @pytest.mark.parametrize(("d", "metric"), [(2, "euclidean"), (2, "manhattan"), (40, "euclidean"), (40, "manhattan")])
 def test_a_search_is_exact_or_gives_a_floor_above_the_lightest_edge(device, d, metric):
     random, X, backend = np.random.default_rng(d), np.round(blobs(180, d)), get_backend(device)
-    measures = dense(X, "sqeuclidean" if metric == "euclidean" else metric)
-    components, core = np.digitize(X[:, 0], [-5, 0, 4]), np.sort(measures, axis=1)[:, 3]
+    reduced = dense(X, "sqeuclidean" if metric == "euclidean" else metric)
+    components, core = np.digitize(X[:, 0], [-5, 0, 4]), np.sort(reduced, axis=1)[:, 3]
     rows, ceilings = random.permutation(180)[:120], np.full(180, np.inf)
-    weights = np.where(components[:, None] != components, reachability(measures, 4), np.inf)[rows]
+    weights = np.where(components[:, None] != components, reachability(reduced, 4), np.inf)[rows]
     lightest = np.array([weights[components[rows] == own].min(initial=np.inf) for own in range(4)])
     ceilings[:2] = lightest[0], lightest[1] / 2
     with backend.active():

@@ -32,7 +32,7 @@ def reference_distances(X, metric):
 @pytest.fixture
 def small_tiles(monkeypatch):
     monkeypatch.setattr("gpuclust.metrics.blocks.TILE_PAIRS", 48**2)
-    monkeypatch.setattr("gpuclust.metrics.blocks.LEAST_SIDE", 48)
+    monkeypatch.setattr("gpuclust.metrics.blocks.MIN_SIDE", 48)
     monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 32 * 48**2)
 
 
@@ -122,7 +122,7 @@ def test_an_estimate_takes_the_exact_silhouettes_of_its_rows(small_tiles, monkey
     # Every row of a regular polygon's two interleaved halves has the same silhouette.
     angles, labels = np.arange(200) * np.pi / 100, np.arange(200) % 2
     X = np.column_stack([np.cos(angles), np.sin(angles)])
-    monkeypatch.setattr("gpuclust.metrics.silhouette.MOST_SUMS", 120)
+    monkeypatch.setattr("gpuclust.metrics.silhouette.MAX_SUMS", 120)
     expected = sklearn.metrics.silhouette_score(cdist(X, X), labels, metric="precomputed")
     assert metrics.silhouette_estimate(X, labels, 99, device=device) == pytest.approx((expected, 0), abs=1e-12)
 

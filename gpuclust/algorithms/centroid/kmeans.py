@@ -29,11 +29,11 @@ from gpuclust.centroids.steps import (
     weighted_total,
 )
 from gpuclust.config import require_memory
-from gpuclust.data.binding import all_points, open_feed
-from gpuclust.data.executor import Feed, ResidentFeed
+from gpuclust.data.binding import all_points, open_executor
+from gpuclust.data.executor import Executor, ResidentExecutor
 from gpuclust.data.inputs import as_weights
 from gpuclust.host.threads import map_blocks
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 REFILL_ROUNDS = 8
 # Training holds about this many float64 arrays of the centres' size. No budget is refused over a trifle.
@@ -149,19 +149,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         squared = self._fit(X, options.get("sample_weight"))
         return self._table(self.labels_, squared)
 
-    def fit_feed(self, feed: Feed) -> np.ndarray:
+    def fit_executor(self, executor: Executor) -> np.ndarray:
         """`fit` for callers that have prepared the rows, to fit many times. Returns each row's squared distance."""
         self._validate_params()
-        self._check_size(*feed.shape, feed.backend)
+        self._check_size(*executor.shape, executor.backend)
         random = generator(self.random_state)
-        best = min((self._run(feed, random) for _ in range(self._runs())), key=lambda run: run.loss)
+        best = min((self._run(executor, random) for _ in range(self._runs())), key=lambda run: run.loss)
         self._mass = best.mass
         if (found := np.count_nonzero(self._mass)) < self.n_clusters:
             message = f"Only {found} distinct clusters of {self.n_clusters} have rows; X may have too many duplicates."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self.cluster_centers_, self.labels_, self.n_iter_ = best.centres, best.labels, best.passes
         self.inertia_ = best.loss
-        self.n_features_in_, self.device_ = feed.shape[1], feed.backend.name
+        self.n_features_in_, self.device_ = executor.shape[1], executor.backend.name
         return best.squared
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -175,19 +175,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         if not hasattr(self, "cluster_centers_"):
             return self.fit(X, sample_weight=sample_weight)
         with self._fitting() as backend:
-            feed = self._feed(X, backend, reset=False, unit_rows=self._spherical, sample_weight=sample_weight)
+            executor = self._executor(X, backend, reset=False, unit_rows=self._spherical, sample_weight=sample_weight)
             centres, mass = (
                 self._on_device(self.cluster_centers_, backend),
                 backend.asarray(self._mass.copy()),
             )
-            sums = feed.fold(partial(add_to_nearest, centres), Sums(centres * mass[:, None], mass))
+            sums = executor.fold(partial(add_to_nearest, centres), Sums(centres * mass[:, None], mass))
             updated = to_host(means(backend.xp, sums, centres, self._spherical))
             self.cluster_centers_, self._mass = (
                 updated.astype(self.cluster_centers_.dtype),
                 to_host(sums.mass),
             )
-            self.labels_, squared = assign(feed, self._on_device(self.cluster_centers_, backend))
-            self.inertia_ = self._loss(squared, feed.weights)
+            self.labels_, squared = assign(executor, self._on_device(self.cluster_centers_, backend))
+            self.inertia_ = self._loss(squared, executor.weights)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -231,9 +231,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             self._check_size(*dataset.shape, backend)
             weights = as_weights(sample_weight, len(dataset))
             if self.max_cluster_size is None:
-                return self.fit_feed(open_feed(dataset, backend, unit_rows=self._spherical, weights=weights))
+                return self.fit_executor(open_executor(dataset, backend, unit_rows=self._spherical, weights=weights))
             points = all_points(dataset, backend, unit_rows=self._spherical, job="A cap on cluster size")
-            return self.fit_feed(ResidentFeed(backend, points, dataset.dtype, weights))
+            return self.fit_executor(ResidentExecutor(backend, points, dataset.dtype, weights))
 
     def _check_size(self, n: int, d: int, backend: Backend) -> None:
         k, cap = self.n_clusters, self.max_cluster_size
@@ -259,45 +259,53 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             return 1 if self.algorithm == "auto" or self.init == "k-means++" else 10
         return int(self.n_init)
 
-    def _run(self, feed: Feed, random: np.random.Generator) -> _Run:
-        plan, cap, spherical = plan_fit(feed, self.n_clusters, self.max_iter), self.max_cluster_size, self._spherical
+    def _run(self, executor: Executor, random: np.random.Generator) -> _Run:
+        plan, cap, spherical = (
+            plan_fit(executor, self.n_clusters, self.max_iter),
+            self.max_cluster_size,
+            self._spherical,
+        )
         most_passes = plan.mini_passes + plan.full_passes if self.algorithm == "auto" else self.max_iter
-        with progress("k-means", most_passes + 1, self.verbose) as advance:
+        with progress_bar("k-means", most_passes + 1, self.verbose) as progress:
             centres, typical_loss = first_centres(
-                feed, self.n_clusters, self.init, spherical, random, self.algorithm != "auto"
+                executor, self.n_clusters, self.init, spherical, random, self.algorithm != "auto"
             )
             if self.algorithm == "auto":
                 seed = int(random.integers(2**62))
-                centres, passes = few_pass(feed, centres, plan, self.tol, typical_loss, spherical, seed, advance)
+                centres, passes = few_pass(executor, centres, plan, self.tol, typical_loss, spherical, seed, progress)
             else:
-                centres, passes = lloyd(feed, centres, self.max_iter, self.tol, spherical, advance)
-            run = self._label(feed, to_host(centres.astype(result_dtype(feed.dtype))), passes)
+                centres, passes = lloyd(executor, centres, self.max_iter, self.tol, spherical, progress)
+            run = self._label(executor, to_host(centres.astype(result_dtype(executor.dtype))), passes)
             if cap is None or np.bincount(run.labels).max() <= cap:
                 return run
-            assert isinstance(feed, ResidentFeed)
-            quick = feed.narrowed(NARROW_ERROR * float(run.squared.mean()))
-            centres, labels = cap_clusters(quick, self._on_device(run.centres, feed.backend), cap, spherical, advance)
+            assert isinstance(executor, ResidentExecutor)
+            quick = executor.quantized(NARROW_ERROR * float(run.squared.mean()))
+            centres, labels = cap_clusters(
+                quick, self._on_device(run.centres, executor.backend), cap, spherical, progress
+            )
             centres = to_host(centres).astype(run.centres.dtype)
             squared = to_host(
-                feed.points.squared_to(self._on_device(centres, feed.backend), feed.backend.asarray(labels))
+                executor.points.squared_to(self._on_device(centres, executor.backend), executor.backend.asarray(labels))
             )
-            mass = _masses(labels, feed.weights, len(centres))
-            return _Run(self._loss(squared, feed.weights), centres, labels, squared, mass, passes)
+            mass = _masses(labels, executor.weights, len(centres))
+            return _Run(self._loss(squared, executor.weights), centres, labels, squared, mass, passes)
 
-    def _label(self, feed: Feed, centres: np.ndarray, passes: int) -> _Run:
+    def _label(self, executor: Executor, centres: np.ndarray, passes: int) -> _Run:
         """Exact labels for the centres as they are returned. Under "auto", empty clusters take the farthest rows."""
         for rounds_left in reversed(range(REFILL_ROUNDS if self.algorithm == "auto" else 1)):
-            labels, squared = assign(feed, self._on_device(centres, feed.backend))
-            empty = np.flatnonzero((mass := _masses(labels, feed.weights, len(centres))) == 0)
-            if not (rounds_left and len(empty) and len(far := farthest_rows(squared, feed.weights, len(empty)))):
+            labels, squared = assign(executor, self._on_device(centres, executor.backend))
+            empty = np.flatnonzero((mass := _masses(labels, executor.weights, len(centres))) == 0)
+            if not (rounds_left and len(empty) and len(far := farthest_rows(squared, executor.weights, len(empty)))):
                 break
-            centres[empty[: len(far)]] = to_host(feed.take(far))
-        return _Run(self._loss(squared, feed.weights), centres, labels, squared, mass, passes)
+            centres[empty[: len(far)]] = to_host(executor.take(far))
+        return _Run(self._loss(squared, executor.weights), centres, labels, squared, mass, passes)
 
     def _search(self, X: Any, detail: Detail, sample_weight: Any = None) -> tuple[tuple[np.ndarray, ...], Any]:
         with self._predicting() as backend:
-            feed = self._feed(X, backend, reset=False, unit_rows=self._spherical, sample_weight=sample_weight)
-            return feed.map(partial(label_rows, self._on_device(self.cluster_centers_, backend), detail)), feed.weights
+            executor = self._executor(X, backend, reset=False, unit_rows=self._spherical, sample_weight=sample_weight)
+            return executor.map(
+                partial(label_rows, self._on_device(self.cluster_centers_, backend), detail)
+            ), executor.weights
 
     def _on_device(self, centres: np.ndarray, backend: Backend) -> Array:
         """Centres in float64. Directions get their unit length back, which rounding to float32 has spoilt."""

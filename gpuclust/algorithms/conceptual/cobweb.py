@@ -16,13 +16,13 @@ from gpuclust.algorithms.base import like_input, require_rows
 from gpuclust.algorithms.conceptual import concept_tree as concepts
 from gpuclust.algorithms.conceptual.concept_tree import ROOT, ConceptTree
 from gpuclust.algorithms.conceptual.partition import FIRST_CLUSTER, flat_tree, partition
-from gpuclust.algorithms.incremental import MOST_ROWS, rows_in_order
+from gpuclust.algorithms.incremental import MAX_ROWS, rows_in_order
 from gpuclust.algorithms.mixed_table import MixedTableEstimator, distinct
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
 from gpuclust.data.executor import Chunk
 from gpuclust.host.threads import map_rows
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 from gpuclust.structures.cells import column_blocks
 
 Block = tuple[np.ndarray, np.ndarray]  # rows as `concept_tree.classify` takes them: their codes and their numbers
@@ -145,10 +145,10 @@ class Cobweb(ClusterMixin, MixedTableEstimator):
             numeric = self.n_features_in_ - len(self.categorical_)
             tree = concepts.empty_tree(numeric) if reset else ConceptTree(*self._tree)
             tree = concepts.reopened(tree, sum(map(len, self._codes)), self.acuity * _deviations(tree, blocks()))
-            with progress("COBWEB", n, self.verbose) as advance:
+            with progress_bar("COBWEB", n, self.verbose) as progress:
                 for block in blocks():
                     tree = concepts.insert(tree, *block, self.cutoff)
-                    advance(len(block[0]))
+                    progress(len(block[0]))
             self._tree: ConceptTree = concepts.nodes_of(tree, slice(tree.state[concepts.USED]))
             self._label(self._tree, blocks())
             counts = tree.state[concepts.INSERT :].tolist()
@@ -210,13 +210,13 @@ class Cobweb(ClusterMixin, MixedTableEstimator):
             new = [value for value in values if learn and value is not None and value not in known]
             known.update({value: code for code, value in enumerate(new, sum(map(len, self._codes)))})
             codes[:, at] = np.array([known.get(value, -1) for value in values])[places]
-        return n, lambda: ((codes[at : at + MOST_ROWS], numbers[at : at + MOST_ROWS]) for at in range(0, n, MOST_ROWS))
+        return n, lambda: ((codes[at : at + MAX_ROWS], numbers[at : at + MAX_ROWS]) for at in range(0, n, MAX_ROWS))
 
     def _walk(self, X: Any, stored: ConceptTree) -> np.ndarray:
         with self._predicting() as backend:
             tree = ConceptTree(*(np.require(part, requirements=["C", "W"]) for part in stored))
             if self._streams(X, reset=False):
-                return self._feed(X, backend, reset=False).map(partial(_classify_chunk, tree))[0]
+                return self._executor(X, backend, reset=False).map(partial(_classify_chunk, tree))[0]
             return _classify(tree, self._read(X, reset=False, learn=False)[1]())
 
 
@@ -228,9 +228,9 @@ def _deviations(tree: ConceptTree, blocks: Iterable[Block]) -> np.ndarray:
     """The standard deviation of each numeric attribute, over the tree's rows and these."""
     count, mean, scatter = tree.counts[ROOT], tree.means[ROOT], tree.scatter[ROOT]
     for _, numbers in blocks:
-        gap, share = numbers.mean(axis=0) - mean, len(numbers) / (count + len(numbers))
-        scatter = scatter + len(numbers) * numbers.var(axis=0) + count * share * gap**2
-        count, mean = count + len(numbers), mean + share * gap
+        gap, fraction = numbers.mean(axis=0) - mean, len(numbers) / (count + len(numbers))
+        scatter = scatter + len(numbers) * numbers.var(axis=0) + count * fraction * gap**2
+        count, mean = count + len(numbers), mean + fraction * gap
     return np.sqrt(scatter / count)
 
 

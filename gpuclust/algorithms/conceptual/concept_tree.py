@@ -122,14 +122,14 @@ def joint_worth(tree: ConceptTree, a: int, other: ConceptTree, b: int) -> float:
 def absorb(tree: ConceptTree, a: int, b: int) -> None:
     """Add the rows of node b to node a."""
     tree.worths[a] = joint_worth(tree, a, tree, b)
-    share = tree.counts[b] / (tree.counts[a] + tree.counts[b])
+    fraction = tree.counts[b] / (tree.counts[a] + tree.counts[b])
     tallies, more = tree.tallies[a], tree.tallies[b]
     for v in range(len(tallies)):
         tallies[v] += more[v]
     for u in range(tree.means.shape[1]):
         gap = tree.means[b, u] - tree.means[a, u]
-        tree.scatter[a, u] += tree.scatter[b, u] + tree.counts[a] * share * gap * gap
-        tree.means[a, u] += share * gap
+        tree.scatter[a, u] += tree.scatter[b, u] + tree.counts[a] * fraction * gap * gap
+        tree.means[a, u] += fraction * gap
     tree.counts[a] += tree.counts[b]
 
 

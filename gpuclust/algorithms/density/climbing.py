@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Advance, PairIndex, quiet
+from gpuclust.backend.pairs_protocol import PairIndex, Progress, quiet
 from gpuclust.backend.protocol import Backend, Detail, Points
 from gpuclust.config import require_memory
 
@@ -54,7 +54,7 @@ def require_room_to_climb(starts: Points) -> None:
 
 
 def climb(
-    hill: Hill, starts: Points, tolerance: float, most_steps: int, cell: float = 0, advance: Advance = quiet
+    hill: Hill, starts: Points, tolerance: float, most_steps: int, cell: float = 0, progress: Progress = quiet
 ) -> Ascents:
     """Move each start to the mean around it until it moves no more than `tolerance`.
 
@@ -81,7 +81,7 @@ def climb(
             reached[climbers[arrived]] = found + (np.cumsum(ended) - 1)[leaders[arrived]]
             found, longest = found + len(summits[-1]), max(longest, step)
             climbers, leaders, places = climbers[~arrived], (np.cumsum(~ended) - 1)[leaders[~arrived]], means[~ended]
-            advance(np.count_nonzero(arrived) / n)
+            progress(np.count_nonzero(arrived) / n)
             if not len(climbers):
                 break
     return Ascents(np.concatenate(summits), np.concatenate(heights), reached, first_heights, longest)
@@ -110,14 +110,16 @@ def length(metric: Metric, distance: float) -> float:
     return math.sqrt(2 * distance) if metric.unit_rows else float(distance)
 
 
-def distances_to_rank(index: PairIndex, backend: Backend, rows: np.ndarray, rank: int, advance: Advance) -> np.ndarray:
+def distances_to_rank(
+    index: PairIndex, backend: Backend, rows: np.ndarray, rank: int, progress: Progress
+) -> np.ndarray:
     """The distance from each of `rows` to its `rank`-th nearest row, counting itself, for ranks too high for lists."""
     out, size = np.empty(len(rows)), max(min(8 * BLOCK_VALUES, backend.memory_budget() // 32) // index.size, 1)
     for start in range(0, len(rows), size):
         distances = index.distances(backend.asarray(rows[start : start + size], np.int64))
         distances.partition(rank - 1, axis=1)
         out[start : start + size] = to_host(distances[:, rank - 1])
-        advance(len(distances) / len(rows))
+        progress(len(distances) / len(rows))
     return out
 
 

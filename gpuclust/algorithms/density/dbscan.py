@@ -19,7 +19,7 @@ from gpuclust.config import require_memory
 from gpuclust.data.executor import Chunk
 from gpuclust.data.inputs import as_weights
 from gpuclust.neighbors.index import check_chunk, given_rows, open_index, precomputed_queries
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 # Counts, sets, roots and labels, beside the index.
 FIT_BYTES_PER_ROW = 48
@@ -116,9 +116,9 @@ class DBSCAN(ClusterMixin, Estimator):
             n, weights = source.shape[0], as_weights(sample_weight, source.shape[0])
             require_memory(n * FIT_BYTES_PER_ROW, f"DBSCAN of {n:,} rows", INSTEAD)
             index = open_index(source, backend, metric, "DBSCAN")
-            with progress("DBSCAN", 1, self.verbose) as advance:
+            with progress_bar("DBSCAN", 1, self.verbose) as progress:
                 weights = None if weights is None else backend.asarray(weights)
-                roots, core = index.components(float(self.eps), self.min_samples, weights, advance)
+                roots, core = index.components(float(self.eps), self.min_samples, weights, progress)
             # The extra last entry is the number that noise, whose root is -1, gets.
             xp, roots = backend.xp, backend.asarray(roots)
             numbers, lowest = xp.full(n + 1, -1), xp.flatnonzero(roots == xp.arange(n))
@@ -147,9 +147,9 @@ class DBSCAN(ClusterMixin, Estimator):
                 labels[self.core_sample_indices_] = self.labels_[self.core_sample_indices_]
                 found = index.lowest_label(self.eps, backend.asarray(labels), queries)
             else:
-                feed = self._feed(X, backend, reset=False, unit_rows=self._metric.unit_rows)
+                executor = self._executor(X, backend, reset=False, unit_rows=self._metric.unit_rows)
                 labels = self.labels_[self.core_sample_indices_]
-                (found,) = feed.map(partial(_label_chunk, self._core_rows(), labels, float(self.eps)))
+                (found,) = executor.map(partial(_label_chunk, self._core_rows(), labels, float(self.eps)))
         return like_input(found, X)
 
     def __sklearn_tags__(self) -> Any:

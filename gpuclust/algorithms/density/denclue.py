@@ -23,10 +23,10 @@ from gpuclust.algorithms.density.climbing import (
 from gpuclust.algorithms.density.fitted_rows import FittedRows, RowKeeper
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric, parse_metric
-from gpuclust.backend.pairs_protocol import Advance, PairIndex, quiet
+from gpuclust.backend.pairs_protocol import PairIndex, Progress, quiet
 from gpuclust.backend.protocol import Array, Backend, Detail, Points
 from gpuclust.data.executor import Chunk
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 from gpuclust.structures.dendrogram import number_by_first_row
 
 # In bandwidths: the kernel is cut off where it falls below exp(-8).
@@ -124,9 +124,9 @@ class DENCLUE(ClusterMixin, RowKeeper):
             require_room_to_climb(points)
             index = backend.pairs.index(points, metric)
             self.bandwidth_ = float(self.bandwidth or _estimate_bandwidth(index, backend))
-            with progress("DENCLUE", 1, self.verbose) as advance:
+            with progress_bar("DENCLUE", 1, self.verbose) as progress:
                 ascents = self._climber().run(
-                    index, backend, points, self.merge_within / np.sqrt(points.shape[1]), advance
+                    index, backend, points, self.merge_within / np.sqrt(points.shape[1]), progress
                 )
             self.densities_, self.n_iter_ = ascents.first_heights, ascents.steps
             self.min_density_ = float(
@@ -149,7 +149,7 @@ class DENCLUE(ClusterMixin, RowKeeper):
     def predict_table(self, X: Any) -> dict[str, np.ndarray]:
         with self._predicting() as backend:
             step = partial(_climb_chunk, self._fitted_rows(), self._climber(), self.attractors_, self.min_density_)
-            reached, densities = self._feed(X, backend, reset=False, unit_rows=self.metric == "cosine").map(step)
+            reached, densities = self._executor(X, backend, reset=False, unit_rows=self.metric == "cosine").map(step)
         return {"label": np.append(self.attractor_labels_, np.int32(-1))[reached], "density": densities}
 
     def _metric(self) -> Metric:
@@ -174,11 +174,11 @@ class _Climber(NamedTuple):
     tol: float
     max_iter: int
 
-    def run(self, index: PairIndex, backend: Backend, starts: Points, cell: float, advance: Advance) -> Ascents:
+    def run(self, index: PairIndex, backend: Backend, starts: Points, cell: float, progress: Progress) -> Ascents:
         width = length(index.metric, self.bandwidth)
         radius = self.bandwidth * (REACH**2 if index.metric.unit_rows else REACH)
         return climb(
-            Hill(index, backend, radius, width), starts, self.tol * width, self.max_iter, cell * width, advance
+            Hill(index, backend, radius, width), starts, self.tol * width, self.max_iter, cell * width, progress
         )
 
 

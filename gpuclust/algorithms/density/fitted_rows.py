@@ -70,8 +70,8 @@ class _Linker(NamedTuple):
     def link(self, index: PairIndex, backend: Backend, queries: Points) -> Links:
         xp, core, n, parts = backend.xp, backend.asarray(self.core), queries.shape[0], []
         for start in range(0, n, size := max(LINK_BLOCK // self.k, 1)):
-            measures, rows = index.neighbours(self.k, queries, xp.arange(start, min(start + size, n), dtype=np.int64))
-            distances = index.metric.distance(measures)
+            reduced, rows = index.neighbors(self.k, queries, xp.arange(start, min(start + size, n), dtype=np.int64))
+            distances = index.metric.distance(reduced)
             weights = xp.maximum(distances / self.alpha, core[rows])
             if self.mutual and self.min_samples > 1:
                 # The new row does not count itself, so that one beside a fitted row gets that row's core distance.
@@ -133,8 +133,8 @@ class RowKeeper(Estimator):
                 index, queries = precomputed_queries(X, len(core), backend)
                 return Links(*map(to_host, linker.link(index, backend, queries)))
             fitted = self._fitted_rows()
-            feed = self._feed(X, backend, reset=False, unit_rows=fitted.metric.unit_rows)
-            return Links(*feed.map(partial(_link_chunk, fitted, linker)))
+            executor = self._executor(X, backend, reset=False, unit_rows=fitted.metric.unit_rows)
+            return Links(*executor.map(partial(_link_chunk, fitted, linker)))
 
     @contextmanager
     def _revising(self, parameters: dict[str, Any], allowed: Collection[str]) -> Iterator[Backend]:

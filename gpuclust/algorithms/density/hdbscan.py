@@ -15,7 +15,7 @@ from gpuclust.algorithms.density.hierarchy import hierarchy
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 from gpuclust.structures.dendrogram import cut_by_height, number_by_first_row
 
 # What the hierarchy does not depend on.
@@ -152,9 +152,9 @@ class HDBSCAN(ClusterMixin, RowKeeper):
             require_rows(index.size, max(self._min_samples, 2), "min_samples")
             # scikit-learn does likewise where it works from a matrix of distances.
             chained = self.algorithm == "brute" or metric.name in ("cosine", "sqeuclidean", "precomputed", "callable")
-            with progress("HDBSCAN", 2, self.verbose) as advance:
+            with progress_bar("HDBSCAN", 2, self.verbose) as progress:
                 self.linkage_matrix_, self.core_distances_ = hierarchy(
-                    index, backend, self._min_samples, self.alpha, chained, advance
+                    index, backend, self._min_samples, self.alpha, chained, progress
                 )
             self._keep_rows(index if self.prediction_data or self.store_centers else None)
             self._select(backend)

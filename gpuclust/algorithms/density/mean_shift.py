@@ -28,7 +28,7 @@ from gpuclust.backend.protocol import Array, Backend, Detail, Points
 from gpuclust.centroids.steps import label_rows
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 # As in scikit-learn: the share of the bandwidth at which a climb ends, and of the rows that a default bandwidth spans.
 TOLERANCE, QUANTILE = 1e-3, 0.3
@@ -129,9 +129,9 @@ class MeanShift(ClusterMixin, Estimator):
             if seeds is None:
                 seeds = self._binned_seeds(points, backend, metric, side) if self.bin_seeding and side else points
             require_room_to_climb(seeds)
-            with progress("mean shift", 1, self.verbose) as advance:
+            with progress_bar("mean shift", 1, self.verbose) as progress:
                 hill = Hill(index, backend, self.bandwidth_)
-                ascents = climb(hill, seeds, TOLERANCE * side, self.max_iter + 1, advance=advance)
+                ascents = climb(hill, seeds, TOLERANCE * side, self.max_iter + 1, progress=progress)
             if not ascents.heights.any():
                 raise ValueError(
                     f"No point was within bandwidth={self.bandwidth_:g} of any seed; raise it, or seed differently."
@@ -151,8 +151,8 @@ class MeanShift(ClusterMixin, Estimator):
 
     def _search(self, X: Any, detail: Detail) -> tuple[np.ndarray, ...]:
         with self._predicting() as backend:
-            feed = self._feed(X, backend, reset=False, unit_rows=self.metric == "cosine")
-            return feed.map(partial(label_rows, self._centres(backend), detail))
+            executor = self._executor(X, backend, reset=False, unit_rows=self.metric == "cosine")
+            return executor.map(partial(label_rows, self._centres(backend), detail))
 
     def _centres(self, backend: Backend) -> Array:
         return backend.points(self.cluster_centers_, self.metric == "cosine").take()
@@ -163,8 +163,8 @@ class MeanShift(ClusterMixin, Estimator):
 
     def _estimate_bandwidth(self, index: PairIndex, backend: Backend) -> float:
         rank = max(int(index.size * QUANTILE), 1)
-        with progress("bandwidth", 1, self.verbose) as advance:
-            return float(distances_to_rank(index, backend, np.arange(index.size), rank, advance).mean())
+        with progress_bar("bandwidth", 1, self.verbose) as progress:
+            return float(distances_to_rank(index, backend, np.arange(index.size), rank, progress).mean())
 
     def _given_seeds(self, backend: Backend, metric: Metric) -> Points:
         seeds = as_dataset(self.seeds)

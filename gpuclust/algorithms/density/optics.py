@@ -15,7 +15,7 @@ from gpuclust.algorithms.density.optics_clusters import labels_at, steep_cluster
 from gpuclust.algorithms.density.optics_order import order_rows
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Array
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 # What the ordering does not depend on.
 EXTRACTING = ("cluster_method", "eps", "xi", "predecessor_correction", "min_cluster_size")
@@ -133,8 +133,8 @@ class OPTICS(ClusterMixin, RowKeeper):
             index = self._open(X, backend)
             self._min_samples = _count(self.min_samples, index.size, "min_samples")
             self._check_extraction(index.size)
-            with progress("OPTICS", 3, self.verbose) as advance:
-                visits, core = order_rows(index, backend, self._min_samples, float(self.max_eps), advance)
+            with progress_bar("OPTICS", 3, self.verbose) as progress:
+                visits, core = order_rows(index, backend, self._min_samples, float(self.max_eps), progress)
             (self.ordering_, self.reachability_, self.predecessor_), self.core_distances_ = visits, core
             if np.isinf(self.reachability_).all():
                 warnings.warn("All reachability values are inf, so all rows are noise; raise max_eps.", stacklevel=2)

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.algorithms.density.prim import Graph, Visits, neighbour_graph, visit
+from gpuclust.algorithms.density.prim import Graph, Visits, neighbor_graph, visit
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.pairs_protocol import Advance, PairIndex
+from gpuclust.backend.pairs_protocol import PairIndex, Progress
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import memory_budget
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
 from gpuclust.neighbors.graph_index import GraphIndex
-from gpuclust.structures.spanning_tree import Neighbourhoods, boruvka, neighbourhoods
+from gpuclust.structures.spanning_tree import Neighborhoods, boruvka, neighborhoods
 
 # Neighbours listed beyond the core distance, so that rows which tie with it are listed too.
 SPARE = 4
@@ -39,32 +39,32 @@ class _Waiting(NamedTuple):
 
 
 def order_rows(
-    index: PairIndex, backend: Backend, min_samples: int, max_eps: float, advance: Advance
+    index: PairIndex, backend: Backend, min_samples: int, max_eps: float, progress: Progress
 ) -> tuple[Visits, np.ndarray]:
-    """The visits and the core distances. `advance` is told of 3 in all."""
+    """The visits and the core distances. `progress` is told of 3 in all."""
     fewest = 1 if isinstance(index, GraphIndex) else min_samples - 1 + SPARE
-    near = neighbourhoods(index, backend, min_samples, fewest, whole=True, advance=advance)
+    near = neighborhoods(index, backend, min_samples, fewest, whole=True, progress=progress)
     if isinstance(index, GraphIndex):
         stored = index.graph
         graph = Graph(stored.indptr.astype(np.int64), stored.indices.astype(np.int64), stored.data.astype(np.float64))
     elif _should_sweep(index, near):
-        return _sweep(index, backend, near, min_samples, max_eps, lambda share: advance(2 * share))
+        return _sweep(index, backend, near, min_samples, max_eps, lambda fraction: progress(2 * fraction))
     else:
-        graph = neighbour_graph(near, boruvka(index, backend, near, advance), mutual=False)
+        graph = neighbor_graph(near, boruvka(index, backend, near, progress), mutual=False)
         graph = graph._replace(weights=index.metric.distance(graph.weights))
     core = _as_core(index.metric.distance(near.core), max_eps)
     _weigh(graph, core, max_eps)
-    return visit(graph, advance), core
+    return visit(graph, progress), core
 
 
-def _should_sweep(index: PairIndex, near: Neighbourhoods) -> bool:
+def _should_sweep(index: PairIndex, near: Neighborhoods) -> bool:
     if index.metric.name in GIVEN:
         return True  # Every search of these reads all pairs anyway.
     n, d = index.points.shape
     work = n * n * (d + 12)
     if work > SWEPT_IF_TIED or 16 * n * d > memory_budget() or index.metric.name == "haversine":
         return False
-    return work <= ALWAYS_SWEPT or bool((near.measures[:, :-1] >= near.measures[:, 1:] * (1 - 1e-9)).any())
+    return work <= ALWAYS_SWEPT or bool((near.reduced[:, :-1] >= near.reduced[:, 1:] * (1 - 1e-9)).any())
 
 
 def _as_core(distances: np.ndarray, max_eps: float) -> np.ndarray:
@@ -72,7 +72,7 @@ def _as_core(distances: np.ndarray, max_eps: float) -> np.ndarray:
 
 
 def _sweep(
-    index: PairIndex, backend: Backend, near: Neighbourhoods, min_samples: int, max_eps: float, advance: Advance
+    index: PairIndex, backend: Backend, near: Neighborhoods, min_samples: int, max_eps: float, progress: Progress
 ) -> tuple[Visits, np.ndarray]:
     """Measure each visited row against all that wait.
 
@@ -83,16 +83,16 @@ def _sweep(
         columns, listed = np.array(to_host(index.points.take()).T, order="C"), np.empty(near.rows.shape)
         _measure_listed(columns, metric.p, near.rows, listed)
         core = np.partition(listed, min_samples - 2)[:, min_samples - 2]
-    core, measures, out = _as_core(metric.distance(core), max_eps), np.empty(n), Visits.pending(n)
+    core, reduced, out = _as_core(metric.distance(core), max_eps), np.empty(n), Visits.pending(n)
     waiting = _Waiting(np.arange(n), np.full(n, np.inf), np.full(n, -1), columns)
     for count in range(n - 1, -1, -1):
         row = _visit_next(waiting, count, out)
-        advance(2 * count / n**2)
+        progress(2 * count / n**2)
         if not count or core[row] == np.inf:
             continue
         if len(columns):
-            _measure_waiting(columns, metric.p, count, measures)
-            distances = metric.distance(measures[:count])
+            _measure_waiting(columns, metric.p, count, reduced)
+            distances = metric.distance(reduced[:count])
         else:
             pairs = backend.asarray([row], np.int64), backend.asarray(waiting.rows[:count])
             distances = to_host(index.distances(*pairs))[0]

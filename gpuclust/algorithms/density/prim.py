@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.pairs_protocol import Advance, quiet
+from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.config import require_memory
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
 from gpuclust.host.top_k import precedes
-from gpuclust.structures.spanning_tree import Edges, Neighbourhoods
+from gpuclust.structures.spanning_tree import Edges, Neighborhoods
 
 VISITS_BETWEEN_REPORTS = 2**16
 UNSEEN, VISITED = -1, -2
@@ -48,11 +48,11 @@ class _Heap(NamedTuple):
     places: np.ndarray
 
 
-def neighbour_graph(near: Neighbourhoods, tree: Edges, mutual: bool) -> Graph:
+def neighbor_graph(near: Neighborhoods, tree: Edges, mutual: bool) -> Graph:
     """Every listed pair and every edge of the tree, both ways, with their measures or their `mutual` reachabilities."""
     n, k = near.rows.shape
     require_memory(n * k * ENTRY_BYTES, f"A graph of {n:,} rows with {k} neighbours each", "lower min_samples")
-    ends, places = near.measures[:, -1].copy(), np.zeros(n + 1, np.int64)
+    ends, places = near.reduced[:, -1].copy(), np.zeros(n + 1, np.int64)
     _add_edges(near, ends, tree, mutual, Graph(places[1:], np.empty(0, np.int64), np.empty(0)))
     starts = np.cumsum(places)
     graph = Graph(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
@@ -60,7 +60,7 @@ def neighbour_graph(near: Neighbourhoods, tree: Edges, mutual: bool) -> Graph:
     return graph
 
 
-def visit(graph: Graph, advance: Advance = quiet) -> Visits:
+def visit(graph: Graph, progress: Progress = quiet) -> Visits:
     """Always go to the waiting row of least (reach, row), and credit the first visited row that offered that reach."""
     n = len(graph.starts) - 1
     heap, out = _Heap(np.empty(n, np.int64), np.empty(n), np.full(n, UNSEEN)), Visits.pending(n)
@@ -68,7 +68,7 @@ def visit(graph: Graph, advance: Advance = quiet) -> Visits:
     for start in range(0, n, VISITS_BETWEEN_REPORTS):
         stop = min(start + VISITS_BETWEEN_REPORTS, n)
         size, lowest = _visit(graph, heap, size, lowest, start, stop, out)
-        advance((stop - start) / n)
+        progress((stop - start) / n)
     return out
 
 
@@ -82,11 +82,11 @@ def _add_edge(graph: Graph, p: int, q: int, weight: float) -> None:
 
 
 @kernel(allocates=False)
-def _add_edges(near: Neighbourhoods, ends: np.ndarray, tree: Edges, mutual: bool, graph: Graph) -> None:
+def _add_edges(near: Neighborhoods, ends: np.ndarray, tree: Edges, mutual: bool, graph: Graph) -> None:
     """Write each edge at its rows' `starts`, and advance those. A graph with no room just counts."""
     for p in range(len(ends)):
         for place in range(near.rows.shape[1]):
-            q, measure = near.rows[p, place], near.measures[p, place]
+            q, measure = near.rows[p, place], near.reduced[p, place]
             # A pair that is well inside both lists is added from the lower row's.
             if p < q or measure >= ends[q]:
                 _add_edge(graph, p, q, max(measure, max(near.core[p], near.core[q])) if mutual else measure)

@@ -14,7 +14,7 @@ from gpuclust.algorithms.graph.square_input import read_square, require_square
 from gpuclust.algorithms.hierarchical.distance_matrix import host_distances
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import parse_metric
-from gpuclust.backend.pairs_protocol import Advance, PairIndex
+from gpuclust.backend.pairs_protocol import PairIndex, Progress
 from gpuclust.backend.protocol import Backend
 from gpuclust.data.binding import all_points
 from gpuclust.data.dataset import Dataset
@@ -25,9 +25,9 @@ SEMIDEFINITE = (*DECAYING, "cosine", "linear")
 KERNELS = (*SEMIDEFINITE, "poly", "polynomial", "sigmoid")
 
 
-def shared_neighbours(index: PairIndex, k: int, advance: Advance) -> scipy.sparse.csr_matrix:
+def shared_neighbors(index: PairIndex, k: int, progress: Progress) -> scipy.sparse.csr_matrix:
     """1 between mutual neighbours and 0.5 between one-way ones, where a row is the first of its own k."""
-    rows = np.column_stack([np.arange(index.size), nearest_rows(index, k - 1, advance)[1]])
+    rows = np.column_stack([np.arange(index.size), nearest_rows(index, k - 1, progress)[1]])
     halves = directed_graph(np.full(rows.shape, 0.5), rows)
     return halves + halves.T
 

@@ -21,7 +21,7 @@ from gpuclust.backend.protocol import Array, Detail
 from gpuclust.centroids.steps import label_rows
 from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 
 class AffinityPropagation(ClusterMixin, Estimator):
@@ -160,13 +160,13 @@ class AffinityPropagation(ClusterMixin, Estimator):
         with self._predicting() as backend:
             if not hasattr(self, "cluster_centers_"):
                 raise ValueError("Predict method is not supported when affinity='precomputed'.")
-            feed = self._feed(X, backend, reset=False)
+            executor = self._executor(X, backend, reset=False)
             if len(self.cluster_centers_):
-                return feed.map(partial(label_rows, backend.asarray(self.cluster_centers_, np.float64), detail))
+                return executor.map(partial(label_rows, backend.asarray(self.cluster_centers_, np.float64), detail))
         warnings.warn(
             "The fit did not converge and found no exemplars: all labels are -1.", ConvergenceWarning, stacklevel=3
         )
-        return (np.full(feed.shape[0], -1, np.int32),)
+        return (np.full(executor.shape[0], -1, np.int32),)
 
     def _checked_preference(self, n: int) -> np.ndarray | None:
         if self.preference is None:
@@ -199,11 +199,11 @@ class AffinityPropagation(ClusterMixin, Estimator):
 
     def _iterate(self, similarities: np.ndarray) -> np.ndarray:
         messages, chosen, steady = Messages(similarities, self.damping), np.zeros(len(similarities), bool), 0
-        with progress("Affinity propagation", self.max_iter, self.verbose) as advance:
+        with progress_bar("Affinity propagation", self.max_iter, self.verbose) as progress:
             for iteration in range(self.max_iter):
                 before, chosen, self.n_iter_ = chosen, messages.exchange(), iteration + 1
                 steady = steady + 1 if np.array_equal(before, chosen) else 1
-                advance(1)
+                progress(1)
                 if min(iteration, steady) >= self.convergence_iter and chosen.any():
                     return np.flatnonzero(chosen)
         outcome = "its clusters may be degenerate" if chosen.any() else "it has no exemplars, so all labels are -1"

@@ -14,12 +14,12 @@ from gpuclust.algorithms.graph.neighbor_graph import directed_graph, nearest_row
 from gpuclust.algorithms.graph.subclusters import Joiner, partition
 from gpuclust.backend.metric import METRIC_CONSTRAINT, parse_metric
 from gpuclust.neighbors.index import open_index
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 from gpuclust.structures.dendrogram import find_root, number_by_first_row
 from gpuclust.structures.spanning_tree import Edges, spanning_tree
 
 # By default a piece holds at most this share of the rows, and of an average cluster's.
-SHARE_OF_ROWS, SHARE_OF_CLUSTER = 0.025, 0.25
+FRACTION_OF_ROWS, FRACTION_OF_CLUSTER = 0.025, 0.25
 
 
 class Chameleon(ClusterMixin, Estimator):
@@ -103,16 +103,18 @@ class Chameleon(ClusterMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster X, of shape (n, d), or (n, n) if the metric is "precomputed"."""
-        with self._fitting() as backend, progress("Chameleon", 3, self.verbose) as advance:
+        with self._fitting() as backend, progress_bar("Chameleon", 3, self.verbose) as progress:
             dataset, k = self._dataset(X, reset=True), self.n_clusters
             require_rows(len(dataset), k)
             largest, seed = self._largest_piece(len(dataset)), int(generator(self.random_state).integers(2**31))
             index = open_index(dataset, backend, parse_metric(self.metric, self.p), job="Chameleon")
-            distances, rows = nearest_rows(index, min(self.n_neighbors, len(dataset) - 1), advance)
+            distances, rows = nearest_rows(index, min(self.n_neighbors, len(dataset) - 1), progress)
             kept, places = _without_spare_copies(distances, rows, k)
             graph = _similarity_graph(distances[kept], places[rows[kept]])
-            pieces = partition(graph, min(largest, len(kept) // k) if len(kept) < len(rows) else largest, seed, advance)
-            joins = Joiner(graph, pieces, self.alpha, seed).join_all(advance)
+            pieces = partition(
+                graph, min(largest, len(kept) // k) if len(kept) < len(rows) else largest, seed, progress
+            )
+            joins = Joiner(graph, pieces, self.alpha, seed).join_all(progress)
             self.subcluster_labels_ = pieces = pieces[places]
             if len(joins) < pieces.max():
                 joins += _bridges(pieces, spanning_tree(index, backend))
@@ -129,7 +131,7 @@ class Chameleon(ClusterMixin, Estimator):
         k, wanted = self.n_clusters, self.max_subcluster_size
         if wanted is None:
             # A piece smaller than a neighbourhood is a clique, whose bisection says nothing of its cluster.
-            return min(max(int(n * min(SHARE_OF_ROWS, SHARE_OF_CLUSTER / k)), 2 * self.n_neighbors), n // k)
+            return min(max(int(n * min(FRACTION_OF_ROWS, FRACTION_OF_CLUSTER / k)), 2 * self.n_neighbors), n // k)
         if -(-n // wanted) < k:
             raise ValueError(f"max_subcluster_size={wanted} is too large to cut {n} rows into n_clusters={k}.")
         return wanted

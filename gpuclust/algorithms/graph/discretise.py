@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 
-MOST_ROTATIONS = 30
+MAX_ROTATIONS = 30
 
 
 def labels_by_pivots(embedding: np.ndarray) -> np.ndarray:
@@ -21,7 +21,7 @@ def labels_by_rotation(embedding: np.ndarray, random: np.random.Generator) -> np
         overlap += np.abs(rows @ axes[-1])
         axes.append(rows[overlap.argmin()])
     labels = (rows @ np.transpose(axes)).argmax(axis=1)
-    for _ in range(MOST_ROTATIONS):
+    for _ in range(MAX_ROTATIONS):
         sums = np.array([np.bincount(labels, column, k) for column in rows.T])
         before, labels = labels, (rows @ _nearest_rotation(sums)).argmax(axis=1)
         if np.array_equal(before, labels):

@@ -17,13 +17,13 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.algorithms.graph.normalised_graph import LANES, NormalisedGraph
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 
 DENSE_ROWS = 300
 # A filter may amplify one vector over another by e^18 before rounding drowns the weaker.
-GREATEST_GROWTH, GREATEST_DEGREE, MOST_FILTERS = 18, 40, 200
+MAX_GROWTH, MAX_DEGREE, MAX_FILTERS = 18, 40, 200
 # A residual under this share of the gap to the unwanted eigenvalues bounds the error of the vector alike.
-SHARE_OF_GAP, LEAST_RESIDUAL = 1e-4, 1e-10
+FRACTION_OF_GAP, MIN_RESIDUAL = 1e-4, 1e-10
 CROWDED, SHIFT = 1 - 4e-3, 1e-9
 
 
@@ -38,7 +38,7 @@ def leading_eigenvectors(
     tolerance: float | None,
     invert: bool,
     random: np.random.Generator,
-    advance: Advance,
+    progress: Progress,
 ) -> np.ndarray:
     """(n, count) orthonormal eigenvectors of the greatest eigenvalues. Among components, the largest come first."""
     n = len(graph.roots)
@@ -56,7 +56,7 @@ def leading_eigenvectors(
         found = scipy.linalg.eigh(matrix, driver="evd")[1][:, : -wanted - 1 : -1]
     else:
         start = deflate(random.standard_normal((n, block_width(wanted))))
-        filtered = None if invert else _filter_subspace(graph, deflate, start, wanted, tolerance, advance)
+        filtered = None if invert else _filter_subspace(graph, deflate, start, wanted, tolerance, progress)
         found = _invert(graph, deflate, start[:, 0], wanted, tolerance) if filtered is None else filtered
     return np.hstack([known.toarray(), found])
 
@@ -79,17 +79,17 @@ def _filter_subspace(
     block: np.ndarray,
     wanted: int,
     tolerance: float | None,
-    advance: Advance,
+    progress: Progress,
 ) -> np.ndarray | None:
     """The eigenvectors, or None if they crowd near 1."""
-    for _ in range(MOST_FILTERS):
+    for _ in range(MAX_FILTERS):
         block = _orthonormal(deflate(block))
         product = graph.combine(block, block, (1.0, 0.0, 0.0))
         values, rotation = np.linalg.eigh(-block.T @ product)
         values, block, product = -values, block @ rotation, product @ rotation
         residuals = np.linalg.norm(product[:, :wanted] - block[:, :wanted] * values[:wanted], axis=0)
-        targets = np.maximum(tolerance or SHARE_OF_GAP * (values[:wanted] - values[-1]), LEAST_RESIDUAL)
-        advance(1)
+        targets = np.maximum(tolerance or FRACTION_OF_GAP * (values[:wanted] - values[-1]), MIN_RESIDUAL)
+        progress(1)
         if (residuals <= targets).all():
             return block[:, :wanted]
         if values[-1] > CROWDED:
@@ -99,9 +99,9 @@ def _filter_subspace(
         centre = graph.floor + radius
         rates = np.arccosh(np.maximum((values[:wanted] - centre) / radius, 1 + 1e-12))
         needed = (np.log(np.maximum(4 * residuals / targets, 1)) / rates).max()
-        safe = GREATEST_GROWTH / math.acosh(max((1 - centre) / radius, 1.001))
+        safe = MAX_GROWTH / math.acosh(max((1 - centre) / radius, 1.001))
         earlier, block = block, (product - centre * block) / radius
-        for _ in range(1, math.ceil(min(needed, safe, GREATEST_DEGREE))):
+        for _ in range(1, math.ceil(min(needed, safe, MAX_DEGREE))):
             earlier, block = block, graph.combine(block, earlier, (2 / radius, -2 * centre / radius, -1.0))
     message = f"The eigenvectors did not converge: a residual is {residuals.max():.2g}. Try eigen_solver='arpack'."
     warnings.warn(message, ConvergenceWarning, stacklevel=2)

@@ -23,7 +23,7 @@ from gpuclust.host.threads import map_blocks
 PAIR_BYTES = 28
 # A threshold drops this much further than it must, as a share of its distance from the row's greatest similarity.
 MARGIN = 0.1
-BLOCKS, LEAST_BLOCK = 32, 256
+BLOCKS, MIN_BLOCK = 32, 256
 
 
 class _Lists(NamedTuple):
@@ -58,7 +58,7 @@ class Messages:
             _update_rows(lists, damping, self.grown, start, stop, support)
             return support
 
-        support = np.sum(map_blocks(update, n, max(-(-n // BLOCKS), LEAST_BLOCK)), axis=0)
+        support = np.sum(map_blocks(update, n, max(-(-n // BLOCKS), MIN_BLOCK)), axis=0)
         lists.totals[:] = support + lists.own_responsibilities
         lists.own_availabilities[:] = damping * lists.own_availabilities + (1 - damping) * support
         lists.shared[:] = damping * lists.shared + (1 - damping) * np.minimum(lists.totals, 0)

@@ -19,9 +19,9 @@ from gpuclust.algorithms.graph.normalised_graph import DenseGraph, NormalisedGra
 from gpuclust.backend.metric import METRIC_CONSTRAINT, parse_metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
-from gpuclust.data.executor import ResidentFeed
+from gpuclust.data.executor import ResidentExecutor
 from gpuclust.neighbors.index import open_index
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 from gpuclust.structures.dendrogram import number_by_first_row
 
 GIVEN = ("precomputed", "precomputed_nearest_neighbors")
@@ -175,9 +175,9 @@ class SpectralClustering(ClusterMixin, Estimator):
         if self.affinity in ("nearest_neighbors", "precomputed_nearest_neighbors"):
             require_rows(n, self.n_neighbors, "n_neighbors")
             metric = parse_metric("precomputed" if self.affinity in GIVEN else self.metric)
-            with progress("Neighbours", 1, self.verbose) as advance:
-                return affinities.shared_neighbours(
-                    open_index(X, backend, metric, job="SpectralClustering"), self.n_neighbors, advance
+            with progress_bar("Neighbours", 1, self.verbose) as progress:
+                return affinities.shared_neighbors(
+                    open_index(X, backend, metric, job="SpectralClustering"), self.n_neighbors, progress
                 )
         if not scipy.sparse.issparse(X):
             job = f"A dense affinity between {n:,} rows"
@@ -198,8 +198,8 @@ class SpectralClustering(ClusterMixin, Estimator):
         tolerance = None if self.eigen_tol == "auto" else float(self.eigen_tol)
         # A neighbour graph in the plane always factorises cheaply.
         invert = self.eigen_solver == "arpack" or (self.affinity == "nearest_neighbors" and self.n_features_in_ <= 2)
-        with progress("Eigenvectors", None, self.verbose) as advance:
-            vectors = leading_eigenvectors(graph, count, tolerance, invert, random, advance)
+        with progress_bar("Eigenvectors", None, self.verbose) as progress:
+            vectors = leading_eigenvectors(graph, count, tolerance, invert, random, progress)
         vectors /= np.where(graph.roots > 0, graph.roots, graph.roots.max() or 1)[:, None]
         peaks = vectors[np.abs(vectors).argmax(axis=0), np.arange(count)]
         return np.ascontiguousarray(vectors * (np.sign(peaks) / np.abs(peaks).max()))
@@ -216,5 +216,5 @@ class SpectralClustering(ClusterMixin, Estimator):
             random_state=int(random.integers(2**32)),
             verbose=self.verbose,
         )
-        model.fit_feed(ResidentFeed(backend, backend.points(self.embedding_), self.embedding_.dtype, None))
+        model.fit_executor(ResidentExecutor(backend, backend.points(self.embedding_), self.embedding_.dtype, None))
         return model.labels_

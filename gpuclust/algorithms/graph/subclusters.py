@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.structures.dendrogram import number_by_first_row
 
 # METIS takes whole weights, and lets a half pass its share by `ufactor` thousandths.
@@ -47,7 +47,7 @@ def _groups(labels: np.ndarray) -> list[np.ndarray]:
     return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
 
 
-def partition(graph: scipy.sparse.csr_matrix, largest: int, seed: int, advance: Advance) -> np.ndarray:
+def partition(graph: scipy.sparse.csr_matrix, largest: int, seed: int, progress: Progress) -> np.ndarray:
     """Labels of connected pieces of at most `largest` rows, by repeated bisection."""
     n = graph.shape[0]
     pieces, pending = np.empty(n, np.int64), [(np.arange(n), graph)]
@@ -56,7 +56,7 @@ def partition(graph: scipy.sparse.csr_matrix, largest: int, seed: int, advance: 
         count, sides = connected_components(part, directed=False)
         if count == 1 and len(rows) <= largest:
             pieces[rows] = rows[0]
-            advance(len(rows) / n)
+            progress(len(rows) / n)
         else:
             groups = _groups(sides if count > 1 else _halve(part, PARTING, seed).astype(np.int64))
             pending += [(rows[group], part[group][:, group]) for group in groups]
@@ -86,15 +86,15 @@ class Joiner:
             a, b = divmod(pair, self.named)
             self._link(a, b, _Cut(weight, count, (weight, a, b)))
 
-    def join_all(self, advance: Advance) -> list[tuple[int, int]]:
+    def join_all(self, progress: Progress) -> list[tuple[int, int]]:
         """The joins in order, until no edges are left between clusters, each as an adjacent piece of either side."""
-        joins, share = [], 1 / len(self.members)
+        joins, fraction = [], 1 / len(self.members)
         while self.heap:
             _, a, b = heapq.heappop(self.heap)
             if a in self.members and b in self.members:
                 joins.append(self.links[a][b].anchor[1:])
                 self._join(a, b)
-                advance(share)
+                progress(fraction)
         return joins
 
     def _join(self, a: int, b: int) -> None:

@@ -21,13 +21,13 @@ from gpuclust.algorithms.grid.units import Cluster, Units
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
-from gpuclust.data.executor import Chunk, Feed
-from gpuclust.progress import progress
+from gpuclust.data.executor import Chunk, Executor
+from gpuclust.progress import progress_bar
 from gpuclust.structures import cells
 from gpuclust.structures.cells import Grid
 
 # A unit of a distinct cluster's core has at least this many times the rows that any of its projections explains.
-LEAST_LIFT = 1.25
+MIN_LIFT = 1.25
 # Judging a cluster takes as long as counting about this many candidate units.
 CLUSTER_COST = 50
 
@@ -121,14 +121,14 @@ class CLIQUE(ClusterMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the clusters in every subspace of X, of shape (n, d)."""
-        with self._fitting() as backend, progress("CLIQUE", None, self.verbose):
-            feed = self._feed(X, backend, reset=True)
-            n, auto = feed.shape[0], isinstance(self.n_cells, str)
+        with self._fitting() as backend, progress_bar("CLIQUE", None, self.verbose):
+            executor = self._executor(X, backend, reset=True)
+            n, auto = executor.shape[0], isinstance(self.n_cells, str)
             self.n_cells_ = min(max(math.isqrt(n // 2), 3), 10) if auto else int(self.n_cells)
             least = max(1.5 * n / self.n_cells_**2, 1.5) if isinstance(self.threshold, str) else self.threshold * n
             self.threshold_ = least / n
-            self.bounds_, _ = cells.survey(feed, self.bounds)
-            sets = self._interval_sets(feed)
+            self.bounds_, _ = cells.survey(executor, self.bounds)
+            sets = self._interval_sets(executor)
             # The margin keeps a share such as 0.29 of 100 rows, which rounds to 28.999..., from admitting 29.
             clusters, rows = self._choose(self._search(sets, n, least * (1 + 1e-12)), sets)
             self.subspaces_ = [tuple((items[0] // self._slots).tolist()) for items in clusters]
@@ -143,16 +143,18 @@ class CLIQUE(ClusterMixin, Estimator):
         """The first cluster that holds each row, or -1."""
         with self._predicting() as backend:
             step = partial(_label_rows, self._grid, self._slots, self._items())
-            return like_input(self._feed(X, backend, reset=False).map(step)[0], X)
+            return like_input(self._executor(X, backend, reset=False).map(step)[0], X)
 
     def memberships(self, X: Any) -> csr_array:
         """A sparse (n, clusters) array of booleans, on the host: every cluster that holds each row."""
         with self._predicting() as backend:
-            feed = self._feed(X, backend, reset=False)
-            sets = self._interval_sets(feed)
+            executor = self._executor(X, backend, reset=False)
+            sets = self._interval_sets(executor)
         rows = [np.empty(0, np.intp), *(row_sets.members(row_sets.union_of(sets, items)) for items in self._items())]
         ends = np.cumsum([len(part) for part in rows])
-        return csc_array((np.ones(ends[-1], bool), np.concatenate(rows), ends), (feed.shape[0], len(ends) - 1)).tocsr()
+        return csc_array(
+            (np.ones(ends[-1], bool), np.concatenate(rows), ends), (executor.shape[0], len(ends) - 1)
+        ).tocsr()
 
     def describe(self, cluster: int) -> list[dict[Any, tuple[float, float]]]:
         """Few boxes whose union is the cluster. Each maps a column, by name if it has one, to its range."""
@@ -173,11 +175,11 @@ class CLIQUE(ClusterMixin, Estimator):
     def _items(self) -> list[np.ndarray]:
         return [np.array(axes) * self._slots + at for axes, at in zip(self.subspaces_, self.units_, strict=True)]
 
-    def _interval_sets(self, feed: Feed) -> np.ndarray:
-        n, d = feed.shape
+    def _interval_sets(self, executor: Executor) -> np.ndarray:
+        n, d = executor.shape
         job = f"Marking {n:,} rows in {self.n_cells_} intervals of each of {d} columns"
         require_memory(n * d * (4 + self._slots / 8), job, "use fewer cells, or fit on a sample and predict the rest")
-        (codes,) = feed.map(partial(cells.map_columns, partial(_codes, self._grid, self._slots)))
+        (codes,) = executor.map(partial(cells.map_columns, partial(_codes, self._grid, self._slots)))
         return row_sets.interval_sets(codes, self._slots)
 
     def _search(self, sets: np.ndarray, n: int, least: float) -> list[Cluster]:
@@ -218,7 +220,7 @@ class CLIQUE(ClusterMixin, Estimator):
         """The clusters of one level's dense units. `below` has the counts of the level below."""
         # The rows that each unit would hold if those of one of its projections were spread evenly along the rest.
         even, keeps_all = below[level.faces].max(axis=1) / self.n_cells_, self.keep == "all"
-        is_core = keeps_all | (counts >= LEAST_LIFT * even)
+        is_core = keeps_all | (counts >= MIN_LIFT * even)
         labels = units.connect(level, is_core)
         sizes, even, volumes = (np.bincount(labels[is_core], of[is_core]) for of in (counts, even, is_core))
         evidence = sizes * (np.log(sizes / (n * volumes)) + level.items.shape[1] * math.log(self.n_cells_))

@@ -10,7 +10,7 @@ from gpuclust.algorithms.grid.units import Cluster
 
 # Projections are told by this many words of rows from all over the input, as each subspace needs a set of its own.
 SAMPLE_WORDS = 256
-PROJECTED_SHARE, REPEATED_SHARE = 0.7, 0.5
+PROJECTED_FRACTION, REPEATED_FRACTION = 0.7, 0.5
 
 
 def without_projections(clusters: list[Cluster], sets: np.ndarray, slots: int) -> list[Cluster]:
@@ -29,7 +29,7 @@ def without_projections(clusters: list[Cluster], sets: np.ndarray, slots: int) -
         for number in by_dimensions[k]:
             core = clusters[number].core
             rows, subspace = union_of(sets, core), tuple((core[0] // slots).tolist())
-            if not _lies_in(rows, above.get(subspace, nothing), PROJECTED_SHARE):
+            if not _lies_in(rows, above.get(subspace, nothing), PROJECTED_FRACTION):
                 held[subspace] = held.get(subspace, nothing) | union_of(sets, clusters[number].items)
                 kept.append(number)
     return [clusters[number] for number in sorted(kept)]
@@ -40,11 +40,11 @@ def without_repeats(clusters: list[Cluster], sets: np.ndarray, slots: int) -> li
     claimed, kept = np.zeros((len(sets) // slots, sets.shape[1]), np.int64), []
     for cluster in clusters:
         rows, columns = union_of(sets, cluster.core), cluster.core[0] // slots
-        if not _lies_in(rows, np.bitwise_or.reduce(claimed[columns]), REPEATED_SHARE):
+        if not _lies_in(rows, np.bitwise_or.reduce(claimed[columns]), REPEATED_FRACTION):
             claimed[columns] |= rows
             kept.append(cluster)
     return kept
 
 
-def _lies_in(rows: np.ndarray, others: np.ndarray, share: float) -> bool:
-    return size_of(rows & others) > share * size_of(rows)
+def _lies_in(rows: np.ndarray, others: np.ndarray, fraction: float) -> bool:
+    return size_of(rows & others) > fraction * size_of(rows)

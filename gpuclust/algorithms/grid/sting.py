@@ -14,7 +14,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
 from gpuclust.errors import RowError
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 from gpuclust.structures import cells
 from gpuclust.structures.cells import Grid
 
@@ -103,22 +103,22 @@ class STING(ClusterMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None, values: Any = None) -> Self:
         """Lay the grid over the places X, of shape (n, d). `values`, of shape (n,), is an attribute to query by."""
-        with self._fitting() as backend, progress("STING", 3, self.verbose) as advance:
-            feed = self._feed(X, backend, reset=True)
-            n, d = feed.shape
+        with self._fitting() as backend, progress_bar("STING", 3, self.verbose) as progress:
+            executor = self._executor(X, backend, reset=True)
+            n, d = executor.shape
             values = _checked_values(values, n)
-            self.bounds_, sample = cells.survey(feed, self.bounds)
+            self.bounds_, sample = cells.survey(executor, self.bounds)
             auto = isinstance(self.n_cells, str)
             grid = Grid.over(self.bounds_, cells.choose_n_cells(self.bounds_, sample, 2**61) if auto else self.n_cells)
             job = f"A grid of {grid.shape.max()} cells on each of {d} axes"
-            if grid.size > cells.MOST_KEYS:
+            if grid.size > cells.MAX_KEYS:
                 raise ValueError(f"{job} has more than 2^62 cells; {FEWER_COLUMNS}.")
             require_memory(min(n, grid.size) * (32 * d + 100) + 24 * n, job, FEWER_COLUMNS)
             self.n_cells_ = grid.shape
-            advance(1)
-            self._keys, places = cells.group_keys(feed.map(partial(cells.map_columns, grid.keys))[0], grid.size)
+            progress(1)
+            self._keys, places = cells.group_keys(executor.map(partial(cells.map_columns, grid.keys))[0], grid.size)
             self._levels = _hierarchy(self._keys, grid.shape, places, values)
-            advance(1)
+            progress(1)
             typical = cells.typical(self.levels_[-1].count)
             self.min_count_ = max(math.ceil(typical / 4), 1) if isinstance(self.min_count, str) else self.min_count
             regions = self.query(self.min_count_, min_size=least_cluster(self.min_cluster_size, n, typical))
@@ -136,9 +136,9 @@ class STING(ClusterMixin, Estimator):
     def predict(self, X: Any, regions: Regions | None = None) -> Array:
         """The cluster of each row's cell, or its region among those that `query` returned; -1 if it has none."""
         with self._predicting() as backend:
-            feed = self._feed(X, backend, reset=False)
+            executor = self._executor(X, backend, reset=False)
             chosen, labels = (slice(None), self._cell_labels) if regions is None else regions[:2]
-            return like_input(cells.label_by_cell(feed, self._grid, self._keys[chosen], labels), X)
+            return like_input(cells.label_by_cell(executor, self._grid, self._keys[chosen], labels), X)
 
     def query(
         self,
@@ -176,7 +176,7 @@ class STING(ClusterMixin, Estimator):
                 relevant[seen[passes]] = True
             bottom, chosen = levels[-1], np.flatnonzero(relevant)
             if value_range is not None:
-                chosen = chosen[_share_within(bottom, chosen, *value_range) >= min_share]
+                chosen = chosen[_fraction_within(bottom, chosen, *value_range) >= min_share]
             labels = cells.label_regions(backend, bottom.coordinates[chosen], bottom.count[chosen], min_size)
             chosen, labels = chosen[labels >= 0], labels[labels >= 0]
             boxes = grid.low + (bottom.coordinates[chosen][:, None] + [[0], [1]]) * grid.widths
@@ -235,7 +235,7 @@ def _pool(groups: np.ndarray, size: int, count: np.ndarray | None, *statistics: 
     return [total, pooled, np.sqrt(variance), low, high]
 
 
-def _share_within(level: Level, chosen: np.ndarray, low: float, high: float) -> np.ndarray:
+def _fraction_within(level: Level, chosen: np.ndarray, low: float, high: float) -> np.ndarray:
     """The estimated share of each chosen cell's values in low..high, a range that meets theirs."""
     mean, std, least, greatest = (column[chosen] for column in level[3:])
     ends = np.stack([np.maximum(least, low), np.minimum(greatest, high), least, greatest])

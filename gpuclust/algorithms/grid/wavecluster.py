@@ -16,7 +16,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import require_memory
 from gpuclust.data.executor import Chunk
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 from gpuclust.structures import cells
 from gpuclust.structures.cells import Grid
 from gpuclust.structures.dendrogram import number_by_first_row
@@ -28,7 +28,7 @@ WAVELETS = {
     "cdf22": (-1, 2, 6, 2, -1),
     "cdf42": (3, -12, 5, 40, 5, -12, 3),
 }
-MOST_AUTO_CELLS, MOST_USEFUL_AXES = 1 << 20, 6
+MAX_AUTO_CELLS, MAX_USEFUL_AXES = 1 << 20, 6
 
 
 class Resolution(NamedTuple):
@@ -120,33 +120,33 @@ class WaveCluster(ClusterMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Count the rows of X, of shape (n, d), into the grid, and find the clusters of each level."""
-        with self._fitting() as backend, progress("WaveCluster", 4, self.verbose) as advance:
-            taps, feed = self._taps(), self._feed(X, backend, reset=True)
-            self.bounds_, sample = cells.survey(feed, self.bounds)
+        with self._fitting() as backend, progress_bar("WaveCluster", 4, self.verbose) as progress:
+            taps, executor = self._taps(), self._executor(X, backend, reset=True)
+            self.bounds_, sample = cells.survey(executor, self.bounds)
             grid = Grid.over(self.bounds_, self._n_cells(sample))
-            job = f"A grid of {grid.shape.max()} cells on each of {feed.shape[1]} axes"
+            job = f"A grid of {grid.shape.max()} cells on each of {executor.shape[1]} axes"
             # The counts with their filtered copies, and the coordinates of the finest level that is clustered.
             clustered = math.prod((grid.shape // 2 + 1).tolist()) if self.level else grid.size
-            needed = min(40 * grid.size + 32 * feed.shape[1] * clustered, 10**300)
+            needed = min(40 * grid.size + 32 * executor.shape[1] * clustered, 10**300)
             require_memory(needed, job, FEWER_COLUMNS, backend.memory_budget())
-            if isinstance(self.n_cells, str) and np.count_nonzero(grid.shape > 1) > MOST_USEFUL_AXES:
+            if isinstance(self.n_cells, str) and np.count_nonzero(grid.shape > 1) > MAX_USEFUL_AXES:
                 message = f"{job} is too coarse to part most clusters; use fewer columns (PCA), STING or HDBSCAN."
                 warnings.warn(message, stacklevel=2)
             self.n_cells_ = grid.shape
-            advance(1)
-            (counts,) = feed.fold(partial(_add_counts, grid), (backend.xp.zeros(grid.size + 1),))
+            progress(1)
+            (counts,) = executor.fold(partial(_add_counts, grid), (backend.xp.zeros(grid.size + 1),))
             density, reach, self._resolutions = counts[1:], counts[1:], {}
-            advance(1)
+            progress(1)
             for level in range(max(self.level, self.n_levels) + 1):
                 if level:
                     # Negative taps can cancel a cell's rows exactly, so the cells that rows reach are followed apart.
                     reach, _ = approximate(backend.xp, reach, grid, taps, absolute=True)
                     density, grid = approximate(backend.xp, density, grid, taps)
                 if level or not self.level:
-                    self._resolutions[level] = self._regions(backend, density, reach, grid, feed.shape[0])
-            advance(1)
+                    self._resolutions[level] = self._regions(backend, density, reach, grid, executor.shape[0])
+            progress(1)
             chosen = self._resolutions[self.level]
-            labels = cells.label_by_cell(feed, Grid(*chosen[:3]), chosen.keys, chosen.labels)
+            labels = cells.label_by_cell(executor, Grid(*chosen[:3]), chosen.keys, chosen.labels)
             # Filtering can raise a region that holds no row. The last entry is for the label -1.
             used = np.zeros(chosen.labels.max(initial=-1) + 2, bool)
             used[labels], used[-1] = True, False
@@ -165,8 +165,8 @@ class WaveCluster(ClusterMixin, Estimator):
             found = self.resolutions_.get(self.level if level is None else level)
             if found is None:
                 raise ValueError(f"level must be one that was fitted, {list(self._resolutions)}; raise n_levels.")
-            feed = self._feed(X, backend, reset=False)
-            return like_input(cells.label_by_cell(feed, Grid(*found[:3]), found.keys, found.labels), X)
+            executor = self._executor(X, backend, reset=False)
+            return like_input(cells.label_by_cell(executor, Grid(*found[:3]), found.keys, found.labels), X)
 
     def _taps(self) -> np.ndarray:
         """The filter, with a sum of 2: halving an axis then keeps the number of rows."""
@@ -183,8 +183,8 @@ class WaveCluster(ClusterMixin, Estimator):
         if not isinstance(self.n_cells, str):
             return self.n_cells
         return min(
-            2 * cells.choose_n_cells(self.bounds_, sample, MOST_AUTO_CELLS),
-            cells.finest(self.bounds_, MOST_AUTO_CELLS),
+            2 * cells.choose_n_cells(self.bounds_, sample, MAX_AUTO_CELLS),
+            cells.finest(self.bounds_, MAX_AUTO_CELLS),
         )
 
     def _regions(self, backend: Backend, density: Array, reach: Array, grid: Grid, n: int) -> Resolution:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
-from gpuclust.algorithms.hierarchical.centroid_linkage import GREATEST_WIDTH, centroid_linkage
+from gpuclust.algorithms.hierarchical.centroid_linkage import MAX_WIDTH, centroid_linkage
 from gpuclust.algorithms.hierarchical.closest_pair import closest_pair_linkage
 from gpuclust.algorithms.hierarchical.dendrogram_estimator import DendrogramEstimator
 from gpuclust.algorithms.hierarchical.distance_matrix import host_distances
@@ -13,7 +13,7 @@ from gpuclust.algorithms.hierarchical.neighbor_chain import chain_linkage
 from gpuclust.algorithms.hierarchical.ward import ward_linkage
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points
@@ -100,7 +100,7 @@ class AgglomerativeClustering(DendrogramEstimator):
         self.device = device
         self.verbose = verbose
 
-    def _build(self, dataset: Dataset, metric: Metric, backend: Backend, advance: Advance) -> np.ndarray:
+    def _build(self, dataset: Dataset, metric: Metric, backend: Backend, progress: Progress) -> np.ndarray:
         n, job = len(dataset), f"{self.linkage.capitalize()} linkage"
         if self.linkage in ("ward", "centroid") and metric.name != "euclidean":
             raise ValueError(
@@ -108,12 +108,12 @@ class AgglomerativeClustering(DendrogramEstimator):
                 "or for cosine, scale the rows to unit length."
             )
         if self.linkage == "ward":
-            return ward_linkage(all_points(dataset, backend, job=job), backend, advance)
+            return ward_linkage(all_points(dataset, backend, job=job), backend, progress)
         if self.linkage == "single":
             index = open_index(dataset, backend, metric, job=job)
-            return linkage_from_edges(*spanning_tree(index, backend, advance=advance))
-        if self.linkage == "centroid" and dataset.shape[1] <= GREATEST_WIDTH:
-            return centroid_linkage(to_host(all_points(dataset, backend, job=job).take()), advance)
+            return linkage_from_edges(*spanning_tree(index, backend, progress=progress))
+        if self.linkage == "centroid" and dataset.shape[1] <= MAX_WIDTH:
+            return centroid_linkage(to_host(all_points(dataset, backend, job=job).take()), progress)
         require_memory(
             (16 if self.linkage == "hausdorff" else 8) * n * n,
             f"{job} of {n:,} rows keeps all their distances, which",
@@ -122,5 +122,5 @@ class AgglomerativeClustering(DendrogramEstimator):
         metric = Metric("sqeuclidean") if self.linkage == "centroid" else metric
         matrix = host_distances(open_index(dataset, backend, metric, job=job), backend)
         if self.linkage in ("complete", "average"):
-            return chain_linkage(matrix, self.linkage == "average", advance)
-        return closest_pair_linkage(matrix, self.linkage == "hausdorff", advance)
+            return chain_linkage(matrix, self.linkage == "average", progress)
+        return closest_pair_linkage(matrix, self.linkage == "hausdorff", progress)

@@ -17,10 +17,10 @@ from gpuclust.algorithms.incremental import rows_in_order
 from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.data.binding import open_feed
+from gpuclust.data.binding import open_executor
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.executor import Chunk
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 # In this few columns, and from this many subclusters on, a tree over them beats measuring them all.
 TREE_WIDTH, TREE_CENTRES = 4, 2048
@@ -134,10 +134,10 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Est
             tree = cf_tree.empty_tree(dataset.shape[1], self.branching_factor) if reset else cf_tree.CFTree(*self._tree)
             if tree.slots.shape[1] != self.branching_factor + 1:
                 raise ValueError("branching_factor cannot change between calls of partial_fit; use fit to start anew.")
-            with progress("BIRCH", len(dataset), self.verbose) as advance:
+            with progress_bar("BIRCH", len(dataset), self.verbose) as progress:
                 for rows in rows_in_order(dataset):
                     tree = cf_tree.insert(tree, rows, self.threshold)
-                    advance(len(rows))
+                    progress(len(rows))
             self._tree, entries = cf_tree.trimmed(tree), cf_tree.subclusters(tree)
             dtype = result_dtype(dataset.dtype) if reset else self.subcluster_centers_.dtype
             self.subcluster_centers_: np.ndarray = tree.means[entries].astype(dtype, copy=False)
@@ -164,11 +164,11 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Est
 
     def _label(self, dataset: Dataset, backend: Backend) -> np.ndarray:
         step = partial(_nearest, backend.asarray(self.subcluster_centers_, np.float64))
-        return self.subcluster_labels_[open_feed(dataset, backend, one_pass=True).map(step)[0]]
+        return self.subcluster_labels_[open_executor(dataset, backend, one_pass=True).map(step)[0]]
 
 
 def _nearest(centres: Array, chunk: Chunk) -> tuple[Array]:
     if centres.shape[1] > TREE_WIDTH or len(centres) < TREE_CENTRES:
         return (chunk.points.nearest(centres).labels,)
     index = chunk.backend.pairs.index(chunk.backend.points(centres), parse_metric("euclidean"))
-    return (index.neighbours(1, chunk.points).rows[:, 0],)
+    return (index.neighbors(1, chunk.points).rows[:, 0],)

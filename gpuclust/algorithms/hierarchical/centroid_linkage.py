@@ -9,12 +9,12 @@ import numpy as np
 
 from gpuclust.algorithms.hierarchical.closest_pair import Candidates, forget
 from gpuclust.algorithms.hierarchical.distance_matrix import ENTRIES_PER_CALL, blank_merges, first_least
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.host.jit import kernel
 from gpuclust.structures.dendrogram import linkage_from_merges
 from gpuclust.structures.spanning_tree import Edges
 
-GREATEST_WIDTH = 8
+MAX_WIDTH = 8
 
 
 class _Clusters(NamedTuple):
@@ -23,7 +23,7 @@ class _Clusters(NamedTuple):
     rows: np.ndarray  # a row of each
 
 
-def centroid_linkage(values: np.ndarray, advance: Advance) -> np.ndarray:
+def centroid_linkage(values: np.ndarray, progress: Progress) -> np.ndarray:
     """SciPy's linkage matrix of (n, d) float64 rows, in linear memory."""
     n, done = len(values), 0
     clusters = _Clusters(np.ascontiguousarray((values - np.median(values, axis=0)).T), np.ones(n), np.arange(n))
@@ -35,7 +35,7 @@ def centroid_linkage(values: np.ndarray, advance: Advance) -> np.ndarray:
         places = np.append(np.cumsum(alive) - 1, -1)
         clusters = _Clusters(*(np.ascontiguousarray(column[..., alive]) for column in clusters))
         candidates = Candidates(places[candidates.partners[alive]], candidates.floors[alive], np.zeros(n - done))
-        advance(steps / (n - 1))
+        progress(steps / (n - 1))
     return linkage_from_merges(merges.first, merges.second, np.sqrt(merges.weights))
 
 

@@ -138,9 +138,9 @@ def _closest(means: np.ndarray, entries: np.ndarray, row: np.ndarray) -> tuple[i
 def _absorb(tree: CFTree, entry: int, mean: np.ndarray, count: float) -> None:
     """Add `count` rows with this mean to an entry. An empty entry must have a mean of zero."""
     tree.counts[entry] += count
-    share, target = count / tree.counts[entry], tree.means[entry]
+    fraction, target = count / tree.counts[entry], tree.means[entry]
     for u in range(len(target)):
-        target[u] += (mean[u] - target[u]) * share
+        target[u] += (mean[u] - target[u]) * fraction
 
 
 @kernel(allocates=False)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.algorithms.hierarchical.distance_matrix import blank_merges, first_least, in_steps
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.host.jit import kernel
 from gpuclust.structures.dendrogram import linkage_from_merges
 from gpuclust.structures.spanning_tree import Edges
@@ -37,14 +37,14 @@ class _Clusters(NamedTuple):
     line: np.ndarray  # scratch
 
 
-def closest_pair_linkage(matrix: np.ndarray, hausdorff: bool, advance: Advance) -> np.ndarray:
+def closest_pair_linkage(matrix: np.ndarray, hausdorff: bool, progress: Progress) -> np.ndarray:
     """SciPy's linkage matrix from Hausdorff's distances or the centroids' squared ones, which it overwrites."""
     n = len(matrix)
     reach = matrix.copy() if hausdorff else np.empty((0, 0))
     clusters = _Clusters(matrix, reach, np.arange(n), np.ones(n), np.empty(n))
     candidates = Candidates(np.full(n, -1), np.full(n, -np.inf), np.zeros(n))
     merges = blank_merges(n)
-    in_steps(lambda start, stop: _merge_closest(clusters, candidates, merges, start, stop), n - 1, 8 * n, advance)
+    in_steps(lambda start, stop: _merge_closest(clusters, candidates, merges, start, stop), n - 1, 8 * n, progress)
     return linkage_from_merges(merges.first, merges.second, merges.weights if hausdorff else np.sqrt(merges.weights))
 
 
@@ -96,10 +96,10 @@ def _merge_closest(clusters: _Clusters, candidates: Candidates, merges: Edges, s
 def _join_centroids(clusters: _Clusters, kept: int, gone: int) -> None:
     """Rewrite the kept row of the matrix, and leave its column in `line`."""
     own, other, column = clusters.matrix[kept], clusters.matrix[gone], clusters.line
-    share = clusters.sizes[gone] / (clusters.sizes[kept] + clusters.sizes[gone])
-    within = share * (1 - share) * own[gone]
+    fraction = clusters.sizes[gone] / (clusters.sizes[kept] + clusters.sizes[gone])
+    within = fraction * (1 - fraction) * own[gone]
     for j in range(len(own)):
-        own[j] = column[j] = max((1 - share) * own[j] + share * other[j] - within, 0.0)
+        own[j] = column[j] = max((1 - fraction) * own[j] + fraction * other[j] - within, 0.0)
 
 
 @kernel(allocates=False)

@@ -15,8 +15,8 @@ from gpuclust.algorithms.hierarchical.representatives import Merger
 from gpuclust.backend.protocol import Array, Detail
 from gpuclust.centroids.steps import assign, label_rows
 from gpuclust.config import require_memory
-from gpuclust.data.executor import Feed
-from gpuclust.progress import progress
+from gpuclust.data.executor import Executor
+from gpuclust.progress import progress_bar
 
 # The paper's sample for its 100,000-row sets, and the rows for each cluster below which that is too few.
 SAMPLE, SAMPLE_PER_CLUSTER = 2500, 50
@@ -103,11 +103,11 @@ class CURE(ClusterMixin, Estimator):
 
     def fit_table(self, X: Any, y: Any = None, **options: Any) -> dict[str, np.ndarray]:
         with self._fitting() as backend:
-            feed = self._feed(X, backend, reset=True, unit_rows=self.metric == "cosine")
-            require_rows(feed.shape[0], self.n_clusters)
-            self.representatives_, clusters = self._merge_sample(feed)
+            executor = self._executor(X, backend, reset=True, unit_rows=self.metric == "cosine")
+            require_rows(executor.shape[0], self.n_clusters)
+            self.representatives_, clusters = self._merge_sample(executor)
             self.representative_labels_ = np.unique(clusters, return_inverse=True)[1].astype(np.int32)
-            table = self._table(feed)
+            table = self._table(executor)
             self.labels_ = table["label"]
             _warn_of_few_clusters(self.labels_, self.n_clusters)
         return table
@@ -115,33 +115,33 @@ class CURE(ClusterMixin, Estimator):
     def predict(self, X: Any) -> Array:
         """The cluster of each row's nearest representative."""
         with self._predicting() as backend:
-            feed = self._feed(X, backend, reset=False, unit_rows=self.metric == "cosine")
-            (nearest,) = feed.map(partial(label_rows, backend.asarray(self.representatives_), Detail.LABELS))
+            executor = self._executor(X, backend, reset=False, unit_rows=self.metric == "cosine")
+            (nearest,) = executor.map(partial(label_rows, backend.asarray(self.representatives_), Detail.LABELS))
         return like_input(self.representative_labels_[nearest], X)
 
     def predict_table(self, X: Any) -> dict[str, np.ndarray]:
         with self._predicting() as backend:
-            return self._table(self._feed(X, backend, reset=False, unit_rows=self.metric == "cosine"))
+            return self._table(self._executor(X, backend, reset=False, unit_rows=self.metric == "cosine"))
 
-    def _table(self, feed: Feed) -> dict[str, np.ndarray]:
-        nearest, squared = assign(feed, feed.backend.asarray(self.representatives_))
+    def _table(self, executor: Executor) -> dict[str, np.ndarray]:
+        nearest, squared = assign(executor, executor.backend.asarray(self.representatives_))
         return {"label": self.representative_labels_[nearest], "distance": np.sqrt(squared)}
 
-    def _merge_sample(self, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
-        (n, d), k = feed.shape, self.n_clusters
+    def _merge_sample(self, executor: Executor) -> tuple[np.ndarray, np.ndarray]:
+        (n, d), k = executor.shape, self.n_clusters
         size = min(n, max(SAMPLE, SAMPLE_PER_CLUSTER * k) if self.sample_size == "auto" else int(self.sample_size or n))
         if size < k:
             raise ValueError(f"sample_size={size} should be >= n_clusters={k}.")
         require_memory(size * (34 * d + 100), f"CURE on a sample of {size:,} rows", "lower sample_size")
-        sample = feed.sample(size, generator(self.random_state))
-        merger = Merger(sample.points, feed.backend, self.n_representatives, self.shrink)
-        with progress("CURE", 1, self.verbose) as advance:
+        sample = executor.sample(size, generator(self.random_state))
+        merger = Merger(sample.points, executor.backend, self.n_representatives, self.shrink)
+        with progress_bar("CURE", 1, self.verbose) as progress:
             # In a small sample, a cluster of a few rows is no sign of an outlier.
             if self.remove_outliers and size >= SAMPLE_PER_CLUSTER // 2 * k:
                 for count, outlier in ((size // 3, EARLY_OUTLIER), (LATE_CLUSTERS * k, LATE_OUTLIER)):
-                    merger.merge_until(count, advance)
+                    merger.merge_until(count, progress)
                     merger.drop_small(outlier, k)
-            merger.merge_until(k, advance)
+            merger.merge_until(k, progress)
         return merger.representatives()
 
 

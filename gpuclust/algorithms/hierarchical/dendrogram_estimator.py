@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import Estimator, require_rows
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Backend
 from gpuclust.data.dataset import Dataset
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 from gpuclust.structures.dendrogram import cut_by_count, cut_by_height
 
 
@@ -38,8 +38,8 @@ class DendrogramEstimator(ClusterMixin, Estimator):
             _require_one_cut(self.n_clusters, self.distance_threshold)
             dataset = self._dataset(X, reset=True)
             require_rows(len(dataset), self.n_clusters or 1)
-            with progress(type(self).__name__, 1, self.verbose) as advance:
-                self.linkage_matrix_ = self._build(dataset, parse_metric(self.metric, self.p), backend, advance)
+            with progress_bar(type(self).__name__, 1, self.verbose) as progress:
+                self.linkage_matrix_ = self._build(dataset, parse_metric(self.metric, self.p), backend, progress)
             self.children_ = self.linkage_matrix_[:, :2].astype(np.intp)
             self.distances_ = self.linkage_matrix_[:, 2].copy()
             self.n_leaves_, self.n_connected_components_ = len(dataset), 1
@@ -68,7 +68,7 @@ class DendrogramEstimator(ClusterMixin, Estimator):
         return tags
 
     @abstractmethod
-    def _build(self, dataset: Dataset, metric: Metric, backend: Backend, advance: Advance) -> np.ndarray:
+    def _build(self, dataset: Dataset, metric: Metric, backend: Backend, progress: Progress) -> np.ndarray:
         """The linkage matrix."""
 
 

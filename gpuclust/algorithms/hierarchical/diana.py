@@ -12,7 +12,7 @@ import numpy as np
 from gpuclust.algorithms.hierarchical.dendrogram_estimator import DendrogramEstimator
 from gpuclust.algorithms.hierarchical.distance_matrix import ENTRIES_PER_CALL, blank_merges, host_distances
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
 from gpuclust.data.dataset import Dataset
@@ -81,14 +81,14 @@ class DIANA(DendrogramEstimator):
         self.device = device
         self.verbose = verbose
 
-    def _build(self, dataset: Dataset, metric: Metric, backend: Backend, advance: Advance) -> np.ndarray:
+    def _build(self, dataset: Dataset, metric: Metric, backend: Backend, progress: Progress) -> np.ndarray:
         n = len(dataset)
         require_memory(
             8 * n * n,
             f"DIANA of {n:,} rows keeps all their distances, which",
             "use AgglomerativeClustering with linkage='ward', which takes linear memory, or fit on a sample",
         )
-        linkage = _divide(host_distances(open_index(dataset, backend, metric, job="DIANA"), backend), advance)
+        linkage = _divide(host_distances(open_index(dataset, backend, metric, job="DIANA"), backend), progress)
         last_diameters, diameter = (linkage[:, :2] < n).sum(axis=1) @ linkage[:, 2], linkage[:, 2].max(initial=0)
         self.divisive_coefficient_ = float(1 - last_diameters / (n * diameter)) if diameter else 0.0
         return linkage
@@ -108,7 +108,7 @@ class _Division(NamedTuple):
     splinter: np.ndarray  # scratch: the rows of the splinter group
 
 
-def _divide(matrix: np.ndarray, advance: Advance) -> np.ndarray:
+def _divide(matrix: np.ndarray, progress: Progress) -> np.ndarray:
     n = len(matrix)
     starts, farthest, splinter = np.zeros((3, n), np.int64)
     sums, spans, to_splinter = np.zeros((3, n))
@@ -119,7 +119,7 @@ def _divide(matrix: np.ndarray, advance: Advance) -> np.ndarray:
     place, left = 0, n - 1
     while left:
         place, now_left = _split_some(division, splits, place, left)
-        advance((left - now_left) / n)
+        progress((left - now_left) / n)
         left = now_left
     return linkage_from_edges(*splits)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.pairs_protocol import Advance, PairIndex
+from gpuclust.backend.pairs_protocol import PairIndex, Progress
 from gpuclust.backend.protocol import Backend
 from gpuclust.host.jit import kernel
 from gpuclust.host.simd import lane_min, lanes_at_most, load, lowest_bit, minimum, splat
@@ -39,13 +39,13 @@ def blank_merges(n: int) -> Edges:
     return Edges(np.empty(n - 1, np.int64), np.empty(n - 1, np.int64), np.empty(n - 1))
 
 
-def in_steps(run: Callable[[int, int], None], steps: int, entries_per_step: int, advance: Advance) -> None:
+def in_steps(run: Callable[[int, int], None], steps: int, entries_per_step: int, progress: Progress) -> None:
     """Call run(start, stop) in order, for short ranges of `steps`."""
     block = max(1, ENTRIES_PER_CALL // entries_per_step)
     for start in range(0, steps, block):
         stop = min(start + block, steps)
         run(start, stop)
-        advance((stop - start) / steps)
+        progress((stop - start) / steps)
 
 
 @kernel(allocates=False)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.algorithms.hierarchical.distance_matrix import blank_merges, first_least, in_steps
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.host.jit import kernel
 from gpuclust.structures.dendrogram import linkage_from_edges
 from gpuclust.structures.spanning_tree import Edges
@@ -29,12 +29,12 @@ class _Chain(NamedTuple):
     merges: Edges
 
 
-def chain_linkage(matrix: np.ndarray, average: bool, advance: Advance) -> np.ndarray:
+def chain_linkage(matrix: np.ndarray, average: bool, progress: Progress) -> np.ndarray:
     """SciPy's linkage matrix of a symmetric distance matrix, which is overwritten."""
     n = len(matrix)
     merges, (seen, links, newer) = blank_merges(n), np.zeros((3, n + 1), np.int64)
     chain = _Chain(matrix, np.ones(n), np.zeros(n), seen, np.full(n, -1), links, newer, merges)
-    in_steps(lambda start, stop: _follow(chain, average, start, stop), n - 1, n, advance)
+    in_steps(lambda start, stop: _follow(chain, average, start, stop), n - 1, n, progress)
     return linkage_from_edges(*merges)
 
 

@@ -12,7 +12,7 @@ from gpuclust.algorithms.hierarchical.closest_pair import Candidates, forget
 from gpuclust.algorithms.hierarchical.distance_matrix import first_least, in_steps
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Backend, Points
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import squared_distance
@@ -48,21 +48,21 @@ class Merger:
         )
         self.candidates = Candidates(np.full(n, -1), np.zeros(n), np.zeros(n))
         if n > 1:
-            measures, nearest = backend.pairs.index(points, Metric()).neighbours(1)
-            self.candidates.floors[:], self.candidates.partners[:] = to_host(measures)[:, 0], to_host(nearest)[:, 0]
+            reduced, nearest = backend.pairs.index(points, Metric()).neighbors(1)
+            self.candidates.floors[:], self.candidates.partners[:] = to_host(reduced)[:, 0], to_host(nearest)[:, 0]
 
     @property
     def count(self) -> int:
         return int(np.count_nonzero(self.clusters.sizes))
 
-    def merge_until(self, count: int, advance: Advance) -> None:
+    def merge_until(self, count: int, progress: Progress) -> None:
         steps, clusters = max(self.count - count, 0), self.clusters
         work = len(clusters.rows) * (clusters.own.size // 4 + 4)
         in_steps(
             lambda start, stop: _merge_closest(clusters, self.candidates, stop - start),
             steps,
             work,
-            lambda share: advance(share * steps / len(clusters.rows)),
+            lambda fraction: progress(fraction * steps / len(clusters.rows)),
         )
 
     def drop_small(self, size: int, keep: int) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from gpuclust.algorithms.hierarchical.distance_matrix import blank_merges
 from gpuclust.backend.arrays import exact_offset, to_host
 from gpuclust.backend.cpu.ward import TREE_WIDTH, MergeSearch
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Backend, Points
 from gpuclust.config import require_memory
 from gpuclust.host.jit import kernel
@@ -21,11 +21,11 @@ from gpuclust.structures.dendrogram import linkage_from_edges
 from gpuclust.structures.spanning_tree import Edges
 
 # The share of clusters, those of the lowest costs, that take part in a round where searching is dear.
-SEARCHED_SHARE = 0.4
+SEARCHED_FRACTION = 0.4
 UNKNOWN, MERGED = -1, -2
 
 
-def ward_linkage(points: Points, backend: Backend, advance: Advance) -> np.ndarray:
+def ward_linkage(points: Points, backend: Backend, progress: Progress) -> np.ndarray:
     """SciPy's linkage matrix of the points."""
     n, d = points.shape
     job, instead = f"Ward's linkage of {n:,} rows", "raise the budget, or reduce the rows with Birch first"
@@ -39,11 +39,13 @@ def ward_linkage(points: Points, backend: Backend, advance: Advance) -> np.ndarr
     members, places = np.arange(n), np.empty(n, np.int64)
     _merge_copies(search, members, *_sorted_projection(search.centres), merges)
     while (m := _close_ranks(search, members, places)) > 1:
-        advance((len(search.sizes) - m) / n)
+        progress((len(search.sizes) - m) / n)
         search = MergeSearch(*(column[:m] for column in search))
         unknown = search.partners == UNKNOWN
         if d > TREE_WIDTH and m > 256:
-            unknown &= search.costs <= np.partition(search.costs, int(SEARCHED_SHARE * m))[int(SEARCHED_SHARE * m)]
+            unknown &= (
+                search.costs <= np.partition(search.costs, int(SEARCHED_FRACTION * m))[int(SEARCHED_FRACTION * m)]
+            )
         rows = np.flatnonzero(unknown)
         floors, search.costs[rows] = search.costs[rows], np.inf
         cheapest_merges(backend, search, rows)
@@ -71,9 +73,9 @@ def _merge(search: MergeSearch, members: np.ndarray, kept: int, gone: int, merge
     merges.first[number], merges.second[number] = members[kept], members[gone]
     merges.weights[number] = search.costs[kept]
     search.sizes[kept] += search.sizes[gone]
-    share, centre, other = search.sizes[gone] / search.sizes[kept], search.centres[kept], search.centres[gone]
+    fraction, centre, other = search.sizes[gone] / search.sizes[kept], search.centres[kept], search.centres[gone]
     for u in range(len(centre)):
-        centre[u] += share * (other[u] - centre[u])
+        centre[u] += fraction * (other[u] - centre[u])
     search.sizes[gone] = 0
     search.partners[kept] = search.partners[gone] = MERGED
 

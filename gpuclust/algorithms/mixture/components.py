@@ -107,9 +107,9 @@ def regularised_factors(covariances: np.ndarray, covariance_type: str, reg_covar
 def _cholesky(covariance: np.ndarray, mend: bool) -> np.ndarray:
     """Where large values have swamped the regularisation, `mend` raises the variances just past their rounding."""
     variances = diagonals(covariance)
-    for share in (0.0, *(EPSILON * 10.0 ** np.arange(2, 18) if mend else ())):
+    for fraction in (0.0, *(EPSILON * 10.0 ** np.arange(2, 18) if mend else ())):
         # Scaling each variance respects the columns' units; only gross errors need the greatest variance added.
-        variances += share * (variances if share < 1e-8 else np.abs(covariance).max())
+        variances += fraction * (variances if fraction < 1e-8 else np.abs(covariance).max())
         try:
             return np.linalg.cholesky(covariance)
         except np.linalg.LinAlgError:

@@ -1,4 +1,4 @@
-"""Expectation-maximisation over a Feed, one pass an iteration.
+"""Expectation-maximisation over an Executor, one pass an iteration.
 
 Rows that float32 holds exactly are summed in float32 for as long as that is accurate. A pass whose result shows
 that it was not is repeated in float64.
@@ -25,10 +25,10 @@ from gpuclust.backend.gaussian_protocol import Mixture, Moments
 from gpuclust.backend.protocol import Array
 from gpuclust.centroids.steps import column_means
 from gpuclust.data.checkpoint import LoopState, resumable
-from gpuclust.data.executor import Chunk, Feed
+from gpuclust.data.executor import Chunk, Executor
 
 # A column's mean square times its precision is the factor by which cancellation magnifies the sums' rounding.
-GREATEST_NARROW_MAGNIFICATION = 1e4
+MAX_NARROW_MAGNIFICATION = 1e4
 # Precisions whose squared distances are far from float32's overflow and underflow.
 NARROW_PRECISIONS = 1e-24, 1e20
 
@@ -42,11 +42,16 @@ class Run(NamedTuple):
 class Fitter:
     """The passes of one fit. Means are kept in the dtype of the results, so that float32 differences are true."""
 
-    def __init__(self, feed: Feed, covariance_type: str, reg_covar: float) -> None:
-        self.feed, self.backend, self.covariance_type, self.reg_covar = feed, feed.backend, covariance_type, reg_covar
-        self.dtype = result_dtype(feed.dtype)
+    def __init__(self, executor: Executor, covariance_type: str, reg_covar: float) -> None:
+        self.executor, self.backend, self.covariance_type, self.reg_covar = (
+            executor,
+            executor.backend,
+            covariance_type,
+            reg_covar,
+        )
+        self.dtype = result_dtype(executor.dtype)
 
-    def run(self, start: Components, bound: float, max_iter: int, tol: float, advance: Callable[[float], None]) -> Run:
+    def run(self, start: Components, bound: float, max_iter: int, tol: float, progress: Callable[[float], None]) -> Run:
         """Iterate from `start`, whose mean log-likelihood is `bound` if known, until that changes by under `tol`."""
         start = start._replace(means=self.rounded(start.means))
         state = LoopState(**start._asdict(), bound=bound, bounds=np.empty(0), narrow=self._suits_float32(start, None))
@@ -58,7 +63,7 @@ class Fitter:
             components, bound, state.narrow = self._iterate(current(), state.narrow)
             state.done = abs(bound - state.bound) < tol
             vars(state).update(components._asdict(), bound=bound, bounds=np.append(state.bounds, bound))
-            advance(1)
+            progress(1)
         return Run(current(), state.bounds.tolist(), bool(state.done))
 
     def around(self, centres: np.ndarray) -> Components:
@@ -76,7 +81,7 @@ class Fitter:
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return column_means(self.feed)
+        return column_means(self.executor)
 
     @cached_property
     def spread(self) -> Spread:
@@ -84,8 +89,8 @@ class Fitter:
         return Spread(mean[0], covariance[0])
 
     def _nearest_moments(self, centres: np.ndarray, products: bool) -> Moments:
-        total = Moments.zeros(self.backend.xp, len(centres), self.feed.shape[1], products)
-        return self.feed.fold(partial(_add_nearest, self.backend.asarray(centres)), total)
+        total = Moments.zeros(self.backend.xp, len(centres), self.executor.shape[1], products)
+        return self.executor.fold(partial(_add_nearest, self.backend.asarray(centres)), total)
 
     def _iterate(self, old: Components, narrow: bool) -> tuple[Components, float, bool]:
         """The next components, the mean log-likelihood of the old ones, and whether float32 suits the next pass."""
@@ -102,11 +107,15 @@ class Fitter:
         return new, bound, self._suits_float32(new, None)
 
     def _expect(self, mixture: Mixture, narrow: bool) -> tuple[Moments, float]:
-        total = Moments.zeros(self.backend.xp, len(mixture.means), self.feed.shape[1], self.covariance_type == "full")
+        total = Moments.zeros(
+            self.backend.xp, len(mixture.means), self.executor.shape[1], self.covariance_type == "full"
+        )
         with np.errstate(over="ignore", invalid="ignore"):
-            moments = Moments(*map(to_host, self.feed.fold(partial(_add_expected, mixture, narrow), total)))
-        weights = self.feed.weights
-        return moments, float(moments.log_likelihood[0] / (self.feed.shape[0] if weights is None else weights.sum()))
+            moments = Moments(*map(to_host, self.executor.fold(partial(_add_expected, mixture, narrow), total)))
+        weights = self.executor.weights
+        return moments, float(
+            moments.log_likelihood[0] / (self.executor.shape[0] if weights is None else weights.sum())
+        )
 
     def _suits_float32(self, components: Components, moments: Moments | None) -> bool:
         """Whether the `moments` behind these components were accurate in float32 or, without them, the next will be."""
@@ -121,7 +130,7 @@ class Fitter:
             mean_squares = diagonals(components.covariances) if self.covariance_type == "full" else np.zeros(1)
         low, high = NARROW_PRECISIONS
         in_range = low < precisions.min() and precisions.max() < high
-        return bool(in_range and (mean_squares * precisions).max() < GREATEST_NARROW_MAGNIFICATION)
+        return bool(in_range and (mean_squares * precisions).max() < MAX_NARROW_MAGNIFICATION)
 
 
 def _add_expected(mixture: Mixture, narrow: bool, chunk: Chunk, total: Moments) -> None:

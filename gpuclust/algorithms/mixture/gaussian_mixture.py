@@ -23,10 +23,10 @@ from gpuclust.backend.arrays import result_dtype
 from gpuclust.backend.gaussian_protocol import Mixture
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
-from gpuclust.data.binding import open_feed
-from gpuclust.data.executor import Chunk, Feed
+from gpuclust.data.binding import open_executor
+from gpuclust.data.executor import Chunk, Executor
 from gpuclust.data.inputs import as_weights
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 # The first, old and new covariances and factors, and the moments.
 COPIES_OF_COVARIANCES = 7
@@ -145,10 +145,10 @@ class GaussianMixture(DensityMixin, Estimator):
     def fit_table(self, X: Any, y: Any = None, **options: Any) -> dict[str, np.ndarray]:
         return _table(*self._fit(X, options.get("sample_weight"), _describe))
 
-    def fit_feed(self, feed: Feed) -> float:
+    def fit_executor(self, executor: Executor) -> float:
         """`fit` for callers that have prepared the rows, to fit many times. Returns the BIC of those rows."""
         self._validate_params()
-        _, _, log_density = self._train(feed, self._checked_start(*feed.shape), _describe)
+        _, _, log_density = self._train(executor, self._checked_start(*executor.shape), _describe)
         return self._criterion(log_density, math.log(len(log_density)))
 
     def predict(self, X: Any) -> Array:
@@ -211,7 +211,7 @@ class GaussianMixture(DensityMixin, Estimator):
             dataset = self._dataset(X, reset=not self._is_warm)
             given, weights = self._checked_start(*dataset.shape), as_weights(sample_weight, len(dataset))
             weights = None if weights is None else weights / weights.mean()
-            return self._train(open_feed(dataset, backend, weights=weights), given, step)
+            return self._train(open_executor(dataset, backend, weights=weights), given, step)
 
     def _checked_start(self, n: int, d: int) -> Given:
         k, kind = self.n_components, self.covariance_type
@@ -227,15 +227,15 @@ class GaussianMixture(DensityMixin, Estimator):
         )
         return checked(Given(self.weights_init, self.means_init, self.precisions_init), kind, k, d)
 
-    def _train(self, feed: Feed, given: Given, step: Step) -> tuple[np.ndarray, ...]:
+    def _train(self, executor: Executor, given: Given, step: Step) -> tuple[np.ndarray, ...]:
         """Fit, and return the columns of `step` for the fitted model."""
-        fitter = Fitter(feed, self.covariance_type, self.reg_covar)
+        fitter = Fitter(executor, self.covariance_type, self.reg_covar)
         # A seed gives scikit-learn's draws. One that is drawn here must be the same when a fit resumes.
         seed = int(generator(None).integers(2**32)) if self.random_state is None else self.random_state
         random = check_random_state(seed)
 
         def run() -> Run:
-            with progress("Gaussian mixture", self.max_iter, self.verbose) as advance:
+            with progress_bar("Gaussian mixture", self.max_iter, self.verbose) as progress:
                 if self._is_warm:
                     start, bound = (
                         Components(*(part.astype(np.float64) for part in self._components)),
@@ -246,12 +246,12 @@ class GaussianMixture(DensityMixin, Estimator):
                         first_components(fitter, self.init_params, self.n_components, given, random),
                         -math.inf,
                     )
-                return fitter.run(start, bound, self.max_iter, self.tol, advance)
+                return fitter.run(start, bound, self.max_iter, self.tol, progress)
 
         runs = (run() for _ in range(1 if self._is_warm else self.n_init))
         self._adopt(max(runs, key=lambda run: run.lower_bounds[-1:]), fitter.dtype)
-        self.n_features_in_, self.device_ = feed.shape[1], feed.backend.name
-        columns = self._run_step(feed, step)
+        self.n_features_in_, self.device_ = executor.shape[1], executor.backend.name
+        columns = self._run_step(executor, step)
         self.labels_ = columns[0]
         return columns
 
@@ -271,14 +271,14 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def _map(self, X: Any, step: Step) -> tuple[np.ndarray, ...]:
         with self._predicting() as backend:
-            return self._run_step(self._feed(X, backend, reset=False), step)
+            return self._run_step(self._executor(X, backend, reset=False), step)
 
-    def _run_step(self, feed: Feed, step: Step) -> tuple[np.ndarray, ...]:
-        dtype = np.result_type(result_dtype(feed.dtype), self.means_, self.precisions_cholesky_)
+    def _run_step(self, executor: Executor, step: Step) -> tuple[np.ndarray, ...]:
+        dtype = np.result_type(result_dtype(executor.dtype), self.means_, self.precisions_cholesky_)
         if step is _probabilities:
-            n, k = feed.shape[0], len(self.means_)
+            n, k = executor.shape[0], len(self.means_)
             require_memory(n * k * dtype.itemsize, f"A table of {n:,} x {k:,} probabilities", "predict it in parts")
-        return feed.map(partial(step, self._components.on_device(self._fitted_type, feed.backend), dtype))
+        return executor.map(partial(step, self._components.on_device(self._fitted_type, executor.backend), dtype))
 
     def _criterion(self, log_density: np.ndarray, cost_of_a_parameter: float) -> float:
         parameters = parameter_count(len(self.means_), self.means_.shape[1], self._fitted_type)
@@ -293,8 +293,8 @@ def _label(mixture: Mixture, dtype: np.dtype[Any], chunk: Chunk) -> tuple[Array,
         return (posterior(chunk.points, mixture).labels,)
     found = posterior(chunk.points, mixture, narrow=True)
     # A score is its constant less a sum of d squares, each of whose roundings costs a share 2^-24 of it at most.
-    share = (mixture.means.shape[1] + 8) * 2.0**-23
-    error = share * (2 * mixture.constants.max() - found.best - found.runner_up) + 1e-9
+    fraction = (mixture.means.shape[1] + 8) * 2.0**-23
+    error = fraction * (2 * mixture.constants.max() - found.best - found.runner_up) + 1e-9
     # With factors in that range, a sum that overflowed belongs to a score below -1e18.
     doubtful = xp.flatnonzero((found.best - found.runner_up <= error) | (found.best < -1e17))
     if len(doubtful):

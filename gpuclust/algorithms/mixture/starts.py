@@ -13,12 +13,12 @@ from gpuclust.algorithms.mixture.em import Fitter
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.gaussian_protocol import Moments
 from gpuclust.centroids.seeding import kmeans_plus_plus
-from gpuclust.data.executor import ResidentFeed
+from gpuclust.data.executor import ResidentExecutor
 
 # Starts that would need all rows at once take a sample of about this many values.
 SAMPLE_VALUES = 2**21
 # Up to this many rows, drawing some by shuffling all, as scikit-learn does, is cheap.
-MOST_SHUFFLED_ROWS = 2**22
+MAX_SHUFFLED_ROWS = 2**22
 
 
 class Given(NamedTuple):
@@ -74,12 +74,12 @@ def _from_kmeans(fitter: Fitter, k: int, random: np.random.RandomState) -> Compo
     if k == 1:
         return fitter.around(fitter.mean)
     model = KMeans(k, random_state=random)
-    model.fit_feed(fitter.feed)
+    model.fit_executor(fitter.executor)
     return fitter.around(model.cluster_centers_.astype(np.float64))
 
 
 def _from_random_responsibilities(fitter: Fitter, k: int, random: np.random.RandomState) -> Components:
-    backend, d = fitter.backend, fitter.feed.shape[1]
+    backend, d = fitter.backend, fitter.executor.shape[1]
     sample = _sample(fitter, k, random)
     shares = random.uniform(size=(sample.shape[0], k))
     shares *= (1 if sample.weights is None else sample.weights[:, None]) / shares.sum(axis=1, keepdims=True)
@@ -92,10 +92,12 @@ def _from_random_responsibilities(fitter: Fitter, k: int, random: np.random.Rand
 
 
 def _from_random_rows(fitter: Fitter, k: int, random: np.random.RandomState) -> Components:
-    feed = fitter.feed
-    if feed.weights is None and feed.shape[0] <= MOST_SHUFFLED_ROWS:
-        return _spikes(fitter, to_host(feed.take(random.choice(feed.shape[0], k, replace=False))))
-    return _spikes(fitter, np.resize(to_host(feed.sample(k, generator(random)).points.take()), (k, feed.shape[1])))
+    executor = fitter.executor
+    if executor.weights is None and executor.shape[0] <= MAX_SHUFFLED_ROWS:
+        return _spikes(fitter, to_host(executor.take(random.choice(executor.shape[0], k, replace=False))))
+    return _spikes(
+        fitter, np.resize(to_host(executor.sample(k, generator(random)).points.take()), (k, executor.shape[1]))
+    )
 
 
 def _from_kmeans_plus_plus(fitter: Fitter, k: int, random: np.random.RandomState) -> Components:
@@ -103,17 +105,17 @@ def _from_kmeans_plus_plus(fitter: Fitter, k: int, random: np.random.RandomState
     return _spikes(fitter, to_host(centres))
 
 
-def _sample(fitter: Fitter, k: int, random: np.random.RandomState) -> ResidentFeed:
-    n, d = fitter.feed.shape
+def _sample(fitter: Fitter, k: int, random: np.random.RandomState) -> ResidentExecutor:
+    n, d = fitter.executor.shape
     size = max(SAMPLE_VALUES // (d + k), 4 * k)
-    return fitter.feed.sample(size, generator(random if size < n else 0))
+    return fitter.executor.sample(size, generator(random if size < n else 0))
 
 
 def _spikes(fitter: Fitter, means: np.ndarray) -> Components:
     """Components of one row each, weighted as scikit-learn does. The first iteration gives rows to the nearest."""
     covariances = np.zeros(_covariance_shape(fitter.covariance_type, *means.shape))
     factors = regularised_factors(covariances, fitter.covariance_type, fitter.reg_covar)
-    return Components(np.full(len(means), 1 / fitter.feed.shape[0]), means, covariances, factors)
+    return Components(np.full(len(means), 1 / fitter.executor.shape[0]), means, covariances, factors)
 
 
 _METHODS = {

@@ -9,10 +9,10 @@ from sklearn.utils._param_validation import Interval
 from gpuclust.algorithms.prototype.medoid_base import MedoidEstimator
 from gpuclust.algorithms.prototype.space import Space
 from gpuclust.algorithms.prototype.swaps import swap_eagerly
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 # Ng and Han's advice: try this share of the k (n - k) swaps, and at least this many.
-SHARE_OF_SWAPS, LEAST_NEIGHBOURS = 0.0125, 250
+FRACTION_OF_SWAPS, MIN_NEIGHBORS = 0.0125, 250
 # Up to this many rows, the whole matrix is kept if the searches are likely to ask for all of it.
 MATRIX_ROWS = 6000
 
@@ -83,12 +83,12 @@ class CLARANS(MedoidEstimator):
 
     def _find_medoids(self, space: Space, random: np.random.Generator) -> tuple[np.ndarray, int]:
         n, k = space.size, self.n_clusters
-        patience = min(n, int(self.maxneighbor or max(LEAST_NEIGHBOURS, SHARE_OF_SWAPS * (n - k))))
+        patience = min(n, int(self.maxneighbor or max(MIN_NEIGHBORS, FRACTION_OF_SWAPS * (n - k))))
         # A search was measured to try about (2 + k / 2) times its patience in rows.
         reused = n <= min(MATRIX_ROWS, self.numlocal * patience * (2 + k / 2))
         affordable = n * n * space.dtype.itemsize <= space.budget / 4
         runs, matrix = [], space.distances(None, None) if reused and affordable else None
-        with progress("CLARANS", None, self.verbose) as advance:
+        with progress_bar("CLARANS", None, self.verbose) as progress:
             for _ in range(self.numlocal):
                 # Going round one random order tries no row twice between swaps.
                 order = random.permutation(n)
@@ -101,7 +101,7 @@ class CLARANS(MedoidEstimator):
                     else:
                         idle = swap_eagerly(state, matrix, candidates, candidates, idle, patience)
                     tried += count
-                    advance(count)
+                    progress(count)
                 runs.append((state.loss, state.ids, tried))
                 del state
         return min(runs, key=lambda run: run[0])[1:]

@@ -12,10 +12,10 @@ from gpuclust.algorithms.prototype.shortlist_search import search, seed
 from gpuclust.algorithms.prototype.space import Space
 from gpuclust.algorithms.prototype.swaps import build, serve, swap_best, swap_eagerly
 from gpuclust.config import require_memory
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 # "auto" takes the whole matrix for this many rows, and for up to MOST_ROWS if a shortlist would hold most of them.
-FEW_ROWS, MOST_ROWS, ROWS_PER_MEDOID = 3000, 8000, 200
+FEW_ROWS, MAX_ROWS, ROWS_PER_MEDOID = 3000, 8000, 200
 
 
 class KMedoids(MedoidEstimator):
@@ -104,7 +104,7 @@ class KMedoids(MedoidEstimator):
         init = self.init if isinstance(self.init, str) else "given"
         init = init if init != "auto" else "build" if self.method == "pam" else "k-medoids++"
         first: Any = self._given_rows(n) if init == "given" else None
-        with progress("k-medoids", None, self.verbose) as advance:
+        with progress_bar("k-medoids", None, self.verbose) as progress:
             matrix = self._matrix(space, required=self.method != "auto" or init == "build")
             runs = []
             for _ in range(1 if init in ("given", "build") else self.n_init):
@@ -113,25 +113,25 @@ class KMedoids(MedoidEstimator):
                 elif init != "given":
                     first = build(matrix, k) if init == "build" else seed(space, k, random)
                 if matrix is None:
-                    runs.append(search(space, first, self.max_iter, random, advance))
+                    runs.append(search(space, first, self.max_iter, random, progress))
                 else:
                     # A fixed start gives a fixed result. Otherwise a random order saves swaps on sorted rows.
                     order = np.arange(n) if init in ("given", "build") else random.permutation(n)
-                    runs.append(self._swap(matrix, first, order, advance))
+                    runs.append(self._swap(matrix, first, order, progress))
         return runs[0] if len(runs) == 1 else min(runs, key=lambda run: space.assign(run[0])[1].sum())
 
     def _matrix(self, space: Space, required: bool) -> Any:
         """All distances, or None if the search does better without them."""
         n, k = space.size, self.n_clusters
         needed = (n + k) * n * space.dtype.itemsize
-        if not required and (n > max(FEW_ROWS, min(MOST_ROWS, ROWS_PER_MEDOID * k)) or needed > space.budget):
+        if not required and (n > max(FEW_ROWS, min(MAX_ROWS, ROWS_PER_MEDOID * k)) or needed > space.budget):
             return None
         instead = "use method='auto' with its default init, which needs no such matrix"
         require_memory(needed, f"The distance matrix of {n:,} rows", instead, space.budget)
         return space.distances(None, None)
 
     def _swap(
-        self, matrix: np.ndarray, first: Any, order: np.ndarray, advance: Callable[[float], None]
+        self, matrix: np.ndarray, first: Any, order: np.ndarray, progress: Callable[[float], None]
     ) -> tuple[np.ndarray, int]:
         state, n = serve(first, matrix[first]), len(matrix)
         iterations, idle = 0, 0
@@ -141,7 +141,7 @@ class KMedoids(MedoidEstimator):
             else:
                 idle = swap_eagerly(state, matrix, order, order, idle, n)
             iterations += 1
-            advance(1)
+            progress(1)
         return state.ids, iterations
 
     def _given_rows(self, n: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from gpuclust.algorithms.prototype.nearest import metric_distance
 from gpuclust.backend.protocol import Array, Backend
 
 # Smaller factors count as zero: their products would be denormal, which is slow and inexact.
-LEAST_FACTOR = 1e-60
+MIN_FACTOR = 1e-60
 
 
 class Lattice(NamedTuple):
@@ -48,7 +48,7 @@ class Lattice(NamedTuple):
 
         def factors(targets: np.ndarray, sources: np.ndarray) -> Array:
             gaussian = np.exp(-0.5 * np.square(np.subtract.outer(targets, sources) / max(sigma, 1e-3)))
-            return backend.asarray(np.where(gaussian < LEAST_FACTOR, 0.0, gaussian))
+            return backend.asarray(np.where(gaussian < MIN_FACTOR, 0.0, gaussian))
 
         for source in range(kinds):
             along_y = xp.matmul(factors(places[:, 0, 1], places[source::kinds, 0, 1]), grid[source::kinds])
@@ -66,7 +66,7 @@ class Lattice(NamedTuple):
             yield first, first + step
             yield first + step, first
 
-    def busiest_neighbours(self, hits: np.ndarray) -> np.ndarray:
+    def busiest_neighbors(self, hits: np.ndarray) -> np.ndarray:
         """For each unit, the adjacent one with the most hits, or itself if none has more."""
         busiest = np.arange(self.units)
         for units, others in self.links():

@@ -18,22 +18,22 @@ from sklearn.utils.validation import column_or_1d
 from gpuclust.algorithms.base import generator, like_input
 from gpuclust.algorithms.prototype.lvq_rule import learn, learner
 from gpuclust.algorithms.prototype.nearest import VectorQuantizer, metric_distance
-from gpuclust.backend.arrays import choose_frame, on_gpu, result_dtype, to_host
+from gpuclust.backend.arrays import choose_centre_and_scale, on_gpu, result_dtype, to_host
 from gpuclust.backend.protocol import LARGEST_VALUE, Array, Detail
 from gpuclust.centroids.lloyd import lloyd
 from gpuclust.centroids.seeding import kmeans_plus_plus
 from gpuclust.centroids.steps import Sums, assign, means
-from gpuclust.data.binding import all_points, open_feed
+from gpuclust.data.binding import all_points, open_executor
 from gpuclust.data.checkpoint import LoopState, resumable
-from gpuclust.data.executor import Chunk, Feed, ResidentFeed
+from gpuclust.data.executor import Chunk, Executor, ResidentExecutor
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 from gpuclust.host.rows import DTYPES, rows_of
-from gpuclust.host.threads import GREATEST_TASK
-from gpuclust.progress import progress
+from gpuclust.host.threads import MAX_TASK
+from gpuclust.progress import progress_bar
 
 # k-means within a class: rows for each prototype, the fewest rows, and iterations.
-SEED_ROWS, LEAST_SEED_ROWS, SEED_ITERATIONS = 48, 256, 6
+SEED_ROWS, MIN_SEED_ROWS, SEED_ITERATIONS = 48, 256, 6
 PROBE_ROWS = 2048
 
 
@@ -137,26 +137,26 @@ class LVQ(ClassifierMixin, VectorQuantizer):
             owners = self._owners(np.bincount(codes))
             # Weights are the one thing that travels with a row into any batch, so they carry its class, plus 1.
             if self.algorithm == "minibatch":
-                feed = open_feed(dataset, backend, unit_rows=self._spherical, weights=codes + 1.0)
+                executor = open_executor(dataset, backend, unit_rows=self._spherical, weights=codes + 1.0)
             else:
                 points = all_points(
                     dataset, backend, unit_rows=self._spherical, job="Sequential LVQ, unlike minibatch,"
                 )
-                feed = ResidentFeed(backend, points, dataset.dtype, codes + 1.0)
-            first = self._first_prototypes(feed, codes, owners, random)
-            with progress("LVQ", self.max_iter, self.verbose) as advance:
+                executor = ResidentExecutor(backend, points, dataset.dtype, codes + 1.0)
+            first = self._first_prototypes(executor, codes, owners, random)
+            with progress_bar("LVQ", self.max_iter, self.verbose) as progress:
                 train = self._train_in_batches if self.algorithm == "minibatch" else self._train_in_sequence
-                trained, self.n_iter_ = train(feed, first, codes, owners, random, advance), self.max_iter
-            if _got_worse(feed, first, trained, codes, owners):
+                trained, self.n_iter_ = train(executor, first, codes, owners, random, progress), self.max_iter
+            if _got_worse(executor, first, trained, codes, owners):
                 message = (
                     "LVQ's training lowered its accuracy, so it keeps the first prototypes. The rule diverges where "
                     "classes overlap much: use more prototypes_per_class or a lower learning_rate."
                 )
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
                 trained, self.n_iter_ = first, 0
-            self.prototypes_ = to_host(trained).astype(result_dtype(feed.dtype))
+            self.prototypes_ = to_host(trained).astype(result_dtype(executor.dtype))
             self.prototype_labels_ = self.classes_[owners]
-            table = self._table(*assign(feed, self._on_device(self.prototypes_, backend)))
+            table = self._table(*assign(executor, self._on_device(self.prototypes_, backend)))
             self.labels_ = table["label"]
         return table
 
@@ -188,68 +188,72 @@ class LVQ(ClassifierMixin, VectorQuantizer):
         return np.repeat(np.arange(len(sizes), dtype=np.int32), counts.astype(np.intp))
 
     def _first_prototypes(
-        self, feed: Feed, codes: np.ndarray, owners: np.ndarray, random: np.random.Generator
+        self, executor: Executor, codes: np.ndarray, owners: np.ndarray, random: np.random.Generator
     ) -> Array:
-        backend, xp, shape = feed.backend, feed.backend.xp, (len(owners), feed.shape[1])
+        backend, xp, shape = executor.backend, executor.backend.xp, (len(owners), executor.shape[1])
         if not isinstance(self.init, str):
             return self._given_init(self.init, shape, backend)
         counts, sizes = np.bincount(owners), np.bincount(codes)
         members = np.split(np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable"), sizes.cumsum()[:-1])
         seeded = self.init == "k-means" and counts.max() > 1
-        wanted = np.minimum(sizes, np.maximum(SEED_ROWS * counts, LEAST_SEED_ROWS)) if seeded else counts
+        wanted = np.minimum(sizes, np.maximum(SEED_ROWS * counts, MIN_SEED_ROWS)) if seeded else counts
         drawn = [random.choice(rows, count, replace=False) for rows, count in zip(members, wanted, strict=True)]
-        rows = feed.take(np.concatenate(drawn))
+        rows = executor.take(np.concatenate(drawn))
         if not seeded:
             by_mean = self.init == "k-means"
             return (
-                means(xp, feed.fold(_add_by_class, Sums.zeros(xp, *shape)), rows, self._spherical) if by_mean else rows
+                means(xp, executor.fold(_add_by_class, Sums.zeros(xp, *shape)), rows, self._spherical)
+                if by_mean
+                else rows
             )
         centres = []
         for count, size, stop in zip(counts.tolist(), wanted.tolist(), wanted.cumsum().tolist(), strict=True):
-            sample = ResidentFeed(backend, backend.points(rows[stop - size : stop]), rows.dtype, None)
+            sample = ResidentExecutor(backend, backend.points(rows[stop - size : stop]), rows.dtype, None)
             seeds = kmeans_plus_plus(sample, count, random, 1.0, 2)
             centres.append(lloyd(sample, seeds, SEED_ITERATIONS, 0, self._spherical, lambda _amount: None)[0])
         return xp.concatenate(centres)
 
     def _train_in_sequence(
         self,
-        feed: Any,
+        executor: Any,
         first: Array,
         codes: np.ndarray,
         owners: np.ndarray,
         random: np.random.Generator,
-        advance: Callable[[float], None],
+        progress: Callable[[float], None],
     ) -> Array:
-        values, (n, d) = to_host(feed.points.values), feed.shape
+        values, (n, d) = to_host(executor.points.values), executor.shape
         values = values if values.dtype.name in DTYPES else values.astype(np.float64)
-        model = learner(to_host(first).copy(), owners, self._spherical, *choose_frame(values, self._spherical))
-        fall, block = self.learning_rate / (self.max_iter * n), 1 + 4 * GREATEST_TASK // ((len(owners) + 8) * (d + 32))
+        model = learner(
+            to_host(first).copy(), owners, self._spherical, *choose_centre_and_scale(values, self._spherical)
+        )
+        fall, block = self.learning_rate / (self.max_iter * n), 1 + 4 * MAX_TASK // ((len(owners) + 8) * (d + 32))
         for number in range(self.max_iter):
             order = random.permutation(n) if self.shuffle else np.arange(n)
             for start in range(0, n, block):
                 rows, rate = order[start : start + block], self.learning_rate - fall * (number * n + start)
                 learn(model, rows_of(values), rows, codes[rows], rate, fall)
-                advance(len(rows) / n)
+                progress(len(rows) / n)
             if not _is_bounded(model.prototypes):
                 break
-        return feed.backend.asarray(model.prototypes)
+        return executor.backend.asarray(model.prototypes)
 
     def _train_in_batches(
         self,
-        feed: Feed,
+        executor: Executor,
         first: Array,
         _codes: np.ndarray,
         owners: np.ndarray,
         random: np.random.Generator,
-        advance: Callable[[float], None],
+        progress: Callable[[float], None],
     ) -> Array:
-        backend, xp, (k, d) = feed.backend, feed.backend.xp, first.shape
-        size = self.batch_size or min(max(feed.shape[0] // 32, 32), 4096)
-        count = math.ceil(feed.shape[0] / max(size, feed.least_batch))
+        backend, xp, (k, d) = executor.backend, executor.backend.xp, first.shape
+        size = self.batch_size or min(max(executor.shape[0] // 32, 32), 4096)
+        count = math.ceil(executor.shape[0] / max(size, executor.least_batch))
         seed = int(random.integers(2**62))
         state, marks = LoopState(prototypes=first), backend.asarray(owners + 1.0)
         for number in resumable(state, self.max_iter, backend):
-            for place, batch in enumerate(feed.batches(count, seed + number)):
+            for place, batch in enumerate(executor.batches(count, seed + number)):
                 step = partial(_add_pulls, state.prototypes, marks)
                 pulls, signs, wins = batch.fold(step, (xp.zeros((k, d)), xp.zeros(k), xp.zeros(k)))
                 # The mean of m pulls has 1 / sqrt(m) of the noise of one, so it bears sqrt(m) times the rate.
@@ -258,7 +262,7 @@ class LVQ(ClassifierMixin, VectorQuantizer):
                 pulls *= gain[:, None]
                 pulls += state.prototypes * (1 - gain * signs)[:, None]
                 state.prototypes = means(xp, Sums(pulls, xp.ones(k)), first, True) if self._spherical else pulls
-                advance(1 / count)
+                progress(1 / count)
                 if place % 64 == 63 and not _is_bounded(state.prototypes):
                     break
             state.done = not _is_bounded(state.prototypes)
@@ -304,11 +308,11 @@ def _is_bounded(prototypes: Array) -> bool:
     return bool(abs(prototypes).max() <= LARGEST_VALUE)
 
 
-def _got_worse(feed: Feed, first: Array, trained: Array, codes: np.ndarray, owners: np.ndarray) -> bool:
+def _got_worse(executor: Executor, first: Array, trained: Array, codes: np.ndarray, owners: np.ndarray) -> bool:
     """Whether training lost more right answers, on a sample, than twice the greatest standard error of their count."""
-    if not abs(trained).max() <= min(LARGEST_VALUE, float(np.finfo(result_dtype(feed.dtype)).max)):
+    if not abs(trained).max() <= min(LARGEST_VALUE, float(np.finfo(result_dtype(executor.dtype)).max)):
         return True
     rows = np.unique(np.linspace(0, len(codes) - 1, PROBE_ROWS).astype(np.int64))
-    probe = feed.backend.points(feed.take(rows))
+    probe = executor.backend.points(executor.take(rows))
     before, after = (np.sum(owners[to_host(probe.nearest(each).labels)] == codes[rows]) for each in (first, trained))
     return bool(before - after > math.sqrt(len(rows)))

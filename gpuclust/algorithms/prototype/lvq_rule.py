@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.tile import LONGEST_SQUARE, TINY, WILD, into_frame
+from gpuclust.backend.cpu.tile import LONGEST_SQUARE, OVERFLOW, TINY, centre_and_scale
 from gpuclust.host.jit import REORDER, kernel
 from gpuclust.host.rows import Rows, dot, read_row, squared_distance
 from gpuclust.host.simd import lane_sum, load, multiply_add, prefetch, splat
@@ -53,13 +53,13 @@ def learn(model: Learner, rows: Rows, order: np.ndarray, classes: np.ndarray, fi
     """Present the rows `order`, whose classes are `classes`, the i-th of them at the rate first_rate - i * fall."""
     k, narrow, row = len(model.prototypes), model.narrow, model.row
     for j in range(k):
-        _note_square(model, j, into_frame(model.prototypes[j], model.origin, model.unit, narrow[j]))
+        _note_square(model, j, centre_and_scale(model.prototypes[j], model.origin, model.unit, narrow[j]))
     lead = BLOCK * (1 + 256 // rows.size)
     for first in range(0, len(order), BLOCK):
         count = min(BLOCK, len(order) - first)
         for r in range(count):
             _read(rows, order[first + r], model.spherical, row)
-            model.squares[k + r] = into_frame(row, model.origin, model.unit, narrow[k + r])
+            model.squares[k + r] = centre_and_scale(row, model.origin, model.unit, narrow[k + r])
         _screen(narrow, model.dots, rows, order[first + lead : first + lead + BLOCK])
         for r in range(count):
             _read(rows, order[first + r], model.spherical, row)
@@ -68,7 +68,7 @@ def learn(model: Learner, rows: Rows, order: np.ndarray, classes: np.ndarray, fi
             square = _move(model.prototypes[winner], row, signed, model.origin, model.unit, narrow[winner])
             if model.spherical:
                 _normalise(model.prototypes[winner])
-                square = into_frame(model.prototypes[winner], model.origin, model.unit, narrow[winner])
+                square = centre_and_scale(model.prototypes[winner], model.origin, model.unit, narrow[winner])
             _note_square(model, winner, square)
             for later in range(r + 1, count):
                 model.dots[later, winner] = _narrow_dot(narrow[k + later], narrow[winner])
@@ -98,7 +98,7 @@ def _note_square(model: Learner, j: int, square: float) -> None:
     """A prototype too long for float32 is made to lead every screen, which puts all prototypes in doubt."""
     model.squares[j], model.offsets[j] = square, square * (1 - model.slack)
     if not square < LONGEST_SQUARE:
-        model.offsets[j] = WILD
+        model.offsets[j] = OVERFLOW
         for u in range(model.narrow.shape[1]):
             model.narrow[j, u] = 0
 
@@ -118,11 +118,11 @@ def _screen(narrow: np.ndarray, dots: np.ndarray, rows: Rows, coming: np.ndarray
     """The dot products of the current rows with all prototypes, while fetching the rows `coming`."""
     k, width = narrow.shape[0] - BLOCK, narrow.shape[1]
     # More fetches at once than the core can track would stall it, so they are spread over the work.
-    share, fetched = 64 * -(-rows.size * GROUP // (64 * k)), 0
+    fraction, fetched = 64 * -(-rows.size * GROUP // (64 * k)), 0
     for j in range(0, k, GROUP):
         for number in coming:
-            prefetch(rows.address + number * rows.stride + fetched, min(share, rows.size + 63 - fetched))
-        fetched += share
+            prefetch(rows.address + number * rows.stride + fetched, min(fraction, rows.size + 63 - fetched))
+        fetched += fraction
         a = b = c = e = (splat(np.float32(0)), splat(np.float32(0)), splat(np.float32(0)))
         for u in range(0, width, LANES):
             w, x = j * width + u, k * width + u

@@ -81,8 +81,8 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             if metric.name == "precomputed":
                 block = self._given_distances(X, backend)
                 return {"label": block.argmin(axis=1).astype(np.int32), "distance": block.min(axis=1).astype(float)}
-            feed = self._feed(X, backend, reset=False, unit_rows=metric.unit_rows)
-            labels, distances = feed.map(partial(_label_new_rows, self.cluster_centers_, metric))
+            executor = self._executor(X, backend, reset=False, unit_rows=metric.unit_rows)
+            labels, distances = executor.map(partial(_label_new_rows, self.cluster_centers_, metric))
         return {"label": labels, "distance": distances}
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -116,11 +116,11 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         return len(self.medoid_indices_)
 
     def _given_distances(self, X: Any, backend: Backend) -> np.ndarray:
-        feed = self._feed(X, backend, reset=False)
-        (block,) = feed.map(partial(_columns, backend.asarray(self.medoid_indices_)))
+        executor = self._executor(X, backend, reset=False)
+        (block,) = executor.map(partial(_columns, backend.asarray(self.medoid_indices_)))
         if block.min() < 0:
             raise RowError(int(block.min(axis=1).argmin()), "has a negative distance")
-        return block.astype(result_dtype(feed.dtype))
+        return block.astype(result_dtype(executor.dtype))
 
 
 def _label_new_rows(medoids: np.ndarray, metric: Metric, chunk: Chunk) -> tuple[Array, Array]:

@@ -47,6 +47,6 @@ class VectorQuantizer(Estimator):
     def _search(self, X: Any, vectors: str, detail: Detail) -> tuple[np.ndarray, ...]:
         """For each row, the nearest of the fitted attribute named `vectors`, and the squared distance if wanted."""
         with self._predicting() as backend:
-            feed = self._feed(X, backend, reset=False, unit_rows=self._spherical)
-            centres = self._on_device(getattr(self, vectors).reshape(-1, feed.shape[1]), backend)
-            return feed.map(partial(label_rows, centres, detail))
+            executor = self._executor(X, backend, reset=False, unit_rows=self._spherical)
+            centres = self._on_device(getattr(self, vectors).reshape(-1, executor.shape[1]), backend)
+            return executor.map(partial(label_rows, centres, detail))

@@ -14,13 +14,13 @@ import numpy as np
 
 from gpuclust.algorithms.prototype.space import Space
 
-LEAST_SAMPLE, SAMPLE_PER_MEDOID = 16_000, 100
+MIN_SAMPLE, SAMPLE_PER_MEDOID = 16_000, 100
 # A region has up to this many medoids, or more while those times all rows of the sample stay within REGION_VALUES.
 REGION, REGION_VALUES = 128, 10_000_000
 # Candidates in a round, for each cluster: its most central rows, the next that are untried, and random ones.
 CENTRAL, FRESH, RANDOM = 3, 5, 3
-LEAST_CANDIDATES = 320
-STALE_SHARE = 0.1  # A cluster is ranked again once this share of its rows has come or gone.
+MIN_CANDIDATES = 320
+STALE_FRACTION = 0.1  # A cluster is ranked again once this share of its rows has come or gone.
 # Halving starts from this many reference rows, and each stage has STRIDE times more and keeps that many times fewer.
 FIRST_REFERENCES, STRIDE = 32, 6
 # A search ends when PATIENCE rounds in a row, or one refinement, gain less than this share of the loss.
@@ -32,13 +32,13 @@ class _Shortlists:
 
     def __init__(self, space: Space, k: int, random: np.random.Generator) -> None:
         self.space, self.random = space, random
-        self.more = math.ceil(LEAST_CANDIDATES / (k * (CENTRAL + FRESH + RANDOM)))
+        self.more = math.ceil(MIN_CANDIDATES / (k * (CENTRAL + FRESH + RANDOM)))
         self.tried = np.zeros(space.size, bool)
         self.ranked = [np.empty(0, np.int64)] * k
 
     def next(self, slot: int, members: np.ndarray) -> np.ndarray:
         central = self.more * CENTRAL
-        if len(np.setxor1d(members, self.ranked[slot], assume_unique=True)) > STALE_SHARE * len(members):
+        if len(np.setxor1d(members, self.ranked[slot], assume_unique=True)) > STALE_FRACTION * len(members):
             self.ranked[slot] = _most_central(self.space, members, central, self.random)[0]
         rest = self.ranked[slot][central:]
         chosen = np.concatenate([self.ranked[slot][:central], rest[~self.tried[rest]][: self.more * FRESH]])
@@ -59,7 +59,7 @@ def seed(space: Space, k: int, random: np.random.Generator) -> np.ndarray:
 
 
 def search(
-    space: Space, medoids: np.ndarray, max_iter: int, random: np.random.Generator, advance: Callable[[float], None]
+    space: Space, medoids: np.ndarray, max_iter: int, random: np.random.Generator, progress: Callable[[float], None]
 ) -> tuple[np.ndarray, int]:
     """Better medoids, and the number of rounds."""
     medoids, rounds, idle = medoids.copy(), 0, 0
@@ -72,16 +72,16 @@ def search(
             break
         gain = _swap_round(weighted, medoids, rows, labels, distances, shortlists, random)
         rounds, idle = rounds + 1, idle + 1 if gain <= TOLERANCE * distances.sum() else 0
-        advance(1)
+        progress(1)
     improving = len(rows) < space.size
     while rounds < max_iter and improving:
         improving, rounds = _refine(space, medoids, random), rounds + 1
-        advance(1)
+        progress(1)
     return medoids, rounds
 
 
 def _sample_size(n: int, k: int) -> int:
-    size = max(LEAST_SAMPLE, SAMPLE_PER_MEDOID * k)
+    size = max(MIN_SAMPLE, SAMPLE_PER_MEDOID * k)
     return n if n <= 1.5 * size else size
 
 

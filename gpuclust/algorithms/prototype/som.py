@@ -19,18 +19,18 @@ from gpuclust.backend.protocol import Array, Backend, Detail
 from gpuclust.centroids.steps import Sums, add_to_nearest, means
 from gpuclust.config import require_memory
 from gpuclust.data.checkpoint import LoopState, resumable
-from gpuclust.data.executor import Chunk, Feed, ResidentFeed
+from gpuclust.data.executor import Chunk, Executor, ResidentExecutor
 from gpuclust.neighbors.pairwise import pairwise_distances
-from gpuclust.progress import progress
+from gpuclust.progress import progress_bar
 
 # The last updates see every row, at the final width.
 CLOSING_UPDATES = 2
-ROWS_PER_UNIT, LEAST_BATCH = 12, 2048
+ROWS_PER_UNIT, MIN_BATCH = 12, 2048
 PROBE_ROWS = 256
 # Rounding the rows may add this share to the squared distance to a unit.
-ROUNDING_SHARE = 0.005
+ROUNDING_FRACTION = 0.005
 # Below this width, a unit with under this share of a neighbour's rows goes within this share of the way to it.
-FINE_SIGMA, IDLE_SHARE, NEAR_SHARE = 0.55, 0.05, 0.02
+FINE_SIGMA, IDLE_FRACTION, NEAR_FRACTION = 0.55, 0.05, 0.02
 
 
 class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
@@ -137,14 +137,14 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
     def fit_table(self, X: Any, y: Any = None) -> dict[str, np.ndarray]:  # type: ignore[override]
         with self._fitting() as backend:
             lattice = Lattice(int(self.rows), int(self.columns), self.topology == "hexagonal")
-            feed = self._feed(X, backend, reset=True, unit_rows=self._spherical)
+            executor = self._executor(X, backend, reset=True, unit_rows=self._spherical)
             # The weights, their sums, and the copies that smoothing makes.
-            needed = 6 * 8 * lattice.units * feed.shape[1]
+            needed = 6 * 8 * lattice.units * executor.shape[1]
             require_memory(needed, f"A map of {lattice.units:,} units", "use a smaller one", backend.memory_budget())
-            with progress("self-organising map", self.max_iter + 1, self.verbose) as advance:
-                weights = to_host(self._train(feed, lattice, advance)).astype(result_dtype(feed.dtype))
+            with progress_bar("self-organising map", self.max_iter + 1, self.verbose) as progress:
+                weights = to_host(self._train(executor, lattice, progress)).astype(result_dtype(executor.dtype))
                 centres = self._on_device(weights, backend)
-                labels, squared, second = feed.map(partial(_two_best, centres))
+                labels, squared, second = executor.map(partial(_two_best, centres))
             shape, distances = (lattice.rows, lattice.columns), metric_distance(squared, self._spherical)
             self.weights_, self.labels_, self.n_iter_ = weights.reshape(*shape, -1), labels, self.max_iter
             self.u_matrix_ = lattice.u_matrix(to_host(centres), self._spherical)
@@ -190,23 +190,23 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
         falling = np.geomspace(first, self.final_sigma, self.max_iter - closing, endpoint=False)
         return np.concatenate([falling, np.full(closing, self.final_sigma)])
 
-    def _train(self, feed: Feed, lattice: Lattice, advance: Callable[[float], None]) -> Array:
-        backend, (n, d), widths = feed.backend, feed.shape, self._widths()
+    def _train(self, executor: Executor, lattice: Lattice, progress: Callable[[float], None]) -> Array:
+        backend, (n, d), widths = executor.backend, executor.shape, self._widths()
         random = generator(self.random_state)
-        sample = feed.sample(max(1024, lattice.units + PROBE_ROWS), random)
+        sample = executor.sample(max(1024, lattice.units + PROBE_ROWS), random)
         state = LoopState(weights=self._first_weights(sample, lattice, random))
-        size: Any = max(ROWS_PER_UNIT * lattice.units, LEAST_BATCH) if self.batch_size == "auto" else self.batch_size
+        size: Any = max(ROWS_PER_UNIT * lattice.units, MIN_BATCH) if self.batch_size == "auto" else self.batch_size
         falling = max(len(widths) - CLOSING_UPDATES, 0)
-        parts = max(1, n // max(size or n, feed.least_batch))
+        parts = max(1, n // max(size or n, executor.least_batch))
         if parts > 1 and sample.shape[0] >= lattice.units + PROBE_ROWS:
-            feed = feed.narrowed(ROUNDING_SHARE * _typical_loss(sample, lattice.units, random))
+            executor = executor.quantized(ROUNDING_FRACTION * _typical_loss(sample, lattice.units, random))
         # A pass is a number of batches and the updates that they make. The last of the first kind may end early.
         passes = [(parts, widths[first : min(first + parts, falling)]) for first in range(0, falling, parts)]
         passes += [(1, widths[last : last + 1]) for last in range(falling, len(widths))]
         seed = int(random.integers(2**62))
         for number in resumable(state, len(passes), backend):
             count, sigmas = passes[number]
-            batches = [feed] if count == 1 else islice(feed.batches(count, seed + number), len(sigmas))
+            batches = [executor] if count == 1 else islice(executor.batches(count, seed + number), len(sigmas))
             for sigma, batch in zip(sigmas, batches, strict=False):
                 sums = batch.fold(partial(add_to_nearest, state.weights), Sums.zeros(backend.xp, lattice.units, d))
                 mass = lattice.smooth(backend, sums.mass[:, None], sigma)[:, 0]
@@ -214,10 +214,10 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
                 state.weights = means(backend.xp, smoothed, state.weights, self._spherical)
                 if sigma < FINE_SIGMA and self.batch_size is not None and number < len(passes) - 1:
                     _employ_idle_units(backend, lattice, state.weights, to_host(sums.mass), self._spherical)
-                advance(1)
+                progress(1)
         return state.weights
 
-    def _first_weights(self, sample: ResidentFeed, lattice: Lattice, random: np.random.Generator) -> Array:
+    def _first_weights(self, sample: ResidentExecutor, lattice: Lattice, random: np.random.Generator) -> Array:
         backend, (n, d) = sample.backend, sample.shape
         if not isinstance(self.init, str):
             given = to_host(self.init)
@@ -241,10 +241,10 @@ def _employ_idle_units(backend: Backend, lattice: Lattice, weights: Array, hits:
 
     The batch rule alone would leave it in the gap between two clusters for good.
     """
-    busiest = lattice.busiest_neighbours(hits)
-    if len(idle := np.flatnonzero(hits <= IDLE_SHARE * hits[busiest])):
+    busiest = lattice.busiest_neighbors(hits)
+    if len(idle := np.flatnonzero(hits <= IDLE_FRACTION * hits[busiest])):
         units, hosts = backend.asarray(idle), backend.asarray(busiest[idle])
-        beside = Sums(weights[hosts] + NEAR_SHARE * (weights[units] - weights[hosts]), backend.xp.ones(len(idle)))
+        beside = Sums(weights[hosts] + NEAR_FRACTION * (weights[units] - weights[hosts]), backend.xp.ones(len(idle)))
         weights[units] = means(backend.xp, beside, weights[units], spherical)
 
 
@@ -263,7 +263,7 @@ def _principal_plane(rows: np.ndarray, lattice: Lattice, random: np.random.Gener
     return mean + places[:, : len(axes)] @ axes
 
 
-def _typical_loss(sample: ResidentFeed, units: int, random: np.random.Generator) -> float:
+def _typical_loss(sample: ResidentExecutor, units: int, random: np.random.Generator) -> float:
     """A guess at the final squared distance from a row to its unit: half of that to the nearest of as many rows."""
     order = random.permutation(sample.shape[0])
     probe = sample.backend.asarray(order[-PROBE_ROWS:])

@@ -17,8 +17,8 @@ from gpuclust.errors import RowError
 from gpuclust.neighbors.index import index_of
 
 # Distances in a block: at most this many, unless that is too few candidates to pay for reading the rows.
-BLOCK_VALUES, LEAST_BLOCK_ROWS, MOST_BLOCK_ROWS = 1 << 21, 32, 512
-BLOCK_SHARE = 1 / 8  # of the budget
+BLOCK_VALUES, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 1 << 21, 32, 512
+BLOCK_FRACTION = 1 / 8  # of the budget
 MAY_BE_INFINITE = ("precomputed", "callable", "sqeuclidean", "minkowski")
 
 
@@ -47,9 +47,9 @@ class Space:
         return block
 
     def block_rows(self, columns: int) -> int:
-        affordable = int(BLOCK_SHARE * self.budget / (columns * self.dtype.itemsize))
+        affordable = int(BLOCK_FRACTION * self.budget / (columns * self.dtype.itemsize))
         width = 0 if self.index.points is None else self.index.points.shape[1]
-        worthwhile = min(LEAST_BLOCK_ROWS + 2 * width, MOST_BLOCK_ROWS, 1 + 32 * BLOCK_VALUES // columns)
+        worthwhile = min(MIN_BLOCK_ROWS + 2 * width, MAX_BLOCK_ROWS, 1 + 32 * BLOCK_VALUES // columns)
         return max(1, min(affordable, max(BLOCK_VALUES // columns, worthwhile)))
 
     def blocks(self, rows: np.ndarray, columns: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -93,5 +93,5 @@ class Space:
 
 def nearest_medoid(medoids: np.ndarray, metric: Metric, chunk: Chunk) -> tuple[Array, Array]:
     index = index_of(chunk.backend.points(medoids, metric.unit_rows), chunk.backend, metric)
-    found = index.neighbours(1, chunk.points, chunk.rows)
-    return found.rows[:, 0].astype(np.int32), metric.distance(found.measures[:, 0])
+    found = index.neighbors(1, chunk.points, chunk.rows)
+    return found.rows[:, 0].astype(np.int32), metric.distance(found.reduced[:, 0])

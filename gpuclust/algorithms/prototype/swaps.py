@@ -11,10 +11,10 @@ import numpy as np
 
 from gpuclust.host.jit import REORDER, kernel
 from gpuclust.host.simd import lanes_at_most, load, lowest_bit
-from gpuclust.host.threads import GREATEST_TASK, map_rows
+from gpuclust.host.threads import MAX_TASK, map_rows
 
 # A gain below this share of the sums that it comes from may be rounding, and could make swaps cycle.
-LEAST_GAIN = 1e-13
+MIN_GAIN = 1e-13
 
 
 class Medoids(NamedTuple):
@@ -48,7 +48,7 @@ def swap_eagerly(
 
     `idle` counts the candidates since the last swap, and is returned. The search stops when it reaches `patience`.
     """
-    step = 1 + GREATEST_TASK // block.shape[1]
+    step = 1 + MAX_TASK // block.shape[1]
     for start in range(0, len(ids), step):
         part = slice(start, start + step)
         idle = _swap_eagerly(state, block, places[part], ids[part], idle, patience, np.empty(len(state.ids)))
@@ -130,7 +130,7 @@ def _price(state: Medoids, line: np.ndarray, costs: np.ndarray) -> tuple[float, 
     if k == 1:
         for i in range(n):
             change += np.float64(line[i]) - state.first[i]
-        return (change if change < -LEAST_GAIN * state.removal[k] else 0.0), 0
+        return (change if change < -MIN_GAIN * state.removal[k] else 0.0), 0
     for slot in range(k):
         costs[slot] = state.removal[slot]
     # Testing 64 rows before acting on any leaves one branch in 64 to mispredict.
@@ -152,7 +152,7 @@ def _price(state: Medoids, line: np.ndarray, costs: np.ndarray) -> tuple[float, 
     for slot in range(k):
         best = slot if costs[slot] < costs[best] else best
     change += costs[best]
-    return (change if change < -LEAST_GAIN * (state.removal[k] + state.removal[best]) else 0.0), best
+    return (change if change < -MIN_GAIN * (state.removal[k] + state.removal[best]) else 0.0), best
 
 
 @kernel(allocates=False)

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from gpuclust.backend.cpu.float32_filter import FloatScreen, float_bounds
-from gpuclust.backend.cpu.int8_filter import ByteScreen, byte_bounds
+from gpuclust.backend.cpu.float32_filter import Float32Filter, float32_bounds
+from gpuclust.backend.cpu.int8_filter import Int8Filter, int8_bounds
 from gpuclust.backend.cpu.int8_tile import FEATURES
 from gpuclust.backend.cpu.tile import Workspace
 
-Screen = ByteScreen | FloatScreen
+Screen = Int8Filter | Float32Filter
 
 
-def has_byte_screen() -> bool:
+def has_int8_filter() -> bool:
     return "+avx2" in FEATURES
 
 
@@ -24,10 +24,10 @@ def lower_bounds(screen: Screen, rows: np.ndarray, first: int, last: int, work: 
         work.bounds[r, j - first] <= D * unit^2 <= work.bounds[r, j - first] + work.widths[r].
     The last panel is filled to its end: with further columns, or past the last of them with huge values.
     """
-    (byte_bounds if isinstance(screen, ByteScreen) else float_bounds)(screen, rows, first, last, work)
+    (int8_bounds if isinstance(screen, Int8Filter) else float32_bounds)(screen, rows, first, last, work)
 
 
 @overload(lower_bounds, inline="always", jit_options={"_nrt": False}, strict=False)
 def _lower_bounds(screen: Any, rows: Any, first: Any, last: Any, work: Any) -> Any:
-    chosen = byte_bounds if screen.instance_class is ByteScreen else float_bounds
+    chosen = int8_bounds if screen.instance_class is Int8Filter else float32_bounds
     return lambda screen, rows, first, last, work: chosen(screen, rows, first, last, work)

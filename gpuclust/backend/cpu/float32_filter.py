@@ -15,13 +15,22 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import get_cython_function_address, intrinsic
 
-from gpuclust.backend.cpu.tile import LONGEST_SQUARE, PADDING, PANEL, TINY, WILD, Workspace, into_frame, penalise
+from gpuclust.backend.cpu.tile import (
+    LONGEST_SQUARE,
+    OVERFLOW,
+    PADDING,
+    PANEL,
+    TINY,
+    Workspace,
+    centre_and_scale,
+    penalise,
+)
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, read_row
 from gpuclust.host.simd import I8, I32
 
 
-class FloatScreen(NamedTuple):
+class Float32Filter(NamedTuple):
     rows: Rows
     origin: np.ndarray
     unit: float
@@ -35,24 +44,24 @@ def _sgemm_address() -> int:
     return int(get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
 
 
-def float_screen(
+def float32_filter(
     rows: Rows, columns: Rows, chosen: np.ndarray, origin: np.ndarray, unit: float, penalties: np.ndarray | None = None
-) -> FloatScreen:
+) -> Float32Filter:
     """A screen of `rows` against the `chosen` rows of `columns`, which it copies as float32."""
     count, d = len(chosen), rows.width
     extended = np.zeros((-(-count // PANEL) * PANEL, d + 2), np.float32)
     _extend(columns, chosen, origin, unit, np.empty(d), extended.reshape(-1))
     squares = extended[:count, d].copy()
     if penalties is not None:
-        penalise(squares, penalties * unit**2, rounding_share.py_func(d))
+        penalise(squares, penalties * unit**2, rounding_fraction.py_func(d))
     extended[:, :d] *= -2
     extended[:, d], extended[:count, d + 1], extended[count:, d + 1] = 1, squares, PADDING
-    greatest = float(squares.max()) if squares.min() > WILD / 2 else np.inf
-    return FloatScreen(rows, origin, unit, extended, greatest, _sgemm_address())
+    greatest = float(squares.max()) if squares.min() > OVERFLOW / 2 else np.inf
+    return Float32Filter(rows, origin, unit, extended, greatest, _sgemm_address())
 
 
 @kernel(allocates=False, inline="always")
-def rounding_share(d: int) -> float:
+def rounding_fraction(d: int) -> float:
     rounding = (d + 8) * 2.0**-24
     return 2 * rounding / (1 - rounding) if rounding < 0.2 else 1e3
 
@@ -63,12 +72,12 @@ def _extend(rows: Rows, chosen: np.ndarray, origin: np.ndarray, unit: float, row
     for r in range(len(chosen)):
         line = out[r * (d + 2) :]
         read_row(rows, chosen[r], row)
-        square = into_frame(row, origin, unit, line)
-        line[d], line[d + 1] = square * (1 - rounding_share(d)) - TINY, 1
+        square = centre_and_scale(row, origin, unit, line)
+        line[d], line[d + 1] = square * (1 - rounding_fraction(d)) - TINY, 1
         if not square < LONGEST_SQUARE:
             for u in range(d):
                 line[u] = 0
-            line[d] = WILD
+            line[d] = OVERFLOW
 
 
 @intrinsic
@@ -94,13 +103,13 @@ def _multiply(_typing: Any, sgemm: Any, addresses: Any, sizes: Any) -> Any:
 
 
 @kernel(allocates=False)
-def float_bounds(screen: FloatScreen, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
+def float32_bounds(screen: Float32Filter, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
     d = screen.rows.width
     _extend(screen.rows, rows, screen.origin, screen.unit, work.row, work.floats)
     for r in range(len(rows)):
         square = work.floats[r * (d + 2) + d]
         work.widths[r] = (
-            8 * (rounding_share(d) * (square + screen.greatest_square) + TINY) if square > WILD / 2 else np.inf
+            8 * (rounding_fraction(d) * (square + screen.greatest_square) + TINY) if square > OVERFLOW / 2 else np.inf
         )
     addresses = (work.floats.ctypes.data, screen.columns[first:].ctypes.data, work.bounds.ctypes.data)
     sizes = (len(rows), -(-(last - first) // PANEL) * PANEL, d + 2, work.bounds.shape[1])

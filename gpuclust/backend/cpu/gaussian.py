@@ -11,13 +11,13 @@ from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.real_tiles import DISTANCE_LINES, PANEL_BYTES, PRODUCT_LINES, aligned_zeros
 from gpuclust.backend.gaussian_protocol import Mixture, Moments, Posterior, negligible
 from gpuclust.config import memory_budget, thread_count
-from gpuclust.host.threads import GREATEST_TASK, LEAST_TASK, map_blocks, map_rows
+from gpuclust.host.threads import MAX_TASK, MIN_TASK, map_blocks, map_rows
 
 KINDS = {"full": FULL, "tied": TIED, "diag": DIAG, "spherical": SPHERICAL, "labelled": LABELLED}
 # A block's rows and scores should stay in the second-level cache, and its float32 sums short.
-BLOCK_BYTES, MOST_BLOCK_ROWS = 320_000, 512
+BLOCK_BYTES, MAX_BLOCK_ROWS = 320_000, 512
 # A task has moments of its own, so it needs enough rows to pay for zeroing and merging them.
-TASK_ROWS, FEWEST_TASKS, WAVE_BYTES = 4096, 16, 2**25
+TASK_ROWS, MIN_TASKS, WAVE_BYTES = 4096, 16, 2**25
 EMPTY = np.empty(0)
 
 
@@ -60,8 +60,8 @@ def _add_moments(
     (n, d), (k, width), products = points.shape, model.means.shape, bool(total.products.size)
     given = EMPTY if weights is None else np.require(weights, np.float64, ["C", "W"])
     block, cycles = _block_rows(model, d, products), _cycles_per_row(model, d) + products * d * d / 8
-    task_rows = _padded(max(min(TASK_ROWS, n // FEWEST_TASKS), int(8 * LEAST_TASK / cycles), 1), block)
-    call_rows = _padded(int(GREATEST_TASK / cycles) + 1, block)
+    task_rows = _padded(max(min(TASK_ROWS, n // MIN_TASKS), int(8 * MIN_TASK / cycles), 1), block)
+    call_rows = _padded(int(MAX_TASK / cycles) + 1, block)
     shapes = (k,), (k, width), (k, width), (k, _padded(d, PRODUCT_LINES) * products, width), (1,)
     abandoned = threading.Event()
 
@@ -100,7 +100,7 @@ def _block_rows(model: Packed, d: int, products: bool) -> int:
     fitting = BLOCK_BYTES // (2 * d * model.means.itemsize + 8 * len(model.means))
     # Triangles and products are read once for each block, and may be far larger than the cache.
     fewest = 256 if products or len(model.triangles) else 32
-    return max(fewest, min(fitting, MOST_BLOCK_ROWS)) // 16 * 16
+    return max(fewest, min(fitting, MAX_BLOCK_ROWS)) // 16 * 16
 
 
 def _cycles_per_row(model: Packed, d: int) -> float:

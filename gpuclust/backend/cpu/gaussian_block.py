@@ -215,13 +215,13 @@ def _add_columns(
         m0, m1, m2, m3 = load(mean, u), load(mean, u + lanes), load(mean, u + 2 * lanes), load(mean, u + 3 * lanes)
         f0 = f1 = f2 = f3 = s0 = s1 = s2 = s3 = splat(lines.dtype.type(0))
         for i in range(len(members)):
-            share, at = splat(shares[i]), members[i] * width + u
+            fraction, at = splat(shares[i]), members[i] * width + u
             e0, e1 = load(lines, at) - m0, load(lines, at + lanes) - m1
             e2, e3 = load(lines, at + 2 * lanes) - m2, load(lines, at + 3 * lanes) - m3
-            f0, s0 = f0 + share * e0, multiply_add(share * e0, e0, s0)
-            f1, s1 = f1 + share * e1, multiply_add(share * e1, e1, s1)
-            f2, s2 = f2 + share * e2, multiply_add(share * e2, e2, s2)
-            f3, s3 = f3 + share * e3, multiply_add(share * e3, e3, s3)
+            f0, s0 = f0 + fraction * e0, multiply_add(fraction * e0, e0, s0)
+            f1, s1 = f1 + fraction * e1, multiply_add(fraction * e1, e1, s1)
+            f2, s2 = f2 + fraction * e2, multiply_add(fraction * e2, e2, s2)
+            f3, s3 = f3 + fraction * e3, multiply_add(fraction * e3, e3, s3)
         firsts, seconds = (f0, f1, f2, f3), (s0, s1, s2, s3)
         for v in range(4):
             add_widened(first, u + v * lanes, firsts[v])

@@ -24,7 +24,7 @@ from gpuclust.backend.group_sums import Groups, TileSums
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, dot, read_row
 from gpuclust.host.simd import lanes_at_most, load, splat, store
-from gpuclust.host.threads import LEAST_TASK, map_blocks, map_rows
+from gpuclust.host.threads import MIN_TASK, map_blocks, map_rows
 
 # A strip of rows stays in the second-level cache while the panels of columns pass through the first.
 STRIP_ROWS, LONGEST_STRIP = 8 * PRODUCT_LINES, 64 * PRODUCT_LINES
@@ -46,7 +46,7 @@ def euclidean_sums(left: CpuPoints, rows: Groups, right: CpuPoints, columns: Gro
     slots = np.pad(columns.slots, (0, len(panels) * panel - count), constant_values=len(columns.groups))
     squares = np.zeros(len(slots), dtype)
     # The expansion errs by some roundings of the squared lengths: d at worst, and about sqrt(d) in practice.
-    least_share = (
+    least_fraction = (
         2 * (math.sqrt(d) + 8) * float(np.finfo(dtype).eps) / TOLERANCES[dtype.name] if d > DIRECT_WIDTH else np.inf
     )
 
@@ -62,13 +62,13 @@ def euclidean_sums(left: CpuPoints, rows: Groups, right: CpuPoints, columns: Gro
         _transpose(left.rows, rows.rows[start:stop], offset, unit, np.empty(d), lines, own.squares)
         down = np.zeros((own.slots[-1] + 1, len(slots)), dtype)
         scratch = np.empty((PRODUCT_LINES, panel), dtype), np.zeros((stop - start, panel), dtype)
-        _add_distances(own, _Side(panels, squares, slots), least_share, *scratch, of_rows[start:stop], down)
+        _add_distances(own, _Side(panels, squares, slots), least_fraction, *scratch, of_rows[start:stop], down)
         return down[:, :count]
 
     map_rows(pack, count, 3 * d + 10, align=panel)
     of_rows, of_columns = np.zeros((len(rows.rows), len(columns.groups) + 1)), np.zeros((len(rows.groups), count))
     cycles_per_row = count * (d + 10) / panel
-    strip = min(STRIP_ROWS * (1 + int(2 * LEAST_TASK / cycles_per_row / STRIP_ROWS)), LONGEST_STRIP)
+    strip = min(STRIP_ROWS * (1 + int(2 * MIN_TASK / cycles_per_row / STRIP_ROWS)), LONGEST_STRIP)
     for first, down in zip(rows.slots[::strip], map_blocks(add_strip, len(rows.rows), strip), strict=True):
         of_columns[first : first + len(down)] += down
     if dtype == np.float32 and not (np.isfinite(of_columns).all() and np.isfinite(of_rows[:, :-1]).all()):
@@ -110,7 +110,7 @@ def _transpose(
 def _add_distances(
     rows: _Side,
     columns: _Side,
-    least_share: float,
+    least_fraction: float,
     tile: np.ndarray,
     running: np.ndarray,
     across: np.ndarray,
@@ -122,9 +122,9 @@ def _add_distances(
     stay in the lanes of `running` for as long as whole panels belong to one group.
     """
     lanes, d, count, slots = lanes_of(tile), rows.values.shape[1], len(rows.slots), columns.slots
-    panel, share = 2 * lanes, splat(tile.dtype.type(least_share))
+    panel, fraction = 2 * lanes, splat(tile.dtype.type(least_fraction))
     for first in range(0, len(slots), panel):
-        cancels = np.int64(least_share > 1)
+        cancels = np.int64(least_fraction > 1)
         for top in range(0, count, PRODUCT_LINES):
             walk, lines = (top * d, PRODUCT_LINES, first * d, panel, d), min(PRODUCT_LINES, count - top)
             if not cancels:
@@ -134,7 +134,7 @@ def _add_distances(
                         both = load(columns.squares, first + half) + splat(rows.squares[top + line])
                         products = load(tile, line * panel + half)
                         store(tile, line * panel + half, both - products - products)
-                        cancels |= lanes_at_most(both - products - products, both * share)
+                        cancels |= lanes_at_most(both - products - products, both * fraction)
             if cancels:
                 difference_tile(rows.values, columns.values, walk, tile)
             for r in range(top, top + lines):

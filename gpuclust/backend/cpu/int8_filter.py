@@ -25,7 +25,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu.int8_tile import STEP, WIDE_SUMS, bound_tile
-from gpuclust.backend.cpu.tile import LONGEST_SQUARE, PADDING, PANEL, ROWS, TINY, WILD, Workspace, into_frame
+from gpuclust.backend.cpu.tile import LONGEST_SQUARE, OVERFLOW, PADDING, PANEL, ROWS, TINY, Workspace, centre_and_scale
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import CODE_ZERO, Rows, prefetch_row, read_row
 from gpuclust.host.simd import (
@@ -47,7 +47,7 @@ SLACK = 2.0**-17
 SCALE, SQUARE, LENGTH, ERROR = range(4)  # the terms that go with each vector's codes
 
 
-class ByteScreen(NamedTuple):
+class Int8Filter(NamedTuple):
     codes: np.ndarray  # (n, padded width) uint8
     terms: np.ndarray  # (n, 4) float32
     panels: np.ndarray  # the columns, as `pack` lays them out
@@ -81,12 +81,12 @@ def encode(
     for i in range(start, stop):
         read_row(rows, i, row)
         prefetch_row(rows, i + 1)
-        square = into_frame(row, origin, unit, framed)
+        square = centre_and_scale(row, origin, unit, framed)
         if not TINY < square < LONGEST_SQUARE:
             for u in range(padded):
                 codes[i, u] = CODE_ZERO
             terms[i, SCALE] = 0
-            terms[i, SQUARE] = -TINY if square <= TINY else WILD
+            terms[i, SQUARE] = -TINY if square <= TINY else OVERFLOW
             terms[i, LENGTH] = terms[i, ERROR] = 2 * TINY**0.5
             continue
         half, pair = np.float32(0), zero
@@ -142,7 +142,7 @@ def _pack(words: np.ndarray, terms: np.ndarray, chunks: int, panels: np.ndarray)
 
 
 @kernel(allocates=False)
-def byte_bounds(screen: ByteScreen, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
+def int8_bounds(screen: Int8Filter, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
     codes, terms, bounds, count = screen.codes, screen.terms, work.bounds, len(rows)
     addresses, row_terms, doubt = work.addresses, work.floats, np.float32(-2 * screen.doubt)
     for r in range(-(-count // ROWS) * ROWS):
@@ -155,7 +155,7 @@ def byte_bounds(screen: ByteScreen, rows: np.ndarray, first: int, last: int, wor
         greatest = screen.greatest
         spread = 4 * (error * greatest[LENGTH] + (length + error) * greatest[ERROR])
         spread += 4 * (SLACK * (length**2 + greatest[LENGTH] ** 2) + TINY)
-        work.widths[r] = spread if square > WILD / 2 else np.inf
+        work.widths[r] = spread if square > OVERFLOW / 2 else np.inf
     steps = codes.shape[1] // (STEP * screen.chunks)
     for j in range(first, last, PANEL):
         panel = np.int64(screen.panels.ctypes.data) + j // PANEL * screen.panels.strides[0]

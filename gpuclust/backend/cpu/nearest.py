@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuclust.backend.cpu.filters import Screen, lower_bounds
-from gpuclust.backend.cpu.tile import PANEL, Workspace, least_two, panel_at_most
+from gpuclust.backend.cpu.tile import PANEL, Workspace, panel_at_most, top_two
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_distance
@@ -44,7 +44,7 @@ def screened(
         lower_bounds(screen, chosen, 0, k, work)
         for r in range(len(chosen)):
             line = work.bounds[r]
-            label, least, next_least = least_two(line, k)
+            label, least, next_least = top_two(line, k)
             best, second, other = max(least, 0.0) / framed, max(next_least, 0.0) / framed, 0
             if wants_runner_up and k > 1:
                 line[label] = np.inf

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs.tree import AXIS, CHILD, GREATEST_DEPTH, LEAF, START, STOP, Tree, build_tree
+from gpuclust.backend.cpu.pairs.tree import AXIS, CHILD, LEAF, MAX_DEPTH, START, STOP, Tree, build_tree
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Assignment
@@ -19,9 +19,7 @@ def searcher(points: CpuPoints, centres: np.ndarray, penalties: np.ndarray) -> C
     placed = np.append(penalties[tree.order], np.zeros(4))
 
     def search(rows: np.ndarray, out: Assignment) -> None:
-        _search(
-            points.rows, rows, tree, placed, np.empty(d), np.empty(GREATEST_DEPTH + 2, np.int64), np.empty(LEAF), out
-        )
+        _search(points.rows, rows, tree, placed, np.empty(d), np.empty(MAX_DEPTH + 2, np.int64), np.empty(LEAF), out)
 
     return search
 
@@ -34,7 +32,7 @@ def _search(
     penalties: np.ndarray,
     row: np.ndarray,
     stack: np.ndarray,
-    measures: np.ndarray,
+    reduced: np.ndarray,
     out: Assignment,
 ) -> None:
     (d, stride), nodes, boxes, wants_runner_up = tree.coordinates.shape, tree.nodes, tree.boxes, len(out.runner_up) > 0
@@ -61,14 +59,14 @@ def _search(
                 for u in range(d):
                     gaps = splat(row[u]) - load(tree.coordinates, u * stride + start + v)
                     total = multiply_add(gaps, gaps, total)
-                store(measures, v, total)
+                store(reduced, v, total)
                 nearer |= lanes_at_most(total, splat(limit)) << v
             nearer &= (1 << count) - 1
             while nearer:
                 place = lowest_bit(nearer)
                 nearer &= nearer - 1
-                if measures[place] <= limit:
-                    squared, j = measures[place], tree.order[start + place]
+                if reduced[place] <= limit:
+                    squared, j = reduced[place], tree.order[start + place]
                     if squared < best or (squared == best and j < label):
                         best, label, squared, j = squared, j, best, label
                     if squared < second or (squared == second and j < other):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.float32_filter import FloatScreen, rounding_share
+from gpuclust.backend.cpu.float32_filter import Float32Filter, rounding_fraction
 from gpuclust.backend.cpu.tile import LONGEST_SQUARE, PADDING, TINY
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
@@ -47,7 +47,7 @@ class Scratch(NamedTuple):
     tags: np.ndarray  # the same memory as int32
     least: np.ndarray  # (3, BLOCK) float32: those of all stretches so far
     leaders: np.ndarray  # (3, BLOCK): their fours
-    measures: np.ndarray  # (BLOCK, 2, 4) float64: of the first two of those
+    reduced: np.ndarray  # (BLOCK, 2, 4) float64: of the first two of those
 
 
 def scratch(d: int) -> Scratch:
@@ -65,7 +65,7 @@ class Fours(NamedTuple):
     exact: np.ndarray  # float64, with the penalties, which are infinite past the last centre
 
 
-def in_fours(screen: FloatScreen, centres: np.ndarray, penalties: np.ndarray) -> Fours:
+def in_fours(screen: Float32Filter, centres: np.ndarray, penalties: np.ndarray) -> Fours:
     (k, d), count = centres.shape, -(-len(centres) // 4)
     exact = np.zeros((4 * count, 1 + d))
     exact[:k, 1:], exact[:k, 0], exact[k:, 0] = centres, penalties, np.inf
@@ -74,11 +74,11 @@ def in_fours(screen: FloatScreen, centres: np.ndarray, penalties: np.ndarray) ->
 
 
 @kernel(allocates=False)
-def search(screen: FloatScreen, rows: np.ndarray, fours: Fours, work: Scratch, out: Assignment) -> None:
+def search(screen: Float32Filter, rows: np.ndarray, fours: Fours, work: Scratch, out: Assignment) -> None:
     """Fill `out` as `nearest.direct` does, but label rows in doubt -1. It needs over four centres, and none wild."""
     points, d, wants_runner_up = screen.rows, screen.rows.width, len(out.runner_up) > 0
     # Twice the share also covers the rounding of a row's square, which is summed in float32 here.
-    lowering, margin = np.float32(1 - 2 * rounding_share(d)), (1 - 2 * TAG_ERROR) / screen.unit**2
+    lowering, margin = np.float32(1 - 2 * rounding_fraction(d)), (1 - 2 * TAG_ERROR) / screen.unit**2
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
         for r in range(count):
@@ -105,12 +105,12 @@ def search(screen: FloatScreen, rows: np.ndarray, fours: Fours, work: Scratch, o
         for r in range(count):
             i, one, two = start + r, work.leaders[0, r], work.leaders[1, r]
             if wants_runner_up:
-                a, b = load(work.measures, 8 * r), load(work.measures, 8 * r + 4)
+                a, b = load(work.reduced, 8 * r), load(work.reduced, 8 * r + 4)
                 best, place = _least(a, b)
                 reach, other = _least(a + load(RULE_OUT, 8 * place), b + load(RULE_OUT, 8 * place + 4))
                 out.runner_up[i], out.second[i] = reach, 4 * (one if other < 4 else two) + other % 4
             else:
-                a = load(work.measures, 8 * r)
+                a = load(work.reduced, 8 * r)
                 best, place = _least(a, a)
                 reach = best
             if len(out.squared):
@@ -189,8 +189,8 @@ def _measure(fours: np.ndarray, rank: int, work: Scratch) -> None:
             )
             a, b = multiply_add(gap_a, gap_a, a), multiply_add(gap_b, gap_b, b)
             c, e = multiply_add(gap_c, gap_c, c), multiply_add(gap_e, gap_e, e)
-        for later, measures in enumerate((a, b, c, e)):
-            store(work.measures, 8 * (r + later) + 4 * rank, measures)
+        for later, reduced in enumerate((a, b, c, e)):
+            store(work.reduced, 8 * (r + later) + 4 * rank, reduced)
 
 
 @kernel(allocates=False, forceinline=True)

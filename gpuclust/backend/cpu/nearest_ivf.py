@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.int8_filter import SQUARE, ByteScreen, byte_bounds, pack
-from gpuclust.backend.cpu.tile import PADDING, PANEL, ROWS, TINY, Workspace, least_two, panel_at_most, workspace
+from gpuclust.backend.cpu.int8_filter import SQUARE, Int8Filter, int8_bounds, pack
+from gpuclust.backend.cpu.tile import PADDING, PANEL, ROWS, TINY, Workspace, panel_at_most, top_two, workspace
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
 from gpuclust.host.simd import lowest_bit
@@ -21,19 +21,19 @@ from gpuclust.host.threads import map_rows
 if TYPE_CHECKING:
     from gpuclust.backend.cpu.points import CpuPoints
 
-LEAST_CENTRES, SAMPLE = 1500, 384
-LEAST_ROWS = 6 * SAMPLE
+MIN_CENTRES, SAMPLE = 1500, 384
+MIN_ROWS = 6 * SAMPLE
 # Whatever the slack, at most this share of the rows miss their nearest centre.
 MISSED_ROWS = 0.1
 # The search is declined if it would screen more than this share of the pairs.
-GREATEST_SHARE = 0.5
+MAX_FRACTION = 0.5
 # A group is screened against all its rows of a block at once, whose codes stay in the cache meanwhile.
 BLOCK_BYTES, TILE_ROWS = 1 << 19, 8 * ROWS
 
 
 class _Groups(NamedTuple):
-    pivots: ByteScreen
-    centres: ByteScreen  # by group, each padded to whole panels
+    pivots: Int8Filter
+    centres: Int8Filter  # by group, each padded to whole panels
     starts: np.ndarray  # the first column of each group, and the end
     numbers: np.ndarray  # the centre in each column
 
@@ -46,7 +46,7 @@ def search(
     if count not in points.pivots:
         points.pivots[count] = _train_pivots(points, count)
     pivots = points.screen(points.pivots[count])
-    assert isinstance(pivots, ByteScreen)
+    assert isinstance(pivots, Int8Filter)
     codes, terms = points.encode_columns(centres, penalties)
     if not (np.abs(terms[:, SQUARE]) < 1e30).all():
         return None
@@ -61,7 +61,7 @@ def search(
     worst_first = np.argsort(-needed, kind="stable")[: int(MISSED_ROWS * len(sample))]
     added = np.cumsum((full.runner_up - full.squared)[worst_first])
     factor = needed[worst_first[np.searchsorted(added[:-1], slack * full.squared.sum())]]
-    if count + (ratios <= factor).mean(axis=0) @ np.diff(groups.starts) > GREATEST_SHARE * len(centres):
+    if count + (ratios <= factor).mean(axis=0) @ np.diff(groups.starts) > MAX_FRACTION * len(centres):
         return None
 
     found = _search(groups, rows, factor)
@@ -84,16 +84,16 @@ def _train_pivots(points: CpuPoints, count: int) -> np.ndarray:
     return pivots
 
 
-def _bounds(screen: ByteScreen, rows: np.ndarray, count: int) -> np.ndarray:
+def _bounds(screen: Int8Filter, rows: np.ndarray, count: int) -> np.ndarray:
     def part(start: int, stop: int) -> np.ndarray:
         work = workspace(stop - start, count, 0)
-        byte_bounds(screen, rows[start:stop], 0, count, work)
+        int8_bounds(screen, rows[start:stop], 0, count, work)
         return work.bounds[: stop - start, :count]
 
     return np.concatenate(map_rows(part, len(rows), count * screen.codes.shape[1] / 50, align=ROWS))
 
 
-def _grouped(pivots: ByteScreen, codes: np.ndarray, terms: np.ndarray, owners: np.ndarray, count: int) -> _Groups:
+def _grouped(pivots: Int8Filter, codes: np.ndarray, terms: np.ndarray, owners: np.ndarray, count: int) -> _Groups:
     sizes, order = np.bincount(owners, minlength=count), np.argsort(owners, kind="stable")
     starts = np.concatenate([[0], np.cumsum(-(-sizes // PANEL) * PANEL)])
     numbers = np.full(starts[-1], -1, np.int32)
@@ -124,17 +124,17 @@ def _search(groups: _Groups, rows: np.ndarray, factor: float) -> Assignment:
 
 
 @kernel(allocates=False)
-def _list_rows(pivots: ByteScreen, rows: np.ndarray, factor: float, work: Workspace, lists: np.ndarray) -> None:
+def _list_rows(pivots: Int8Filter, rows: np.ndarray, factor: float, work: Workspace, lists: np.ndarray) -> None:
     """lists[g] becomes the number of rows that see group g, followed by their places in `rows`."""
     count = len(lists)
     for group in range(count):
         lists[group, 0] = 0
     for start in range(0, len(rows), TILE_ROWS):
         tile = rows[start : start + TILE_ROWS]
-        byte_bounds(pivots, tile, 0, count, work)
+        int8_bounds(pivots, tile, 0, count, work)
         for r in range(len(tile)):
             line = work.bounds[r]
-            limit = min(max(least_two(line, count)[1], TINY) * factor, PADDING / 2)
+            limit = min(max(top_two(line, count)[1], TINY) * factor, PADDING / 2)
             for panel in range(0, count, PANEL):
                 seen = panel_at_most(line, panel, limit)
                 while seen:
@@ -154,7 +154,7 @@ def _screen_lists(
             places = listed[start : start + TILE_ROWS]
             for r in range(len(places)):
                 tile[r] = rows[places[r]]
-            byte_bounds(groups.centres, tile[: len(places)], first, last, work)
+            int8_bounds(groups.centres, tile[: len(places)], first, last, work)
             for r in range(len(places)):
                 i, line = places[r], work.bounds[r]
                 for panel in range(0, last - first, PANEL):

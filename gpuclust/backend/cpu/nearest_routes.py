@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu import nearest, nearest_in_lanes, nearest_ivf
-from gpuclust.backend.cpu.float32_filter import FloatScreen
-from gpuclust.backend.cpu.int8_filter import ByteScreen
+from gpuclust.backend.cpu.float32_filter import Float32Filter
+from gpuclust.backend.cpu.int8_filter import Int8Filter
 from gpuclust.backend.cpu.tile import ROWS, workspace
 from gpuclust.backend.protocol import Assignment, Detail
 from gpuclust.host.threads import map_rows
@@ -53,7 +53,7 @@ def search(
     n, (k, d) = points.shape[0] if rows is None else len(rows), centres.shape
     wanted = True, detail >= Detail.DISTANCES, detail >= Detail.RUNNER_UP, detail >= Detail.RUNNER_UP
     out = None
-    if slack and points.trusts_screen and k >= nearest_ivf.LEAST_CENTRES and n >= nearest_ivf.LEAST_ROWS:
+    if slack and points.trusts_screen and k >= nearest_ivf.MIN_CENTRES and n >= nearest_ivf.MIN_ROWS:
         out = nearest_ivf.search(points, centres, points.numbered(rows), penalties, slack)
     if out is None:
         out = Assignment(*(np.empty(n * want, kind) for want, kind in zip(wanted, "iddi", strict=True)))
@@ -82,7 +82,7 @@ def _by_tree(job: _Search) -> None:
 
 def _in_lanes(job: _Search) -> None:
     (k, d), screen = job.centres.shape, job.points.screen(job.centres, fine=True, penalties=job.penalties)
-    assert isinstance(screen, FloatScreen)
+    assert isinstance(screen, Float32Filter)
     fours = nearest_in_lanes.in_fours(screen, job.centres, job.penalties)
 
     def task(rows: np.ndarray, out: Assignment) -> None:
@@ -104,11 +104,11 @@ def _by_screen(job: _Search) -> None:
 
     def task(rows: np.ndarray, out: Assignment) -> int:
         # Bytes reuse a block of rows from the first-level cache; BLAS repacks the centres for each block.
-        block = max(8 * ROWS, 16_384 // d) if isinstance(screen, ByteScreen) else 256
+        block = max(8 * ROWS, 16_384 // d) if isinstance(screen, Int8Filter) else 256
         work = workspace(min(block, 96 + 2**18 // k, max(2**21 // k, ROWS), len(rows)), k, d)
         return nearest.screened(screen, points.rows, rows, centres, job.penalties, unit, confirm, work, out)
 
-    probed = isinstance(screen, ByteScreen) and confirm and n > 20 * PROBE_ROWS and k > 32
+    probed = isinstance(screen, Int8Filter) and confirm and n > 20 * PROBE_ROWS and k > 32
     if probed and task(*job.part(n // 2, n // 2 + PROBE_ROWS)) * PAIRS_PER_MEASUREMENT > PROBE_ROWS * (k + 64):
         screen = points.screen(centres, fine=True, penalties=job.penalties)
-    job.run(task, k * (d / (50 if isinstance(screen, ByteScreen) else 14) + 0.5) + d + 50, 8 * ROWS)
+    job.run(task, k * (d / (50 if isinstance(screen, Int8Filter) else 14) + 0.5) + d + 50, 8 * ROWS)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.arrays import choose_frame, unusable_row
+from gpuclust.backend.arrays import choose_centre_and_scale, unusable_row
 from gpuclust.backend.cpu import int8_filter, nearest, nearest_routes
-from gpuclust.backend.cpu.filters import Screen, has_byte_screen
-from gpuclust.backend.cpu.float32_filter import float_screen
-from gpuclust.backend.cpu.int8_filter import ERROR, LENGTH, SCALE, SLACK, SQUARE, ByteScreen
+from gpuclust.backend.cpu.filters import Screen, has_int8_filter
+from gpuclust.backend.cpu.float32_filter import float32_filter
+from gpuclust.backend.cpu.int8_filter import ERROR, LENGTH, SCALE, SLACK, SQUARE, Int8Filter
 from gpuclust.backend.cpu.sums import add_sums
-from gpuclust.backend.cpu.tile import LONGEST_SQUARE, WILD, penalise
+from gpuclust.backend.cpu.tile import LONGEST_SQUARE, OVERFLOW, penalise
 from gpuclust.backend.protocol import LARGEST_VALUE, Assignment, Detail
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import CODES, DTYPES, Rows, are_one_run, dot, gather, read_row, read_run, rows_of
@@ -26,7 +26,7 @@ RUN_VALUES = 2048  # that are checked together
 
 def keeps_codes(width: int) -> bool:
     """Whether searches for centres screen bytes."""
-    return width > nearest_routes.LANES_WIDTH and has_byte_screen()
+    return width > nearest_routes.LANES_WIDTH and has_int8_filter()
 
 
 class CpuPoints:
@@ -40,7 +40,7 @@ class CpuPoints:
         self.values: Any = values
         self.shape: tuple[int, int] = values.shape
         self.factors = np.empty(len(values)) if unit_rows else None
-        self.has_codes = self.shape[1] > UNCODED_WIDTH and has_byte_screen()
+        self.has_codes = self.shape[1] > UNCODED_WIDTH and has_int8_filter()
         self.trusts_screen = False
         self.pivots: dict[int, np.ndarray] = {}  # of `coarse_to_fine`, by their number; narrow copies share it
         self.rows = rows_of(values, self.factors)
@@ -49,7 +49,7 @@ class CpuPoints:
 
     def _encodes_soundly(self) -> bool:
         """Encoding reads every row, and marks as wild any that could be unusable, which spares a pass to check them."""
-        return keeps_codes(self.shape[1]) and self.terms[:, SQUARE].min() > WILD / 2 and self.frame[1] > 1e-130
+        return keeps_codes(self.shape[1]) and self.terms[:, SQUARE].min() > OVERFLOW / 2 and self.frame[1] > 1e-130
 
     @cached_property
     def _coded(self) -> tuple[np.ndarray, np.ndarray]:
@@ -68,7 +68,7 @@ class CpuPoints:
 
     @cached_property
     def frame(self) -> tuple[np.ndarray, float]:
-        return choose_frame(self.values, self.factors is not None)
+        return choose_centre_and_scale(self.values, self.factors is not None)
 
     @cached_property
     def extremes(self) -> np.ndarray:
@@ -85,11 +85,11 @@ class CpuPoints:
     def rounding(self) -> float:
         if not keeps_codes(self.shape[1]):
             return 0.0
-        if self.terms[:, SQUARE].min() < WILD / 2:
+        if self.terms[:, SQUARE].min() < OVERFLOW / 2:
             return np.inf
         return float(np.mean(np.square(self.terms[:, ERROR]), dtype=np.float64)) / self.frame[1] ** 2
 
-    def narrowed(self) -> CpuPoints:
+    def quantized(self) -> CpuPoints:
         if not keeps_codes(self.shape[1]) or self.trusts_screen:
             return self
         (origin, unit), width = self.frame, self.shape[1]
@@ -142,12 +142,12 @@ class CpuPoints:
         """A screen of these points against `columns`, or None for themselves: of bytes if it can be and not `fine`."""
         if fine or not self.has_codes:
             other, count = (self.rows, self.shape[0]) if columns is None else (rows_of(columns), len(columns))
-            return float_screen(self.rows, other, np.arange(count), *self.frame, penalties)
+            return float32_filter(self.rows, other, np.arange(count), *self.frame, penalties)
         codes, terms = (self.codes, self.terms) if columns is None else self.encode_columns(columns, penalties)
-        greatest = terms.max(axis=0) if terms[:, SQUARE].min() > WILD / 2 else np.full(4, np.inf, np.float32)
+        greatest = terms.max(axis=0) if terms[:, SQUARE].min() > OVERFLOW / 2 else np.full(4, np.inf, np.float32)
         chunks = int8_filter.layout(self.shape[1])[0]
         panels = int8_filter.pack(codes, terms, chunks)
-        return ByteScreen(self.codes, self.terms, panels, greatest, chunks, float(not self.trusts_screen))
+        return Int8Filter(self.codes, self.terms, panels, greatest, chunks, float(not self.trusts_screen))
 
     def encode_columns(self, columns: np.ndarray, penalties: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """The byte codes of `columns` in this frame, and their terms with the penalties added."""

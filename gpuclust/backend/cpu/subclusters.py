@@ -1,4 +1,4 @@
-"""`HalvesPrimitives` on the CPU."""
+"""`SubclusterPrimitives` on the CPU."""
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from gpuclust.backend.subcluster_protocol import (
     SQUARED_MASS,
     TINY,
     Clusters,
-    Halves,
     Planes,
+    Subclusters,
 )
 from gpuclust.host.jit import REORDER, kernel
 from gpuclust.host.rows import dot
@@ -29,7 +29,7 @@ def add_rows(
     gain: float,
     planes: Planes,
     penalties: np.ndarray | None,
-    total: Halves,
+    total: Subclusters,
 ) -> None:
     gained, mass = np.full(len(found.labels), gain) if weights is None else gain * weights, np.zeros(len(total.rows))
     add_sums(points.rows, total.rows, mass, found.labels, points.numbered(rows), gained, planes)
@@ -43,7 +43,7 @@ def update(clusters: Clusters) -> None:
 
 
 def penalties(clusters: Clusters, weight: float) -> np.ndarray:
-    whole = (clusters.halves.tallies[::2] + clusters.halves.tallies[1::2]).T
+    whole = (clusters.subclusters.tallies[::2] + clusters.subclusters.tallies[1::2]).T
     noise = 1 / (np.maximum(np.square(whole[MASS]) / np.maximum(whole[SQUARED_MASS], TINY), 1.0) + 1)
     return weight * whole[LOSS].sum() / max(whole[MASS].sum(), TINY) * (noise.max() - noise)
 
@@ -59,14 +59,14 @@ def turn(clusters: Clusters) -> np.ndarray:
 def move(clusters: Clusters, moves: np.ndarray, apart: np.ndarray, normal: np.ndarray) -> None:
     (rows, tallies), centres, (normals, offsets), _ = clusters
     for number in range(moves.shape[1]):
-        leaving, parent, heir = moves[0, number], moves[1, number], moves[2, number]
-        for side in range(2 if heir >= 0 else 0):
+        leaving, parent, merge_target = moves[0, number], moves[1, number], moves[2, number]
+        for side in range(2 if merge_target >= 0 else 0):
             for u in range(len(normal)):
-                rows[2 * heir + side, u] += rows[2 * leaving + side, u]
-            tallies[2 * heir + side, MASS] += tallies[2 * leaving + side, MASS]
-            tallies[2 * heir + side, SQUARED_MASS] += tallies[2 * leaving + side, SQUARED_MASS]
-        if heir >= 0:
-            _update(clusters, heir, heir + 1)
+                rows[2 * merge_target + side, u] += rows[2 * leaving + side, u]
+            tallies[2 * merge_target + side, MASS] += tallies[2 * leaving + side, MASS]
+            tallies[2 * merge_target + side, SQUARED_MASS] += tallies[2 * leaving + side, SQUARED_MASS]
+        if merge_target >= 0:
+            _update(clusters, merge_target, merge_target + 1)
         mass = tallies[2 * parent, MASS] + tallies[2 * parent + 1, MASS]
         squared_mass = tallies[2 * parent, SQUARED_MASS] + tallies[2 * parent + 1, SQUARED_MASS]
         for cluster, half in ((leaving, 2 * parent + 1), (parent, 2 * parent)):
@@ -93,7 +93,7 @@ def _tally(found: Assignment, weights: np.ndarray, penalties: np.ndarray, tallie
 
 @kernel(allocates=False)
 def _update(clusters: Clusters, start: int, stop: int) -> None:
-    rows, tallies = clusters.halves
+    rows, tallies = clusters.subclusters
     for j in range(start, stop):
         low, high, centre = rows[2 * j], rows[2 * j + 1], clusters.centres[j]
         divisor = tallies[2 * j, MASS] + tallies[2 * j + 1, MASS]

@@ -10,7 +10,7 @@ from gpuclust.host.threads import map_blocks
 
 # Up to this many sums, each block of rows gets sums of its own; beyond it, each thread owns some labels.
 PRIVATE_SUMS = 16_384
-BLOCK_VALUES, MOST_BLOCKS = 1 << 19, 256
+BLOCK_VALUES, MAX_BLOCKS = 1 << 19, 256
 NO_PLANES = Planes(np.empty((0, 0)), np.empty(0))
 
 
@@ -48,7 +48,7 @@ def add_sums(
         add(start, stop, 0, k, *private)
         return private
 
-    block = max(BLOCK_VALUES // (d + 16), n // MOST_BLOCKS, 1)
+    block = max(BLOCK_VALUES // (d + 16), n // MAX_BLOCKS, 1)
     if n <= block:
         add(0, n, 0, k, sums, mass)
     elif sums.size <= PRIVATE_SUMS:

@@ -23,7 +23,7 @@ ROWS = 6
 # Squared lengths in the frame: below TINY float32 underflows, and above LONGEST_SQUARE it may overflow.
 TINY, LONGEST_SQUARE = 1e-30, 1e34
 # Stand-ins for a squared length. WILD makes every bound of a vector negative; PADDING makes it lose.
-WILD, PADDING = -1e37, 3e38
+OVERFLOW, PADDING = -1e37, 3e38
 
 
 class Workspace(NamedTuple):
@@ -47,11 +47,11 @@ def workspace(rows: int, columns: int, width: int) -> Workspace:
 
 def penalise(squares: np.ndarray, penalties: np.ndarray, slack: float) -> None:
     """Add to columns' lowered squares. A penalty counts as the square of one more coordinate, zero in all rows."""
-    squares[:] = np.where(penalties < LONGEST_SQUARE, squares + penalties * (1 - slack), WILD)
+    squares[:] = np.where(penalties < LONGEST_SQUARE, squares + penalties * (1 - slack), OVERFLOW)
 
 
 @kernel(allocates=False, fastmath=REORDER)
-def into_frame(row: np.ndarray, origin: np.ndarray, unit: float, out: np.ndarray) -> float:
+def centre_and_scale(row: np.ndarray, origin: np.ndarray, unit: float, out: np.ndarray) -> float:
     """Write (row - origin) * unit as float32, and return its squared length."""
     square = 0.0
     for u in range(len(origin)):
@@ -62,7 +62,7 @@ def into_frame(row: np.ndarray, origin: np.ndarray, unit: float, out: np.ndarray
 
 
 @kernel(allocates=False)
-def least_two(line: np.ndarray, count: int) -> tuple[int, float, float]:
+def top_two(line: np.ndarray, count: int) -> tuple[int, float, float]:
     """The place of a least of the first `count` bounds (whole panels are read), that bound, and the next."""
     least = second = least_odd = splat(np.float32(np.inf))
     second_odd, place, place_odd = second, splat(np.float32(0)), splat(np.float32(0))

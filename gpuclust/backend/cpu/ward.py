@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu.filters import Screen, lower_bounds
-from gpuclust.backend.cpu.int8_filter import ByteScreen
+from gpuclust.backend.cpu.int8_filter import Int8Filter
 from gpuclust.backend.cpu.nearest_routes import PAIRS_PER_MEASUREMENT
-from gpuclust.backend.cpu.pairs.tree import CHILD, GREATEST_DEPTH, START, STOP, Tree, build_tree, least_by_node
+from gpuclust.backend.cpu.pairs.tree import CHILD, MAX_DEPTH, START, STOP, Tree, build_tree, least_by_node
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, least_two, panel_at_most, workspace
+from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, panel_at_most, top_two, workspace
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.host.jit import kernel
@@ -24,7 +24,7 @@ from gpuclust.host.threads import map_rows
 
 TREE_WIDTH = 8
 # Building a tree or a screen costs as much as this many direct scans.
-FEWEST_QUERIES = 12
+MIN_QUERIES = 12
 TILE_COLUMNS, SHORTLIST = 1024, 256
 # Covers the rounding of a bound and of the cost that it is compared with.
 FLOAT32_SLACK, FLOAT64_SLACK = 1 + 2.0**-20, 1 + 2.0**-40
@@ -42,7 +42,7 @@ class MergeSearch(NamedTuple):
 def cheapest_merges(backend: Backend, search: MergeSearch, rows: np.ndarray) -> None:
     """Fill in the partners and costs of the clusters numbered `rows`, which come as -1 and infinity."""
     m, d = search.centres.shape
-    if len(rows) < FEWEST_QUERIES or m * len(rows) * (d + 16) < 2**19:
+    if len(rows) < MIN_QUERIES or m * len(rows) * (d + 16) < 2**19:
         map_rows(lambda start, stop: _scan(search, rows[start:stop]), len(rows), m * (d / 2 + 8))
     elif d <= TREE_WIDTH:
         _search_tree(search, rows)
@@ -80,7 +80,7 @@ def _search_tree(search: MergeSearch, rows: np.ndarray) -> None:
     in_order = tree.order[wanted[tree.order]]
 
     def descend(start: int, stop: int) -> None:
-        scratch = np.empty(GREATEST_DEPTH + 2, np.int64), np.empty(GREATEST_DEPTH + 2)
+        scratch = np.empty(MAX_DEPTH + 2, np.int64), np.empty(MAX_DEPTH + 2)
         _descend(search, tree, inverses, node_inverses, in_order[start:stop], *scratch)
 
     map_rows(descend, len(rows), 500 * search.centres.shape[1] ** 2)
@@ -132,20 +132,20 @@ def _search_screen(search: MergeSearch, rows: np.ndarray) -> None:
     inverses[:m] = 1 / search.sizes
 
     def sift(chosen: np.ndarray) -> int:
-        work = workspace(min(8 * ROWS if isinstance(screen, ByteScreen) else 192, len(chosen)), TILE_COLUMNS, d)
+        work = workspace(min(8 * ROWS if isinstance(screen, Int8Filter) else 192, len(chosen)), TILE_COLUMNS, d)
         shape = len(work.bounds), SHORTLIST
         lists = _Shortlists(
             np.empty(shape, np.int64), np.empty(shape), np.empty(shape[0], np.int64), np.empty(shape[0])
         )
         return _sift(search, screen, points.frame[1] ** 2, inverses, chosen, work, lists)
 
-    if isinstance(screen, ByteScreen) and len(rows) > 20 * ROWS:
+    if isinstance(screen, Int8Filter) and len(rows) > 20 * ROWS:
         probed = np.linspace(0, len(rows) - 1, ROWS).astype(np.int64)
         # A centre comes from memory rather than the cache, which makes its measurement several times dearer.
         if 4 * PAIRS_PER_MEASUREMENT * sift(rows[probed]) > ROWS * (m + 512):
             screen = points.screen(None, fine=True)
         rows = np.delete(rows, probed)
-    cycles = m * (d / (50 if isinstance(screen, ByteScreen) else 14) + 1)
+    cycles = m * (d / (50 if isinstance(screen, Int8Filter) else 14) + 1)
     map_rows(lambda start, stop: sift(rows[start:stop]), len(rows), cycles, align=8 * ROWS)
 
 
@@ -186,7 +186,7 @@ def _sift(
                     line[j] = np.inf
                 if first <= i < first + count:
                     line[i - first] = np.inf
-                place, least, _ = least_two(line, count)
+                place, least, _ = top_two(line, count)
                 if least < lists.least[r]:
                     lists.least[r] = least
                     offer(search, i, first + place)

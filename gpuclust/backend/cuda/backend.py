@@ -25,7 +25,7 @@ OLDEST_CAPABILITY, OLDEST_CUPY = 75, 14
 
 
 class CudaBackend(Backend):
-    package, uses_slack, pace = "gpuclust.backend.cuda", False, 5000.0
+    package, uses_slack, launch_cost = "gpuclust.backend.cuda", False, 5000.0
 
     def __init__(self, index: int) -> None:
         self.index, self.name, self.xp = index, f"cuda:{index}", cupy

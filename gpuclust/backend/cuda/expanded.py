@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import cupy
 import numpy as np
 
-from gpuclust.backend.arrays import sound_share
+from gpuclust.backend.arrays import sound_fraction
 from gpuclust.backend.cuda.launch import Kernel, Struct
 from gpuclust.backend.cuda.memory import scratch_bytes
 from gpuclust.backend.metric import Metric
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 SIDE = 64  # as in kernels/square.cuh
 OUTCOMES = ("sqeuclidean", "euclidean", "cosine")  # as in kernels/expanded.cu
 # Direct differences cost less for fewer columns, rows or multiply-adds than these.
-LEAST_WIDTH, LEAST_ROWS, LEAST_WORK = 24, 32, 1 << 28
+MIN_WIDTH, MIN_ROWS, MIN_WORK = 24, 32, 1 << 28
 # Smaller blocks would idle a large card, and larger ones would waste more of a symmetric matrix's diagonal.
 BLOCK_SIDE = 4096
 
@@ -31,7 +31,7 @@ FINISH = {dtype: Kernel("expanded.cu", f"finish_distances<{name}>") for dtype, n
 
 def pays(metric: Metric, right: CudaPoints, shape: tuple[int, int]) -> bool:
     d = right.shape[1]
-    if not metric.squares or d < LEAST_WIDTH or min(shape) < LEAST_ROWS or math.prod(shape) * d < LEAST_WORK:
+    if not metric.squares or d < MIN_WIDTH or min(shape) < MIN_ROWS or math.prod(shape) * d < MIN_WORK:
         return False
     return 1e-15 < right.frame.scale < 1e15  # The kernel scales back by this and its square, maybe in float32.
 
@@ -61,4 +61,4 @@ def fill(
             mirror = address(first, top) if symmetric else None
             target = Struct(address(top, first), mirror, len(columns), OUTCOMES.index(metric.name))
             squares = -(-len(a) // SIDE) * -(-len(b) // SIDE)
-            FINISH[dtype].launch(squares, a @ b.T, *of_rows, *of_columns, sound_share(d, dtype), unit, target)
+            FINISH[dtype].launch(squares, a @ b.T, *of_rows, *of_columns, sound_fraction(d, dtype), unit, target)

@@ -24,7 +24,7 @@ class _Kernels:
         self.score_diagonal = Kernel("gaussian_scores.cu", f"score_rows<{name}, false>", SCORING_THREADS)
         self.score_full = Kernel("gaussian_scores.cu", f"score_rows<{name}, true>", SCORING_THREADS)
         self.rank = Kernel("gaussian_scores.cu", f"rank_scores<{name}>", 64)
-        self.share = Kernel("gaussian_scores.cu", f"share_rows<{name}>")
+        self.fraction = Kernel("gaussian_scores.cu", f"share_rows<{name}>")
         self.sum_columns = Kernel("gaussian_moments.cu", f"sum_columns<{name}>", 128)
         self.sum_products = Kernel("gaussian_moments.cu", f"sum_products<{name}>", 128)
 
@@ -154,5 +154,5 @@ class _Scorer:
         run.kernels.rank.over_threads(pitch, scores, run.k, pitch, ranks)
         if with_shares:
             shares = cupy.empty((run.k, pitch), run.dtype)
-            run.kernels.share.over_threads(run.k * pitch, scores, ranks, weights, count, pitch, shares)
+            run.kernels.fraction.over_threads(run.k * pitch, scores, ranks, weights, count, pitch, shares)
         return ranks[:, :count], shares

@@ -9,16 +9,16 @@ from gpuclust.backend.cuda import tile
 from gpuclust.backend.cuda.codes import TILE_COLUMNS, TILE_ROWS, Codes, encode, round_up
 from gpuclust.backend.cuda.launch import Kernel, Struct
 from gpuclust.backend.cuda.memory import scratch_bytes
-from gpuclust.backend.cuda.reductions import NAMES, Reduction, gauge_of
+from gpuclust.backend.cuda.reductions import NAMES, Reduction, metric_descriptor
 from gpuclust.backend.cuda.rows import Rows
 from gpuclust.backend.cuda.screen import Screening, ScreenKernel
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Advance, quiet
+from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.backend.protocol import Array
 
 MARKS_IN_WORD = 16
 # The codes of the columns that are marked at once. They fix the order of sums, so no budget may change them.
-MOST_COLUMNS, COLUMNS_BYTES = 1 << 15, 16 << 20
+MAX_COLUMNS, COLUMNS_BYTES = 1 << 15, 16 << 20
 FIRST_COLUMNS = 32
 FEW_QUERIES = 2048  # For these, a range's launches cost more than the candidates that a longer range adds.
 # The host waits for the GPU after this many multiply-adds, so that Ctrl-C and progress keep up.
@@ -36,7 +36,7 @@ class MarkSearch:
         self.queries, self.codes, self.numbers, self.indexed, self.metric = queries, codes, numbers, indexed, metric
         self.unwaited_work = 0.0
 
-    def run(self, reduction: Reduction, advance: Advance = quiet) -> None:
+    def run(self, reduction: Reduction, progress: Progress = quiet) -> None:
         """Search all the indexed rows, a range at a time."""
         n, count = len(self.indexed.values), len(self.numbers)
         rows = cupy.arange(n) if reduction.columns is None else cupy.flatnonzero(reduction.columns)
@@ -50,9 +50,9 @@ class MarkSearch:
             columns = self.codes and encode(self.indexed, rows[part], self.codes.frame, as_columns=True)
             first = int(cupy.searchsorted(self.numbers, rows[part][:1], "right").item()) if ascending else 0
             self.against(rows[part], columns, name, arguments, reduction.reach(count), first)
-            advance((part.stop - part.start) / len(rows))
+            progress((part.stop - part.start) / len(rows))
         if not len(rows):
-            advance(1)
+            progress(1)
 
     def against(
         self, rows: Array | None, columns: Codes | None, reduction: str, arguments: Struct, reach: Array, first: int = 0
@@ -61,7 +61,7 @@ class MarkSearch:
         width = len(self.indexed.values if rows is None else rows)
         words = round_up(-(-width // MARKS_IN_WORD), 4)
         batch = max(scratch_bytes() // (4 * words if columns else 9 * width) // TILE_ROWS, 1) * TILE_ROWS
-        search, gauge = SEARCH[reduction], gauge_of(self.metric)
+        search, gauge = SEARCH[reduction], metric_descriptor(self.metric)
         for start in range(first, len(self.numbers), batch):
             chosen, own_reach = self.numbers[start : start + batch], reach[start : start + batch]
             count, marks = len(chosen), cupy.empty((len(chosen), words), np.uint32)
@@ -71,22 +71,22 @@ class MarkSearch:
                 LIMIT.over_threads(count, job, own_reach, limits)
                 job.run(SCREEN, limits, marks, words)
             else:
-                measures = tile.measures(self.metric, self.queries, chosen, self.indexed, rows)
-                tile.MARK.over_threads(marks.size, measures, count, width, own_reach, marks, words)
+                reduced = tile.reduced_distances(self.metric, self.queries, chosen, self.indexed, rows)
+                tile.MARK.over_threads(marks.size, reduced, count, width, own_reach, marks, words)
             search.over_warps(
                 count, self.queries, chosen, count, start, self.indexed, rows, width, marks, words, gauge, arguments
             )
-            self._pace(count * width * self.indexed.width * (1 if columns else 50))
+            self._launch_cost(count * width * self.indexed.width * (1 if columns else 50))
 
     def _ranges(self, count: int, doubling: bool) -> Iterator[slice]:
-        most = min(MOST_COLUMNS, max(COLUMNS_BYTES // (2 * self.indexed.width * TILE_COLUMNS), 1) * TILE_COLUMNS)
+        most = min(MAX_COLUMNS, max(COLUMNS_BYTES // (2 * self.indexed.width * TILE_COLUMNS), 1) * TILE_COLUMNS)
         start, growth = 0, 1 if len(self.numbers) > FEW_QUERIES else 7
         while start < count:
             stop = min(count, start + (min(max(growth * start, FIRST_COLUMNS), most) if doubling else most))
             yield slice(start, stop)
             start = stop
 
-    def _pace(self, work: float) -> None:
+    def _launch_cost(self, work: float) -> None:
         self.unwaited_work += work
         if self.unwaited_work > WORK_BETWEEN_WAITS:
             cupy.cuda.get_current_stream().synchronize()

@@ -12,22 +12,22 @@ from gpuclust.config import chosen_memory
 from gpuclust.host.threads import map_blocks
 
 # The rest is left to cuBLAS, sorts and the pool's fragments.
-SHARE_OF_FREE_MEMORY = 0.8
+FRACTION_OF_FREE_MEMORY = 0.8
 # Each of the two pinned buffers, and one thread's part in filling it: one core cannot keep PCIe busy.
 STAGING_BYTES, COPY_BYTES = 32 << 20, 4 << 20
 # A primitive's temporary array takes at most this share of the card's memory, and of a budget that the user set.
-SCRATCH_SHARE, SCRATCH_SHARE_OF_BUDGET, SCRATCH_BYTES = 1 / 32, 1 / 8, 1 << 30
+SCRATCH_FRACTION, SCRATCH_FRACTION_OF_BUDGET, SCRATCH_BYTES = 1 / 32, 1 / 8, 1 << 30
 
 
 def device_budget() -> int:
     free = cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes()
-    return min(chosen_memory() or free, int(SHARE_OF_FREE_MEMORY * free))
+    return min(chosen_memory() or free, int(FRACTION_OF_FREE_MEMORY * free))
 
 
 def scratch_bytes() -> int:
     """The most that one primitive takes for a temporary array. It does not depend on what is free."""
-    of_budget = SCRATCH_SHARE_OF_BUDGET * (chosen_memory() or math.inf)
-    return int(min(SCRATCH_BYTES, SCRATCH_SHARE * current_card().memory, of_budget))
+    of_budget = SCRATCH_FRACTION_OF_BUDGET * (chosen_memory() or math.inf)
+    return int(min(SCRATCH_BYTES, SCRATCH_FRACTION * current_card().memory, of_budget))
 
 
 def to_device(values: Any) -> Array:

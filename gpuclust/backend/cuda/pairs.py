@@ -17,13 +17,13 @@ from gpuclust.backend.cuda.reductions import (
     Connect,
     LowestLabel,
     NearestOther,
-    Neighbours,
+    Neighbors,
     RadiusSums,
     Reduction,
 )
 from gpuclust.backend.cuda.tree import TREE_WIDTH, Tree
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Advance, Components, Found, quiet
+from gpuclust.backend.pairs_protocol import Components, Found, Progress, quiet
 from gpuclust.backend.protocol import Array
 
 JOIN_FLAGGED = Kernel("forest.cu", "join_flagged")
@@ -53,13 +53,13 @@ class CudaIndex:
         rows, columns = self._numbers(queries, rows), self._numbers(None, columns)
         return tile.distances(self.metric, queries or self.points, rows, self.points, columns, dtype, symmetric)
 
-    def neighbours(
-        self, k: int, queries: CudaPoints | None = None, rows: Array | None = None, advance: Advance = quiet
+    def neighbors(
+        self, k: int, queries: CudaPoints | None = None, rows: Array | None = None, progress: Progress = quiet
     ) -> Found:
         numbers = self._numbers(queries, rows)
-        found = Neighbours(len(numbers), k, leaves_out_self=queries is None)
-        self._search(queries, numbers, found, advance)
-        return Found(found.measures, found.rows)
+        found = Neighbors(len(numbers), k, leaves_out_self=queries is None)
+        self._search(queries, numbers, found, progress)
+        return Found(found.reduced, found.rows)
 
     def radius_sums(
         self,
@@ -77,19 +77,19 @@ class CudaIndex:
         return sums.totals, sums.moments
 
     def components(
-        self, radius: float, least: float = 0, weights: Array | None = None, advance: Advance = quiet
+        self, radius: float, least: float = 0, weights: Array | None = None, progress: Progress = quiet
     ) -> Components:
         n, limit = self.size, self.metric.limit(radius)
         if least > (1 if weights is None else 0):
             sums = RadiusSums(n, self.points.rows, limit, contiguous(weights, np.float64), enough=least)
-            self._search(None, cupy.arange(n), sums, lambda share: advance(share / 2))
+            self._search(None, cupy.arange(n), sums, lambda fraction: progress(fraction / 2))
             core = sums.totals >= least
         else:
             core = cupy.ones(n, bool)
-            advance(1 / 2)
+            progress(1 / 2)
 
         connect = Connect(limit, core, self.tree)
-        self._search(None, cupy.flatnonzero(core), connect, lambda share: advance(share / 2))
+        self._search(None, cupy.flatnonzero(core), connect, lambda fraction: progress(fraction / 2))
         if tree := self.tree:
             JOIN_FLAGGED.over_threads(n, tree.order, n, tree.level_starts, tree.levels, connect.arguments(tree))
         roots = cupy.empty(n, np.int64)
@@ -106,11 +106,11 @@ class CudaIndex:
         queries: CudaPoints | None = None,
         rows: Array | None = None,
         earlier: bool = False,
-        advance: Advance = quiet,
+        progress: Progress = quiet,
     ) -> Array:
         numbers = self._numbers(queries, rows)
         lowest = LowestLabel(len(numbers), self.metric.limit(radius), labels, earlier)
-        self._search(queries, numbers, lowest, advance)
+        self._search(queries, numbers, lowest, progress)
         return lowest.result()
 
     def nearest_other(self, components: Array, core: Array, rows: Array | None, ceilings: Array) -> Found:
@@ -122,15 +122,15 @@ class CudaIndex:
     def _numbers(self, queries: CudaPoints | None, rows: Array | None) -> Array:
         return cupy.arange((queries or self.points).shape[0]) if rows is None else contiguous(rows, np.int64)
 
-    def _search(self, queries: CudaPoints | None, numbers: Array, reduction: Reduction, advance: Advance) -> None:
+    def _search(self, queries: CudaPoints | None, numbers: Array, reduction: Reduction, progress: Progress) -> None:
         queries = queries or self.points
         if not len(numbers):
-            advance(1)
+            progress(1)
         elif self.tree:
-            self.tree.search(queries.rows, numbers, reduction, advance)
+            self.tree.search(queries.rows, numbers, reduction, progress)
         else:
             codes = queries.codes if self.metric.squares else None
-            MarkSearch(queries.rows, codes, numbers, self.points.rows, self.metric).run(reduction, advance)
+            MarkSearch(queries.rows, codes, numbers, self.points.rows, self.metric).run(reduction, progress)
 
 
 index = CudaIndex

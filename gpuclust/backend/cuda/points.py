@@ -9,7 +9,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuclust.backend.arrays import choose_frame, unusable_row
+from gpuclust.backend.arrays import choose_centre_and_scale, unusable_row
 from gpuclust.backend.cuda import marks, nearest, subclusters
 from gpuclust.backend.cuda.codes import CLAMP, TYPICAL_LENGTH, Codes, Frame, encode
 from gpuclust.backend.cuda.launch import Kernel, compile_ahead
@@ -46,7 +46,9 @@ class CudaPoints:
     @cached_property
     def frame(self) -> Frame:
         """That in which most rows have a length near 1."""
-        origin, unit = choose_frame(self.values, self.unit_rows, max(FRAME_ROWS, FRAME_VALUES // self.shape[1]))
+        origin, unit = choose_centre_and_scale(
+            self.values, self.unit_rows, max(FRAME_ROWS, FRAME_VALUES // self.shape[1])
+        )
         return Frame(cupy.asarray(origin), unit)
 
     @cached_property
@@ -62,7 +64,7 @@ class CudaPoints:
         # CuPy ships its plain sum compiled. Its mean would take seconds to compile on first use.
         return float(cupy.square(self.codes.errors).sum()) / self.shape[0] / self.codes.frame.scale**2
 
-    def narrowed(self) -> CudaPoints:
+    def quantized(self) -> CudaPoints:
         if self.shape[1] <= DIRECT_WIDTH or self.trusts_screen:
             return self
         origin, scale = self.codes.frame

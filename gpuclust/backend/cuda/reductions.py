@@ -27,7 +27,7 @@ def formula_of(metric: Metric) -> str:
     return "SQUARES" if metric.squares else special.get(metric.name, "POWERS")
 
 
-def gauge_of(metric: Metric) -> Struct:
+def metric_descriptor(metric: Metric) -> Struct:
     return Struct(power=float(metric.p), formula=FORMULAS.index(formula_of(metric)))
 
 
@@ -46,16 +46,16 @@ class Reduction(ABC):
         """For each of the `count` queries, the measure beyond which no row matters now. Negative if none does."""
 
 
-class Neighbours(Reduction):
+class Neighbors(Reduction):
     narrows = True
 
     def __init__(self, count: int, k: int, leaves_out_self: bool = False) -> None:
-        self.measures, self.rows = cupy.full((count, k), np.inf), cupy.full((count, k), NO_ROW, np.int64)
+        self.reduced, self.rows = cupy.full((count, k), np.inf), cupy.full((count, k), NO_ROW, np.int64)
         self.k, self.leaves_out_self = int(k), leaves_out_self
 
     def arguments(self, tree: Tree | None) -> Struct:
         return Struct(
-            measures=self.measures,
+            reduced=self.reduced,
             rows=self.rows,
             node_lowest_row=tree and tree.lowest_row,
             k=self.k,
@@ -63,7 +63,7 @@ class Neighbours(Reduction):
         )
 
     def reach(self, count: int) -> Array:
-        return cupy.ascontiguousarray(self.measures[:, -1])
+        return cupy.ascontiguousarray(self.reduced[:, -1])
 
 
 class RadiusSums(Reduction):

@@ -10,7 +10,7 @@ from gpuclust.backend.protocol import Array
 STAGE_BYTES, SQUARES_BYTES, BARRIER_BYTES = (TILE_ROWS + TILE_COLUMNS) * 2 * SLICE, 4 * TILE_COLUMNS, 256
 # Each tile of columns reads the block's rows again. Those of all running blocks should fit in this much of L2.
 ROWS_IN_CACHE_BYTES = 16 << 20
-MOST_TILES = 1 << 16  # of a share, which numbers them in 16 bits
+MAX_TILES = 1 << 16  # of a share, which numbers them in 16 bits
 # Beginning and ending a share takes about as long as this many slices.
 SHARE_SLICES = 4
 
@@ -40,7 +40,7 @@ class Screening(Struct):
 def choose_splits(row_blocks: int, tiles: int, depth: int, multiprocessors: int) -> int:
     """Among how many shares to divide the tiles of a block of rows, for the last multiprocessor to end soonest."""
     to_fit_cache = -(-min(multiprocessors, row_blocks) * TILE_ROWS * 2 * depth // ROWS_IN_CACHE_BYTES)
-    least = min(tiles, max(to_fit_cache, -(-tiles // MOST_TILES)))
+    least = min(tiles, max(to_fit_cache, -(-tiles // MAX_TILES)))
 
     def slices_in_turn(splits: int) -> int:
         return -(-row_blocks * splits // multiprocessors) * (-(-tiles // splits) * depth // SLICE + SHARE_SLICES)

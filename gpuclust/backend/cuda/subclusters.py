@@ -1,4 +1,4 @@
-"""`HalvesPrimitives` on a GPU. None of them waits for it. See kernels/subclusters.cu."""
+"""`SubclusterPrimitives` on a GPU. None of them waits for it. See kernels/subclusters.cu."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust.backend.cuda.launch import Kernel, Struct
 from gpuclust.backend.cuda.sums import add_by_segment
 from gpuclust.backend.protocol import Array, Assignment
-from gpuclust.backend.subcluster_protocol import TALLIES, Clusters, Halves, Planes
+from gpuclust.backend.subcluster_protocol import TALLIES, Clusters, Planes, Subclusters
 
 if TYPE_CHECKING:
     from gpuclust.backend.cuda.points import CudaPoints
@@ -30,12 +30,14 @@ def add_rows(
     gain: float,
     planes: Planes,
     penalties: Array | None,
-    total: Halves,
+    total: Subclusters,
 ) -> None:
     n, k = len(found.labels), len(planes.offsets)
-    halves, tallies = cupy.empty(n, np.int32), cupy.empty((n, TALLIES))
-    TALLY.over_warps(n, points.rows, rows, n, Struct(*found), weights, gain, *planes, penalties, k, halves, tallies)
-    add_by_segment(points.rows, rows, halves, tallies, *total)
+    subclusters, tallies = cupy.empty(n, np.int32), cupy.empty((n, TALLIES))
+    TALLY.over_warps(
+        n, points.rows, rows, n, Struct(*found), weights, gain, *planes, penalties, k, subclusters, tallies
+    )
+    add_by_segment(points.rows, rows, subclusters, tallies, *total)
 
 
 def update(clusters: Clusters) -> None:
@@ -59,5 +61,5 @@ def move(clusters: Clusters, moves: Array, apart: Array, normal: Array) -> None:
 
 
 def _described(clusters: Clusters) -> Struct:
-    halves, centres, planes, spherical = clusters
-    return Struct(*halves, centres, *planes, *centres.shape, int(spherical))
+    subclusters, centres, planes, spherical = clusters
+    return Struct(*subclusters, centres, *planes, *centres.shape, int(spherical))

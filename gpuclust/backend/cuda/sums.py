@@ -12,8 +12,8 @@ from gpuclust.backend.protocol import Array
 
 BAND = 128  # as in kernels/sums.cu
 # Pieces fix the order of the sums, so they depend on the number of entries alone. This many fill any card.
-LEAST_PIECE, PIECES = 64, 4096
-MOST_ENTRIES = 1 << 24  # at a time, which bounds the scratch memory
+MIN_PIECE, PIECES = 64, 4096
+MAX_ENTRIES = 1 << 24  # at a time, which bounds the scratch memory
 
 RANK = Kernel("sums.cu", "rank_entries", threads=64)
 PLACE = Kernel("sums.cu", "place_segments", threads=64)
@@ -36,14 +36,14 @@ def add_by_segment(
 
     `tallies` is (n,) or (n, t), or None for ones. Negative segments are skipped. All arrays are C-contiguous.
     """
-    if (n := len(segments)) > MOST_ENTRIES:
-        for start in range(0, n, MOST_ENTRIES):
-            part = slice(start, min(start + MOST_ENTRIES, n))
+    if (n := len(segments)) > MAX_ENTRIES:
+        for start in range(0, n, MAX_ENTRIES):
+            part = slice(start, min(start + MAX_ENTRIES, n))
             chosen = cupy.arange(start, part.stop) if numbers is None else numbers[part]
             own_tallies = None if tallies is None else tallies[part]
             add_by_segment(rows, chosen, segments[part], own_tallies, row_sums, tally_sums)
     elif n:
-        count, width, piece = len(tally_sums), rows.width if rows else 0, max(LEAST_PIECE, -(-n // PIECES))
+        count, width, piece = len(tally_sums), rows.width if rows else 0, max(MIN_PIECE, -(-n // PIECES))
         pieces, columns = min(n, count) + n // piece, tally_sums.size // count
         groups = _group(segments, count, piece, pieces)
         # A segment of several pieces has at most two for each whole one.

@@ -23,7 +23,7 @@ MEASURE["HAVERSINE"] = Kernel("tile.cu", "measure_chords")
 MARK = Kernel("tile.cu", "mark_measures")
 
 
-def measures(metric: Metric, left: Rows, rows: Array, right: Rows, columns: Array) -> Array:
+def reduced_distances(metric: Metric, left: Rows, rows: Array, right: Rows, columns: Array) -> Array:
     out = cupy.empty((len(rows), len(columns)))
     tiles = -(-len(rows) // SIDE) * -(-len(columns) // SIDE)
     MEASURE[formula_of(metric)].launch(tiles, left, rows, len(rows), right, columns, len(columns), float(metric.p), out)
@@ -49,6 +49,6 @@ def distances(
     batch = batch // SIDE * SIDE or batch
     for start in range(0, len(rows), batch):
         out[start : start + batch] = metric.distance(
-            measures(metric, left.rows, rows[start : start + batch], right.rows, columns)
+            reduced_distances(metric, left.rows, rows[start : start + batch], right.rows, columns)
         )
     return out

@@ -7,10 +7,10 @@ import numpy as np
 
 from gpuclust.backend.cuda.launch import LANES, Kernel, Struct
 from gpuclust.backend.cuda.points import CudaPoints
-from gpuclust.backend.cuda.reductions import NAMES, Reduction, gauge_of
+from gpuclust.backend.cuda.reductions import NAMES, Reduction, metric_descriptor
 from gpuclust.backend.cuda.rows import Rows
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Advance
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Array
 
 TREE_WIDTH = 8  # AXES in kernels/search_tree.cu
@@ -22,7 +22,7 @@ SEARCH = {name: Kernel("search_tree.cu", f"search_tree<{name}>", threads=128) fo
 
 class Tree(Struct):
     def __init__(self, points: CudaPoints, metric: Metric) -> None:
-        self.rows, self.gauge, self.size = points.rows, gauge_of(metric), points.shape[0]
+        self.rows, self.gauge, self.size = points.rows, metric_descriptor(metric), points.shape[0]
         coordinates = _unit_vectors(points.take()) if metric.name == "haversine" else points.take()
         self.order = _spatial_order(coordinates).astype(np.int32)
         coordinates = coordinates[self.order]
@@ -57,7 +57,7 @@ class Tree(Struct):
         """For each node, the "min", "max" or "sum" of the values of its rows."""
         return cupy.concatenate(_levels(values[self.order], reduction))
 
-    def search(self, queries: Rows, numbers: Array, reduction: Reduction, advance: Advance) -> None:
+    def search(self, queries: Rows, numbers: Array, reduction: Reduction, progress: Progress) -> None:
         count, arguments = len(numbers), reduction.arguments(self)
         # Warps that run together then visit the same nodes, which stay in the cache.
         slots = cupy.argsort(self.positions[numbers]) if queries is self.rows else cupy.arange(count)
@@ -67,7 +67,7 @@ class Tree(Struct):
             part = slots[start : start + QUERIES_BETWEEN_WAITS]
             kernel = SEARCH[type(reduction).__name__]
             kernel.over_warps(len(part), queries, numbers, part, len(part), self.rows, self, self.gauge, arguments)
-            advance(len(part) / count)
+            progress(len(part) / count)
 
 
 def _unit_vectors(places: Array) -> Array:

@@ -21,7 +21,7 @@ PAIR_BYTES, LARGEST_TILE = 32, 2**26
 def cheapest_merges(backend: Backend, search: MergeSearch, rows: np.ndarray) -> None:
     """Fill in the partners and costs of the clusters numbered `rows`, which come as -1 and infinity."""
     (m, d), xp = search.centres.shape, backend.xp
-    if d <= host.TREE_WIDTH or len(rows) < host.FEWEST_QUERIES:
+    if d <= host.TREE_WIDTH or len(rows) < host.MIN_QUERIES:
         host.cheapest_merges(backend, search, rows)
         return
     # A power of two brings the distances into float32's range without changing their order.

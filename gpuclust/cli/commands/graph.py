@@ -8,7 +8,7 @@ import gpuclust
 from gpuclust.cli.mechanism import estimator_command
 from gpuclust.cli.options import ClusterCount, Metric, Power
 
-Neighbours = Annotated[int, Option("--n-neighbors", "--neighbors", min=1, help="Neighbours of each row in the graph.")]
+Neighbors = Annotated[int, Option("--n-neighbors", "--neighbors", min=1, help="Neighbours of each row in the graph.")]
 
 
 @estimator_command("spectral")
@@ -18,7 +18,7 @@ def spectral(
         Literal["rbf", "laplacian", "nearest_neighbors", "precomputed"],
         Option(help="nearest_neighbors takes linear memory; the others keep all pairs."),
     ] = "rbf",
-    n_neighbors: Neighbours = 10,
+    n_neighbors: Neighbors = 10,
     metric: Metric = "euclidean",
     gamma: Annotated[float, Option(min=0, help="rbf is exp(-gamma * squared distance).")] = 1.0,
     n_components: Annotated[int | None, Option(min=1, help="Eigenvectors to cluster. [default: k]")] = None,
@@ -43,7 +43,7 @@ def spectral(
 @estimator_command("chameleon")
 def chameleon(
     k: ClusterCount,
-    n_neighbors: Neighbours = 10,
+    n_neighbors: Neighbors = 10,
     max_subcluster_size: Annotated[int | None, Option(min=1, help="The most rows in a piece of the graph.")] = None,
     min_cluster_size: Annotated[int | None, Option(min=1, help="Smaller groups stay with a neighbour.")] = None,
     alpha: Annotated[float, Option(min=0, help="The power of closeness beside interconnectivity.")] = 2.0,

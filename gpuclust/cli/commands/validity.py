@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Criterion = Literal[
     "silhouette", "calinski-harabasz", "davies-bouldin", "elbow", "bic", "calinski_harabasz", "davies_bouldin"
 ]
-MOST_COUNTS = 100_000
+MAX_COUNTS = 100_000
 
 
 @command("choose-k")
@@ -139,7 +139,7 @@ def _parse_counts(text: str) -> list[int]:
     for part in text.split(","):
         found = re.fullmatch(r"\s*(\d+)(?:[:-](\d+)(?::(0*[1-9]\d*))?)?\s*", part)
         span = range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1)) if found else range(0)
-        if not span or span[MOST_COUNTS:]:
+        if not span or span[MAX_COUNTS:]:
             raise ValueError(
                 f"-k must be a rising range such as 2:50 or 10:200:10, or a list such as 8,16, not {text!r}."
             )

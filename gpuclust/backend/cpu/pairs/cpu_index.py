@@ -6,10 +6,10 @@ import numpy as np
 
 from gpuclust.backend.cpu.pairs import sweep_components, sweep_search, tree_components, tree_search
 from gpuclust.backend.cpu.pairs.distances import distance_matrix
-from gpuclust.backend.cpu.pairs.planner import Planner, Walked
+from gpuclust.backend.cpu.pairs.planner import Planner, TreeSearch
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Advance, Components, Found, quiet
+from gpuclust.backend.pairs_protocol import Components, Found, Progress, quiet
 from gpuclust.host.top_k import NO_ROW
 
 
@@ -31,18 +31,18 @@ class CpuIndex:
         sides = source, source.numbered(rows), self.points, self.points.numbered(columns)
         return distance_matrix(self.metric, *sides, dtype, symmetric)
 
-    def neighbours(
-        self, k: int, queries: CpuPoints | None = None, rows: np.ndarray | None = None, advance: Advance = quiet
+    def neighbors(
+        self, k: int, queries: CpuPoints | None = None, rows: np.ndarray | None = None, progress: Progress = quiet
     ) -> Found:
         if not 1 <= k <= self.size - (queries is None):
             raise ValueError(f"Cannot find {k} neighbours among {self.size - (queries is None)} other rows.")
         if _none(rows):
             return Found(np.empty((0, k)), np.empty((0, k), np.int64))
         job = self.planner.plan(queries, rows, k=k)
-        if isinstance(job, Walked):
+        if isinstance(job, TreeSearch):
             own = self.points.numbered(rows) if queries is None else np.empty(0, np.int64)
-            return tree_search.neighbours(*job, own, k, advance)
-        return sweep_search.neighbours(*job, k, queries is None, advance)
+            return tree_search.neighbors(*job, own, k, progress)
+        return sweep_search.neighbors(*job, k, queries is None, progress)
 
     def radius_sums(
         self,
@@ -57,20 +57,20 @@ class CpuIndex:
             return np.empty(0), np.empty((0, self.points.shape[1])) if moments else None
         limit, decay = self.metric.limit(radius), 0.0 if bandwidth is None else 0.5 / float(bandwidth) ** 2
         job = self.planner.plan(queries, rows, limit=limit)
-        if isinstance(job, Walked):
+        if isinstance(job, TreeSearch):
             sums = _placed(tree_search.radius_sums(*job, limit, weights, decay, moments), job.queries.order)
         else:
             sums = _placed(sweep_search.radius_sums(job.sweep, job.rows, limit, weights, decay, moments), job.slots)
         return np.ascontiguousarray(sums[:, 0]), np.ascontiguousarray(sums[:, 1:]) if moments else None
 
     def components(
-        self, radius: float, least: float = 0, weights: np.ndarray | None = None, advance: Advance = quiet
+        self, radius: float, least: float = 0, weights: np.ndarray | None = None, progress: Progress = quiet
     ) -> Components:
         limit = self.metric.limit(radius)
         job = self.planner.plan(None, None, limit=limit, halved=True)
-        if isinstance(job, Walked):
-            return tree_components.components(job.tree, limit, float(least), weights, advance)
-        return sweep_components.components(job.sweep, limit, float(least), weights, advance)
+        if isinstance(job, TreeSearch):
+            return tree_components.components(job.tree, limit, float(least), weights, progress)
+        return sweep_components.components(job.sweep, limit, float(least), weights, progress)
 
     def lowest_label(
         self,
@@ -79,19 +79,19 @@ class CpuIndex:
         queries: CpuPoints | None = None,
         rows: np.ndarray | None = None,
         earlier: bool = False,
-        advance: Advance = quiet,
+        progress: Progress = quiet,
     ) -> np.ndarray:
         if _none(rows):
             return np.empty(0, np.int64)
         limit, labels = self.metric.limit(radius), np.where(labels < 0, NO_ROW, labels.astype(np.int64, copy=False))
         job = self.planner.plan(queries, rows, limit=limit, earlier=earlier)
-        slots = job.queries.order if isinstance(job, Walked) else job.slots
+        slots = job.queries.order if isinstance(job, TreeSearch) else job.slots
         best = np.full(len(slots), NO_ROW)
-        if isinstance(job, Walked):
+        if isinstance(job, TreeSearch):
             below = self.points.numbered(rows)[slots] if earlier else np.empty(0, np.int64)
-            tree_search.lower_labels(*job, limit, labels[job.tree.order], below, best, advance)
+            tree_search.lower_labels(*job, limit, labels[job.tree.order], below, best, progress)
         else:
-            sweep_search.lower_labels(job.sweep, job.rows, limit, labels[job.sweep.order], earlier, best, advance)
+            sweep_search.lower_labels(job.sweep, job.rows, limit, labels[job.sweep.order], earlier, best, progress)
         return _placed(np.where(best == NO_ROW, -1, best), slots)
 
     def nearest_other(

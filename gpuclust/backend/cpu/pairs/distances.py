@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.arrays import sound_share
+from gpuclust.backend.arrays import sound_fraction
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.tile import PANEL, into_frame
+from gpuclust.backend.cpu.tile import PANEL, centre_and_scale
 from gpuclust.backend.metric import Metric
 from gpuclust.host.jit import kernel
-from gpuclust.host.reduced_distance import haversine, measure_tile, on_sphere
+from gpuclust.host.reduced_distance import haversine, on_sphere, reduced_distance_tile
 from gpuclust.host.rows import Rows, gather, read_row, rows_of, squared_to_row
 from gpuclust.host.threads import map_blocks
 
@@ -62,11 +62,11 @@ def distance_matrix(
         with np.errstate(all="ignore"):
             if expands:
                 of_rows, of_columns = framers[-1 if symmetric else 0](a), framers[1](b)
-                terms = sound_share(d, dtype), right.frame[1] ** -2, target, np.empty(target.width + d)
+                terms = sound_fraction(d, dtype), right.frame[1] ** -2, target, np.empty(target.width + d)
                 _store_expanded(of_rows.values @ of_columns.values.T, of_rows, of_columns, *terms)
             else:
-                measures = _direct(metric, left, rows[a : a + height], right, columns[b : b + width])
-                _store(metric.distance(measures) if metric.name in ("haversine", "minkowski") else measures, target)
+                reduced = _direct(metric, left, rows[a : a + height], right, columns[b : b + width])
+                _store(metric.distance(reduced) if metric.name in ("haversine", "minkowski") else reduced, target)
         if mirrors:
             _mirror(target)
 
@@ -87,23 +87,23 @@ class _Target(NamedTuple):
 
 
 @kernel(allocates=False)
-def _store_line(measures: np.ndarray, target: _Target, r: int) -> None:
+def _store_line(reduced: np.ndarray, target: _Target, r: int) -> None:
     line = target.out[target.top + r, target.first : target.first + target.width]
     if target.roots:
         for c in range(len(line)):
-            line[c] = np.sqrt(measures[c])
+            line[c] = np.sqrt(reduced[c])
     elif target.halves:
         for c in range(len(line)):
-            line[c] = min(measures[c] / 2, 2.0)
+            line[c] = min(reduced[c] / 2, 2.0)
     else:
         for c in range(len(line)):
-            line[c] = measures[c]
+            line[c] = reduced[c]
 
 
 @kernel(allocates=False)
-def _store(measures: np.ndarray, target: _Target) -> None:
-    for r in range(len(measures)):
-        _store_line(measures[r], target, r)
+def _store(reduced: np.ndarray, target: _Target) -> None:
+    for r in range(len(reduced)):
+        _store_line(reduced[r], target, r)
 
 
 @kernel(allocates=False)
@@ -132,20 +132,20 @@ def _direct(metric: Metric, left: CpuPoints, rows: np.ndarray, right: CpuPoints,
         block, places = map(on_sphere, angles)
         source, columns = rows_of(places), np.arange(len(places))
     d = block.shape[1]
-    measures = np.empty((len(rows), PANEL * (-(-len(columns) // PANEL) | 1)))
-    measure_tile(metric.p, block, source, columns, np.empty(d), np.zeros((d, PANEL)), measures)
+    reduced = np.empty((len(rows), PANEL * (-(-len(columns) // PANEL) | 1)))
+    reduced_distance_tile(metric.p, block, source, columns, np.empty(d), np.zeros((d, PANEL)), reduced)
     if spherical:
-        _mend_short_chords(*angles, measures)
-    return measures
+        _mend_short_chords(*angles, reduced)
+    return reduced
 
 
 @kernel(allocates=False)
-def _mend_short_chords(left: np.ndarray, right: np.ndarray, measures: np.ndarray) -> None:
+def _mend_short_chords(left: np.ndarray, right: np.ndarray, reduced: np.ndarray) -> None:
     for r in range(len(left)):
         for c in range(len(right)):
-            if measures[r, c] < SHORT_CHORD:
-                measures[r, c] = haversine(left[r], right[c])
-            measures[r, c] = min(measures[r, c], 4.0)
+            if reduced[r, c] < SHORT_CHORD:
+                reduced[r, c] = haversine(left[r], right[c])
+            reduced[r, c] = min(reduced[r, c], 4.0)
 
 
 class _Framed(NamedTuple):
@@ -173,13 +173,13 @@ def _framer(points: CpuPoints, numbers: np.ndarray, step: int, frame: Any, dtype
 def _frame_rows(block: _Framed, origin: np.ndarray, unit: float, row: np.ndarray) -> None:
     for r in range(len(block.numbers)):
         read_row(block.source, block.numbers[r], row)
-        square = into_frame(row, origin, unit, block.values[r])
+        square = centre_and_scale(row, origin, unit, block.values[r])
         block.squares[r] = square if square < 1e34 else np.nan
 
 
 @kernel(allocates=False)
 def _store_expanded(
-    dots: np.ndarray, a: _Framed, b: _Framed, share: float, scale: float, target: _Target, scratch: np.ndarray
+    dots: np.ndarray, a: _Framed, b: _Framed, fraction: float, scale: float, target: _Target, scratch: np.ndarray
 ) -> None:
     """Squared distances are |a|^2 + |b|^2 - 2 a.b, and are measured again where that cancels."""
     line, row = scratch[: len(b.numbers)], scratch[len(b.numbers) :]
@@ -188,7 +188,7 @@ def _store_expanded(
         for c in range(len(line)):
             both = own + others[c]
             value = both - 2.0 * products[c]
-            sound = value > share * both + 1e-30  # False for NaN.
+            sound = value > fraction * both + 1e-30  # False for NaN.
             line[c] = value * scale if sound else -1.0
             doubtful += not sound
         if doubtful:

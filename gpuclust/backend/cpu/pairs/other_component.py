@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gpuclust.backend.cpu.pairs.cpu_index import CpuIndex
 
 # A tree passes over the query's own component, so its walk costs about as much as one for this many neighbours.
-LIKE_NEIGHBOURS = 16
+LIKE_NEIGHBORS = 16
 FLOAT_INFINITY = int(np.float32(np.inf).view(np.int32))
 
 
@@ -52,15 +52,15 @@ def nearest_other(
         return Found(np.empty(0), np.empty(0, np.int64))
     if width > planner.ALWAYS_TREE:
         if width < planner.NEVER_TREE:
-            job = index.planner.plan(None, rows, k=min(LIKE_NEIGHBOURS, index.size - 1))
+            job = index.planner.plan(None, rows, k=min(LIKE_NEIGHBORS, index.size - 1))
         else:
             job = index.planner.plan(None, rows, limit=float(np.median(ceilings[components[rows]])))
-        if isinstance(job, planner.Swept):
+        if isinstance(job, planner.BruteForce):
             return _sweep(job, components, core, ceilings.copy())
     return other_component_tree.nearest_other(index.planner.tree, components, core, rows, ceilings.copy())
 
 
-def _sweep(job: planner.Swept, components: np.ndarray, core: np.ndarray, ceilings: np.ndarray) -> Found:
+def _sweep(job: planner.BruteForce, components: np.ndarray, core: np.ndarray, ceilings: np.ndarray) -> Found:
     sweep, rows, slots = job
     placed, placed_core = components[sweep.order].astype(np.int32), core[sweep.order]
     least, greatest = (extreme.reduceat(placed, sweep.starts[:-1]) for extreme in (np.minimum, np.maximum))
@@ -79,7 +79,7 @@ def _sweep(job: planner.Swept, components: np.ndarray, core: np.ndarray, ceiling
     certain = (queries.others != NO_ROW) & (queries.weights <= queries.limits)
     floors = np.square(np.maximum(np.sqrt(np.maximum(queries.floors, 0)) - sweep.margin, 0) / sweep.unit) * (1 - 1e-6)
     found = Found(np.empty(len(rows)), np.empty(len(rows), np.int64))
-    found.measures[slots] = np.where(
+    found.reduced[slots] = np.where(
         certain, queries.weights, np.maximum(np.maximum(floors, queries.limits), queries.core)
     )
     found.rows[slots] = np.where(certain, queries.others, -1)

@@ -75,7 +75,7 @@ def nearest_other(
         _search(tree, leaves, marks, ceilings, walk, packet, found)
 
     map_packets(search, tree._replace(leaves=tree.leaves[marks.wanted[tree.leaves] != 0]))
-    return Found(found.measures[rows], found.rows[rows])
+    return Found(found.reduced[rows], found.rows[rows])
 
 
 @kernel(allocates=False)
@@ -140,7 +140,7 @@ def _scan_leaf(tree: Tree, leaf: int, q: int, marks: _Marks, walk: Walk, packet:
     floor = splat(packet.floors[q])
     # Lanes past the leaf's end hold the next rows, whose edges are as real, or padding with an infinite core.
     for v in range(0, count, 4):
-        weight = maximum(load(walk.measures, v), load(marks.core, start + v))
+        weight = maximum(load(walk.reduced, v), load(marks.core, start + v))
         weight = where_less(zero, absolute(load(marks.components, start + v) - own), weight, never)
         floor = minimum(floor, weight)
         hits |= lanes_at_most(weight, limit) << v
@@ -149,8 +149,8 @@ def _scan_leaf(tree: Tree, leaf: int, q: int, marks: _Marks, walk: Walk, packet:
     while hits:
         b = lowest_bit(hits)
         hits &= hits - 1
-        if walk.measures[b] <= walk.outer[q] and marks.components[start + b] != packet.components[q]:
-            measure = exact(tree, start + b, tree, position, walk.measures[b])
+        if walk.reduced[b] <= walk.outer[q] and marks.components[start + b] != packet.components[q]:
+            measure = exact(tree, start + b, tree, position, walk.reduced[b])
             weight, row = max(measure, max(marks.core[start + b], marks.core[position])), tree.order[start + b]
             if precedes(weight, row, packet.weights[q], packet.rows[q]):
                 packet.weights[q], packet.rows[q] = weight, row
@@ -168,7 +168,7 @@ def _search(
             wanted &= wanted - 1
             ceiling = ceilings[int(marks.components[position])]
             if marks.core[position] > ceiling:
-                found.measures[tree.order[position]], found.rows[tree.order[position]] = marks.core[position], -1
+                found.reduced[tree.order[position]], found.rows[tree.order[position]] = marks.core[position], -1
                 continue
             for u in range(len(tree.coordinates)):
                 packet.coordinates[u, count] = tree.coordinates[u, position]
@@ -197,7 +197,7 @@ def _search(
         for q in range(count):
             position, row = packet.positions[q], tree.order[packet.positions[q]]
             if packet.rows[q] != NO_ROW and packet.weights[q] <= packet.limits[q]:
-                found.measures[row], found.rows[row] = packet.weights[q], packet.rows[q]
+                found.reduced[row], found.rows[row] = packet.weights[q], packet.rows[q]
             else:
                 floor = min(inner(tree, packet.floors[q]), packet.weights[q])
-                found.measures[row], found.rows[row] = max(floor, marks.core[position]), -1
+                found.reduced[row], found.rows[row] = max(floor, marks.core[position]), -1

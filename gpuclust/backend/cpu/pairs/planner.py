@@ -29,14 +29,14 @@ CROWD = 0.02  # of all rows
 CHEAP_WALK = 5000  # cycles for a query that no sweep would beat by much
 
 
-class Walked(NamedTuple):
+class TreeSearch(NamedTuple):
     """A job for the tree."""
 
     tree: Tree
     queries: Tree  # whose `order` counts within the job's queries
 
 
-class Swept(NamedTuple):
+class BruteForce(NamedTuple):
     """A job for a sweep. Its queries are put in an order in which those of a block are near each other."""
 
     sweep: Sweep
@@ -59,7 +59,7 @@ class Planner:
         k: int = 0,
         halved: bool = False,
         earlier: bool = False,
-    ) -> Walked | Swept:
+    ) -> TreeSearch | BruteForce:
         """For finding each query's k nearest rows, or else those within `limit`: of half the pairs, if `halved`."""
         (n, d), source = self.points.shape, queries or self.points
         count = source.shape[0] if rows is None else len(rows)
@@ -68,9 +68,9 @@ class Planner:
         may_walk = d < NEVER_TREE and tree_bytes(n, d) <= memory_budget() / 2
         probed = screens and count * n >= PROBED_PAIRS and count >= PROBED_QUERIES
         if d <= ALWAYS_TREE or (may_walk and not probed and (d <= UNPROBED_TREE or not screens)):
-            return self._walked(queries, rows)
+            return self._tree_search(queries, rows)
         if not probed:
-            return self._swept(self._plain_sieves[0], grouped and not earlier, source, rows)
+            return self._brute_force(self._plain_sieves[0], grouped and not earlier, source, rows)
         chosen = np.random.default_rng(0).choice(count, min(PROBES, count), replace=False)
         probes = CpuPoints(source.take(chosen if rows is None else rows[chosen]))
         probe_tree = build_tree(probes, self.metric) if may_walk else None
@@ -81,20 +81,20 @@ class Planner:
         # The limits of a search for neighbours start high, which about doubles its work.
         walk *= 2 if k else 0.5 if halved else 1
         if walk <= CHEAP_WALK:
-            return self._walked(queries, rows)
-        share = self._share_of_tiles(probes, limits) if grouped else 1.0
-        if earlier and share > 0.5:
-            grouped, share = False, 0.5
+            return self._tree_search(queries, rows)
+        fraction = self._fraction_of_tiles(probes, limits) if grouped else 1.0
+        if earlier and fraction > 0.5:
+            grouped, fraction = False, 0.5
         sieves = self._plain_sieves + (self._projections if grouped + earlier and count * n >= PROJECTED_PAIRS else [])
         if halved:
             probes, limits = self._without_crowded(probes, limits)
         costs = [
-            share * sieve.pair_cycles + sieve.doubt_cycles(probes, limits, self._sample, k > 0) * (2 if k else 1)
+            fraction * sieve.pair_cycles + sieve.doubt_cycles(probes, limits, self._sample, k > 0) * (2 if k else 1)
             for sieve in sieves
         ]
         if walk <= n * min(costs) * (0.5 if halved else 1):
-            return self._walked(queries, rows)
-        return self._swept(sieves[int(np.argmin(costs))], grouped, source, rows)
+            return self._tree_search(queries, rows)
+        return self._brute_force(sieves[int(np.argmin(costs))], grouped, source, rows)
 
     @cached_property
     def tree(self) -> Tree:
@@ -103,26 +103,26 @@ class Planner:
         require_memory(needed, f"A search tree of {n:,} rows", "raise the budget, or fit on a sample")
         return build_tree(self.points, self.metric)
 
-    def _walked(self, queries: CpuPoints | None, rows: np.ndarray | None) -> Walked:
+    def _tree_search(self, queries: CpuPoints | None, rows: np.ndarray | None) -> TreeSearch:
         if queries is None and rows is None:
-            return Walked(self.tree, self.tree)
-        return Walked(self.tree, build_tree(queries or self.points, self.metric, rows))
+            return TreeSearch(self.tree, self.tree)
+        return TreeSearch(self.tree, build_tree(queries or self.points, self.metric, rows))
 
-    def _swept(self, sieve: Sieve, grouped: bool, source: CpuPoints, rows: np.ndarray | None) -> Swept:
+    def _brute_force(self, sieve: Sieve, grouped: bool, source: CpuPoints, rows: np.ndarray | None) -> BruteForce:
         tiles, chosen = self._grouped_tiles if grouped else self._plain_tiles, source.numbered(rows)
         if source is self.points:
             slots = tiles.order if rows is None else np.argsort(tiles.positions[chosen], kind="stable")
         elif grouped:
-            slots = np.argsort(source.narrowed().nearest(tiles.centres, chosen).labels, kind="stable")
+            slots = np.argsort(source.quantized().nearest(tiles.centres, chosen).labels, kind="stable")
         else:
             slots = np.arange(len(chosen))
-        return Swept(sieve.sweep(tiles, source), chosen[slots], slots)
+        return BruteForce(sieve.sweep(tiles, source), chosen[slots], slots)
 
     def _kth_measures(self, probes: CpuPoints, probe_tree: Tree | None, k: int) -> np.ndarray:
         if probe_tree is not None:
-            return tree_search.neighbours(self.tree, probe_tree, np.empty(0, np.int64), k, quiet).measures[:, -1]
-        job = self._swept(self._plain_sieves[0], False, probes, None)
-        return sweep_search.neighbours(*job, k, False, quiet).measures[:, -1]
+            return tree_search.neighbors(self.tree, probe_tree, np.empty(0, np.int64), k, quiet).reduced[:, -1]
+        job = self._brute_force(self._plain_sieves[0], False, probes, None)
+        return sweep_search.neighbors(*job, k, False, quiet).reduced[:, -1]
 
     def _without_crowded(self, probes: CpuPoints, limits: np.ndarray) -> tuple[CpuPoints, np.ndarray]:
         """Rows in a crowd are soon united, and then measured no more, so they should not choose the screen."""
@@ -131,7 +131,7 @@ class Planner:
         sparse = np.flatnonzero(within.mean(axis=1) < CROWD)
         return (CpuPoints(probes.take(sparse)), limits[sparse]) if 0 < len(sparse) < len(limits) else (probes, limits)
 
-    def _share_of_tiles(self, probes: CpuPoints, limits: np.ndarray) -> float:
+    def _fraction_of_tiles(self, probes: CpuPoints, limits: np.ndarray) -> float:
         """The share of all rows that lie in balls within the probes' limits."""
         tiles = self._grouped_tiles
         sides = probes, probes.numbered(None), CpuPoints(tiles.centres), np.arange(len(tiles.radii))

@@ -13,12 +13,12 @@ import numpy as np
 from gpuclust.backend.cpu import int8_filter
 from gpuclust.backend.cpu.backend import CPU
 from gpuclust.backend.cpu.filters import lower_bounds
-from gpuclust.backend.cpu.float32_filter import float_screen
-from gpuclust.backend.cpu.int8_filter import SQUARE, ByteScreen
-from gpuclust.backend.cpu.pairs.sweep import DirectScreen, Sweep
+from gpuclust.backend.cpu.float32_filter import float32_filter
+from gpuclust.backend.cpu.int8_filter import SQUARE, Int8Filter
+from gpuclust.backend.cpu.pairs.sweep import NoFilter, Sweep
 from gpuclust.backend.cpu.pairs.tiles import Tiles
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.tile import WILD, workspace
+from gpuclust.backend.cpu.tile import OVERFLOW, workspace
 from gpuclust.backend.metric import Metric
 from gpuclust.host.rows import rows_of
 from gpuclust.host.threads import map_blocks
@@ -81,14 +81,14 @@ class Sieve:
         """A screen that has yet to be given its queries, and the error of its columns."""
         order = columns.numbered(order)
         if self.kind == "direct":
-            return DirectScreen(columns.rows, columns.rows, order, self.metric.p), 0.0
+            return NoFilter(columns.rows, columns.rows, order, self.metric.p), 0.0
         if self.kind == "floats":
-            return float_screen(columns.rows, columns.rows, order, *self.points.frame), 0.0
+            return float32_filter(columns.rows, columns.rows, order, *self.points.frame), 0.0
         codes, terms, error = self._coded(columns)
-        greatest = terms.max(axis=0) if terms[:, SQUARE].min() > WILD / 2 else np.full(4, np.inf, np.float32)
+        greatest = terms.max(axis=0) if terms[:, SQUARE].min() > OVERFLOW / 2 else np.full(4, np.inf, np.float32)
         chunks = int8_filter.layout(self.width)[0]
         panels = int8_filter.pack(codes.take(order, axis=0), terms.take(order, axis=0), chunks)
-        return ByteScreen(codes, terms, panels, greatest, chunks, 1.0), error
+        return Int8Filter(codes, terms, panels, greatest, chunks, 1.0), error
 
     def _coded(self, points: CpuPoints) -> _Coded:
         return self._own_codes if points is self.points else self._encode(points)

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from gpuclust.backend.cpu.float32_filter import FloatScreen, float_bounds
-from gpuclust.backend.cpu.int8_filter import ByteScreen, byte_bounds
+from gpuclust.backend.cpu.float32_filter import Float32Filter, float32_bounds
+from gpuclust.backend.cpu.int8_filter import Int8Filter, int8_bounds
 from gpuclust.backend.cpu.pairs.tiles import TILE
 from gpuclust.backend.cpu.tile import PANEL, TINY, Workspace, panel_at_most, workspace
-from gpuclust.backend.pairs_protocol import Advance, quiet
+from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.host.jit import kernel
-from gpuclust.host.reduced_distance import inlined, measure, measure_tile
+from gpuclust.host.reduced_distance import inlined, measure, reduced_distance_tile
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_to_row
 from gpuclust.host.simd import lowest_bit
 from gpuclust.host.threads import map_rows
@@ -33,7 +33,7 @@ SORTED_VISITS = 24
 FLOAT_CEILING = 1e37
 
 
-class DirectScreen(NamedTuple):
+class NoFilter(NamedTuple):
     """For metrics that have no cheaper bound: the measures themselves, rounded down to float32."""
 
     rows: Rows
@@ -78,7 +78,7 @@ class Pad(NamedTuple):
 def new_pad(sweep: Sweep, block: int) -> Pad:
     d, tiles, most = sweep.points.width, len(sweep.starts) - 1, block * TILE + 2
     work = workspace(block, TILE + PANEL, d)
-    used = isinstance(sweep.screen, DirectScreen)
+    used = isinstance(sweep.screen, NoFilter)
     return Pad(
         np.empty(block),
         np.arange(tiles),
@@ -97,9 +97,9 @@ def new_pad(sweep: Sweep, block: int) -> Pad:
     )
 
 
-def map_sweep(search: Callable[[int, int, Pad], Any], sweep: Sweep, count: int, advance: Advance = quiet) -> None:
+def map_sweep(search: Callable[[int, int, Pad], Any], sweep: Sweep, count: int, progress: Progress = quiet) -> None:
     """search(start, stop, pad) for blocks of `count` queries, on all threads. The blocks are always the same."""
-    block = BLAS_BLOCK if isinstance(sweep.screen, FloatScreen) else BLOCK
+    block = BLAS_BLOCK if isinstance(sweep.screen, Float32Filter) else BLOCK
     spare_pads: list[Pad] = []
 
     def task(start: int, stop: int) -> None:
@@ -110,7 +110,7 @@ def map_sweep(search: Callable[[int, int, Pad], Any], sweep: Sweep, count: int, 
         for first in range(start, stop, block):
             search(first, min(first + block, stop), pad)
         spare_pads.append(pad)
-        advance((stop - start) / count)
+        progress((stop - start) / count)
 
     map_rows(task, count, len(sweep.order) * (sweep.points.width / 30 + 1), align=block)
 
@@ -121,21 +121,23 @@ def _bounds(screen: Any, rows: np.ndarray, first: int, last: int, work: Workspac
 
 @overload(_bounds, inline="always", jit_options={"_nrt": False}, strict=False)
 def _choose_bounds(screen: Any, rows: Any, first: Any, last: Any, work: Any, direct: Any) -> Any:
-    if screen.instance_class is DirectScreen:
+    if screen.instance_class is NoFilter:
         return lambda screen, rows, first, last, work, direct: _direct_bounds(screen, rows, first, last, work, direct)
-    chosen = byte_bounds if screen.instance_class is ByteScreen else float_bounds
+    chosen = int8_bounds if screen.instance_class is Int8Filter else float32_bounds
     return lambda screen, rows, first, last, work, direct: chosen(screen, rows, first, last, work)
 
 
 @kernel(allocates=False)
-def _direct_bounds(screen: DirectScreen, rows: np.ndarray, first: int, last: int, work: Workspace, direct: Any) -> None:
-    block, across, measures = direct
+def _direct_bounds(screen: NoFilter, rows: np.ndarray, first: int, last: int, work: Workspace, direct: Any) -> None:
+    block, across, reduced = direct
     for r in range(len(rows)):
         read_row(screen.rows, rows[r], block[r])
-    measure_tile(screen.p, block[: len(rows)], screen.columns, screen.order[first:last], work.row, across, measures)
+    reduced_distance_tile(
+        screen.p, block[: len(rows)], screen.columns, screen.order[first:last], work.row, across, reduced
+    )
     for r in range(len(rows)):
         for c in range(last - first):
-            work.bounds[r, c] = min(measures[r, c] * (1 - 2.0**-22), FLOAT_CEILING) - TINY
+            work.bounds[r, c] = min(reduced[r, c] * (1 - 2.0**-22), FLOAT_CEILING) - TINY
 
 
 @kernel(allocates=False)

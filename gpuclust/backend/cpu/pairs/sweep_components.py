@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuclust.backend.cpu.pairs.sweep import Pad, Sweep, is_within, map_sweep, plan_tiles, screen_tile
 from gpuclust.backend.cpu.pairs.sweep_search import lower_labels, radius_sums
-from gpuclust.backend.pairs_protocol import Advance, Components, quiet
+from gpuclust.backend.pairs_protocol import Components, Progress, quiet
 from gpuclust.config import memory_budget
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
@@ -34,7 +34,7 @@ class _Graph(NamedTuple):
     delegates: np.ndarray  # by tile: a member of the set that all its rows are core members of, or -1
 
 
-def components(sweep: Sweep, limit: float, least: float, weights: np.ndarray | None, advance: Advance) -> Components:
+def components(sweep: Sweep, limit: float, least: float, weights: np.ndarray | None, progress: Progress) -> Components:
     order, n = sweep.order, len(sweep.order)
     need, counts = max(math.ceil(min(least, n + 1)) - 1, 0), np.zeros(n, np.int64)
     one_sweep = weights is None and need <= LONGEST_LIST and 4 * n * need <= memory_budget() / 4 and n < 2**32
@@ -44,7 +44,7 @@ def components(sweep: Sweep, limit: float, least: float, weights: np.ndarray | N
 
     def search(start: int, stop: int, pad: Pad) -> None:
         _link(sweep, start, stop, graph, pad)
-        advance(((n - start) ** 2 - (n - stop) ** 2) / n**2)
+        progress(((n - start) ** 2 - (n - stop) ** 2) / n**2)
 
     map_sweep(search, sweep, n)
     core = counts >= need

@@ -14,7 +14,7 @@ from gpuclust.backend.cpu.pairs.sweep import (
     plan_tiles,
     screen_tile,
 )
-from gpuclust.backend.pairs_protocol import Advance, Found
+from gpuclust.backend.pairs_protocol import Found, Progress
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import read_row
 from gpuclust.host.top_k import clear, offer, put_in_order
@@ -22,25 +22,25 @@ from gpuclust.host.top_k import clear, offer, put_in_order
 BISECTIONS = 12
 
 
-def neighbours(sweep: Sweep, rows: np.ndarray, slots: np.ndarray, k: int, leave_out: bool, advance: Advance) -> Found:
+def neighbors(sweep: Sweep, rows: np.ndarray, slots: np.ndarray, k: int, leave_out: bool, progress: Progress) -> Found:
     """The k nearest rows of each query, which go to its place in `slots`."""
     found = Found(np.empty((len(rows), k)), np.empty((len(rows), k), np.int64))
 
     def search(start: int, stop: int, pad: Pad) -> None:
-        _neighbours(sweep, rows[start:stop], slots[start:stop], leave_out, pad, found)
+        _neighbors(sweep, rows[start:stop], slots[start:stop], leave_out, pad, found)
 
-    map_sweep(search, sweep, len(rows), advance)
+    map_sweep(search, sweep, len(rows), progress)
     return found
 
 
 @kernel(allocates=False)
-def _neighbours(sweep: Sweep, rows: np.ndarray, slots: np.ndarray, leave_out: bool, pad: Pad, found: Found) -> None:
+def _neighbors(sweep: Sweep, rows: np.ndarray, slots: np.ndarray, leave_out: bool, pad: Pad, found: Found) -> None:
     for r in range(len(rows)):
-        clear(found.measures[slots[r]], found.rows[slots[r]])
+        clear(found.reduced[slots[r]], found.rows[slots[r]])
     for tile in pad.visits[: plan_tiles(sweep, rows, pad)]:
         for r in range(len(rows)):
             # Rows ascend within a tile. Among copies of the query, only a lower one than the worst kept could count.
-            worst, lowest = found.measures[slots[r], 0], sweep.order[sweep.starts[tile]]
+            worst, lowest = found.reduced[slots[r], 0], sweep.order[sweep.starts[tile]]
             pad.limits[r] = -1.0 if worst == 0 and found.rows[slots[r], 0] < lowest else worst
         hits, ordered = screen_tile(sweep, tile, np.int64(0), rows, pad), np.int64(0)
         for hit in range(hits):
@@ -48,12 +48,12 @@ def _neighbours(sweep: Sweep, rows: np.ndarray, slots: np.ndarray, leave_out: bo
                 ordered = _likeliest_first(pad, hit, hits, found.rows.shape[1] + leave_out)
             r, other = pad.slots[hit], sweep.order[pad.positions[hit]]
             if may_be_within(sweep, hit, pad.limits[r], pad) and not (leave_out and other == rows[r]):
-                measures, nearest = found.measures[slots[r]], found.rows[slots[r]]
-                if measures[0] or other < nearest[0]:
-                    offer(measures, nearest, measure_hit(sweep, hit, rows, pad), other)
-                    pad.limits[r] = measures[0]
+                reduced, nearest = found.reduced[slots[r]], found.rows[slots[r]]
+                if reduced[0] or other < nearest[0]:
+                    offer(reduced, nearest, measure_hit(sweep, hit, rows, pad), other)
+                    pad.limits[r] = reduced[0]
     for slot in slots:
-        put_in_order(found.measures[slot], found.rows[slot])
+        put_in_order(found.reduced[slot], found.rows[slot])
 
 
 @kernel(allocates=False)
@@ -139,11 +139,17 @@ class _Labels(NamedTuple):
 
 
 def lower_labels(
-    sweep: Sweep, rows: np.ndarray, limit: float, labels: np.ndarray, earlier: bool, best: np.ndarray, advance: Advance
+    sweep: Sweep,
+    rows: np.ndarray,
+    limit: float,
+    labels: np.ndarray,
+    earlier: bool,
+    best: np.ndarray,
+    progress: Progress,
 ) -> None:
     """Lower each of `best` to the least of the `labels`, which go by position, within `limit`."""
     job = _Labels(limit, earlier, labels, np.minimum.reduceat(labels, sweep.starts[:-1]))
-    map_sweep(lambda a, b, pad: _lower_labels(sweep, rows[a:b], job, pad, best[a:b]), sweep, len(rows), advance)
+    map_sweep(lambda a, b, pad: _lower_labels(sweep, rows[a:b], job, pad, best[a:b]), sweep, len(rows), progress)
 
 
 @kernel(allocates=False)

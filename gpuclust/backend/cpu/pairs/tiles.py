@@ -11,7 +11,7 @@ from gpuclust.host.rows import Rows, read_row, squared_distance
 from gpuclust.host.threads import map_rows
 
 TILE = 512
-MOST_PIVOTS = 1024
+MAX_PIVOTS = 1024
 
 
 class Tiles(NamedTuple):
@@ -29,8 +29,8 @@ def plain_tiles(n: int, width: int) -> Tiles:
 
 def grouped_tiles(points: CpuPoints) -> Tiles:
     """Rows grouped by the nearest of some pivots. How well they are chosen affects speed alone."""
-    (n, d), rough, random = points.shape, points.narrowed(), np.random.default_rng(0)
-    count = min(max(n // (2 * TILE), 1), MOST_PIVOTS // 2)
+    (n, d), rough, random = points.shape, points.quantized(), np.random.default_rng(0)
+    count = min(max(n // (2 * TILE), 1), MAX_PIVOTS // 2)
     first = rough.nearest(points.take(random.choice(n, count, replace=False)), None, Detail.DISTANCES)
     # The second half of the pivots goes to far rows, lest a cluster that has none widen the ball of another.
     far = np.argpartition(-first.squared, n // 8)[: n // 8 + 1]
@@ -56,11 +56,11 @@ def grouped_tiles(points: CpuPoints) -> Tiles:
 def _fit_balls(rows: Rows, tiles: Tiles, start: int, stop: int, row: np.ndarray) -> None:
     for tile in range(start, stop):
         members, centre, farthest = tiles.order[tiles.starts[tile] : tiles.starts[tile + 1]], tiles.centres[tile], 0.0
-        share = 1 / len(members)
+        fraction = 1 / len(members)
         for member in members:
             read_row(rows, member, row)
             for u in range(len(row)):
-                centre[u] += share * row[u]
+                centre[u] += fraction * row[u]
         for member in members:
             read_row(rows, member, row)
             farthest = max(farthest, squared_distance(row, centre))

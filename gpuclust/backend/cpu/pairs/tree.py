@@ -21,7 +21,7 @@ START, STOP, CHILD, AXIS, DEPTH = range(5)
 # Cutting a box in the middle keeps cells plump and clusters apart. Cutting at the mean fills the leaves of small
 # nodes, and copes with heavy tails in deep ones. Halving bounds the depth whatever the data.
 SMALL_NODE, MEAN_DEPTH, HALVING_DEPTH = 256, 32, 96
-GREATEST_DEPTH = HALVING_DEPTH + 64
+MAX_DEPTH = HALVING_DEPTH + 64
 # A subtree of this many rows is built by one thread, within its cache.
 SUBTREE = 1 << 14
 

@@ -23,7 +23,7 @@ from gpuclust.backend.cpu.pairs.walk import (
     set_radius,
     touching,
 )
-from gpuclust.backend.pairs_protocol import Advance, Components, quiet
+from gpuclust.backend.pairs_protocol import Components, Progress, quiet
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
 from gpuclust.host.simd import lowest_bit
@@ -41,14 +41,14 @@ class _Sets(NamedTuple):
     delegates: np.ndarray  # by node. What one says stays true, so threads may read and write them freely.
 
 
-def components(tree: Tree, limit: float, least: float, weights: np.ndarray | None, advance: Advance) -> Components:
+def components(tree: Tree, limit: float, least: float, weights: np.ndarray | None, progress: Progress) -> Components:
     n = len(tree.order)
     if least <= (weights is None):
         core = np.ones(n, bool)
     else:
         core = radius_sums(tree, tree, limit, weights, enough=least)[:, 0] >= least
-    advance(0.4)
-    roots = _core_roots(tree, limit, core, lambda share: advance(share / 2))
+    progress(0.4)
+    roots = _core_roots(tree, limit, core, lambda fraction: progress(fraction / 2))
     if not core.all():
         roots[~core] = NO_ROW
         reached = np.where(core, -1, NO_ROW)
@@ -57,16 +57,16 @@ def components(tree: Tree, limit: float, least: float, weights: np.ndarray | Non
         np.copyto(roots, reached, where=~core)
     by_row = Components(np.empty(n, np.int64), np.empty(n, bool))
     by_row.roots[tree.order], by_row.core[tree.order] = roots, core
-    advance(0.1)
+    progress(0.1)
     return by_row
 
 
-def _core_roots(tree: Tree, limit: float, core: np.ndarray, advance: Advance) -> np.ndarray:
+def _core_roots(tree: Tree, limit: float, core: np.ndarray, progress: Progress) -> np.ndarray:
     count = len(tree.nodes)
     sets = _Sets(limit, core, np.arange(len(core)), np.zeros(count, np.int64), np.full(count, DIVIDED))
     map_packets(lambda leaves, walk: _unite_within(tree, leaves, sets, walk), tree)
     _unite_dense_nodes(tree, sets)
-    map_packets(lambda leaves, walk: _unite_across(tree, leaves, sets, walk), tree, advance)
+    map_packets(lambda leaves, walk: _unite_across(tree, leaves, sets, walk), tree, progress)
     return lowest_rows(sets.parents, core, tree.order)
 
 

@@ -24,7 +24,7 @@ from gpuclust.backend.cpu.pairs.walk import (
     touching,
 )
 from gpuclust.backend.cpu.real_tiles import exponential
-from gpuclust.backend.pairs_protocol import Advance, Found
+from gpuclust.backend.pairs_protocol import Found, Progress
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
 from gpuclust.host.simd import lane_sum, load, lowest_bit, multiply_add, splat, store, where_less
@@ -38,20 +38,20 @@ def _count_bits(_typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _c, builder, _s, args: builder.ctpop(args[0])
 
 
-def neighbours(tree: Tree, queries: Tree, own: np.ndarray, k: int, advance: Advance) -> Found:
+def neighbors(tree: Tree, queries: Tree, own: np.ndarray, k: int, progress: Progress) -> Found:
     """The k nearest rows of each query. Unless `own` is empty, it has the row that each leaves out."""
     found = Found(np.empty((len(queries.order), k)), np.empty((len(queries.order), k), np.int64))
-    map_packets(lambda leaves, walk: _neighbours(tree, queries, leaves, own, walk, found), queries, advance)
+    map_packets(lambda leaves, walk: _neighbors(tree, queries, leaves, own, walk, found), queries, progress)
     return found
 
 
 @kernel(allocates=False)
-def _neighbours(tree: Tree, queries: Tree, leaves: np.ndarray, own: np.ndarray, walk: Walk, found: Found) -> None:
+def _neighbors(tree: Tree, queries: Tree, leaves: np.ndarray, own: np.ndarray, walk: Walk, found: Found) -> None:
     for leaf in leaves:
         first, live = packet(queries, leaf)
         slots = queries.order[first : queries.nodes[leaf, STOP]]
         for q in range(len(slots)):
-            clear(found.measures[slots[q]], found.rows[slots[q]])
+            clear(found.reduced[slots[q]], found.rows[slots[q]])
             walk.outer[q] = np.inf
         top = begin(walk, live)
         while top:
@@ -69,17 +69,17 @@ def _neighbours(tree: Tree, queries: Tree, leaves: np.ndarray, own: np.ndarray, 
                 hits = scan(tree, node, queries, first + q, walk.outer[q], walk)
                 if not hits:
                     continue
-                measures, rows = found.measures[slots[q]], found.rows[slots[q]]
+                reduced, rows = found.reduced[slots[q]], found.rows[slots[q]]
                 itself = own[slots[q]] if len(own) else -1
                 while hits:
                     b = lowest_bit(hits)
                     hits &= hits - 1
-                    if walk.measures[b] <= outer(tree, measures[0]) and tree.order[start + b] != itself:
-                        measure = exact(tree, start + b, queries, first + q, walk.measures[b])
-                        offer(measures, rows, measure, tree.order[start + b])
-                walk.outer[q] = outer(tree, measures[0])
+                    if walk.reduced[b] <= outer(tree, reduced[0]) and tree.order[start + b] != itself:
+                        measure = exact(tree, start + b, queries, first + q, walk.reduced[b])
+                        offer(reduced, rows, measure, tree.order[start + b])
+                walk.outer[q] = outer(tree, reduced[0])
         for slot in slots:
-            put_in_order(found.measures[slot], found.rows[slot])
+            put_in_order(found.reduced[slot], found.rows[slot])
 
 
 @kernel(allocates=False)
@@ -92,9 +92,9 @@ def _untied(tree: Tree, node: int, queries: Tree, first: int, live: int, walk: W
         q = lowest_bit(left)
         left &= left - 1
         scan(tree, leaf, queries, first + q, np.inf, walk)
-        measure = exact(tree, tree.nodes[leaf, START], queries, first + q, walk.measures[0])
+        measure = exact(tree, tree.nodes[leaf, START], queries, first + q, walk.reduced[0])
         slot = queries.order[first + q]
-        if not precedes(measure, tree.lowest[node], found.measures[slot, 0], found.rows[slot, 0]):
+        if not precedes(measure, tree.lowest[node], found.reduced[slot, 0], found.rows[slot, 0]):
             live ^= 1 << q
     return live
 
@@ -146,23 +146,23 @@ def _total_nodes(tree: Tree, job: _Sums) -> None:
 
 
 @inlined
-def _add_leaf(tree: Tree, leaf: int, job: _Sums, measures: np.ndarray, sums: np.ndarray) -> None:
+def _add_leaf(tree: Tree, leaf: int, job: _Sums, reduced: np.ndarray, sums: np.ndarray) -> None:
     """Add a leaf's mass and moments, from the `measures` of its scan, which become the rows' factors."""
     start, zero, limit, rate = tree.nodes[leaf, START], splat(0.0), splat(job.limit), splat(-job.decay)
     count, mass = tree.nodes[leaf, STOP] - start, zero
     for v in range(0, count, 4):
         factors = load(job.weights, start + v) if len(job.weights) else splat(1.0)
         if job.decay:
-            factors = factors * exponential(rate * load(measures, v))
-        factors = where_less(limit, load(measures, v), zero, factors)
+            factors = factors * exponential(rate * load(reduced, v))
+        factors = where_less(limit, load(reduced, v), zero, factors)
         factors = where_less(load(LANES, 0), splat(np.float64(count - v)), factors, zero)
-        store(measures, v, factors)
+        store(reduced, v, factors)
         mass = mass + factors
     sums[0] += lane_sum(mass)
     for u in range(len(sums) - 1):
         moment, first = zero, u * tree.coordinates.shape[1] + start
         for v in range(0, count, 4):
-            moment = multiply_add(load(measures, v), load(tree.coordinates, first + v), moment)
+            moment = multiply_add(load(reduced, v), load(tree.coordinates, first + v), moment)
         sums[1 + u] += lane_sum(moment)
 
 
@@ -189,7 +189,7 @@ def _radius_sums(tree: Tree, queries: Tree, leaves: np.ndarray, job: _Sums, walk
                         sums[u] += job.totals[node, u]
                 elif job.decay or len(sums) > 1:
                     if scan(tree, node, queries, first + q, job.limit, walk):
-                        _add_leaf(tree, node, job, walk.measures, sums)
+                        _add_leaf(tree, node, job, walk.reduced, sums)
                 else:
                     hits = scan_exactly(tree, node, queries, first + q, job.limit, walk)
                     if not len(job.weights):
@@ -209,11 +209,11 @@ class _Labels(NamedTuple):
 
 
 def lower_labels(
-    tree: Tree, queries: Tree, limit: float, labels: np.ndarray, below: np.ndarray, best: np.ndarray, advance: Advance
+    tree: Tree, queries: Tree, limit: float, labels: np.ndarray, below: np.ndarray, best: np.ndarray, progress: Progress
 ) -> None:
     """Lower each of `best` to the least label within `limit`. All arrays go by position: see `_Labels`."""
     job = _Labels(limit, labels, least_by_node(tree.nodes, labels), below, best)
-    map_packets(lambda leaves, walk: _lower_labels(tree, queries, leaves, job, walk), queries, advance)
+    map_packets(lambda leaves, walk: _lower_labels(tree, queries, leaves, job, walk), queries, progress)
 
 
 @kernel(allocates=False)

@@ -23,15 +23,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs.tree import AXIS, CHILD, GREATEST_DEPTH, LEAF, START, STOP, Tree
-from gpuclust.backend.pairs_protocol import Advance, quiet
+from gpuclust.backend.cpu.pairs.tree import AXIS, CHILD, LEAF, MAX_DEPTH, START, STOP, Tree
+from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.config import thread_count
 from gpuclust.host.reduced_distance import add_gap, haversine, inlined
 from gpuclust.host.simd import lanes_at_most, load, lowest_bit, maximum, splat, store
 from gpuclust.host.threads import TASKS_PER_THREAD, map_blocks
 
 # A chord c that errs by e < 1e-14 has a square that errs by about 2 c e <= 1e-7 c^2 + 1e7 e^2.
-CHORD_SHARE, CHORD_FLOOR = 1e-7, 2e-21
+CHORD_FRACTION, CHORD_FLOOR = 1e-7, 2e-21
 # A task has at most this many packets over the width, so that it ends soon enough for Ctrl-C.
 LONGEST_RUN = 1024
 
@@ -42,22 +42,22 @@ class Walk(NamedTuple):
     stack: np.ndarray  # pairs of a node and the queries that are still to see it
     outer: np.ndarray  # for each query, the measure beyond which it looks no further
     inner: np.ndarray  # for each query, the measure within which `enclosed` takes a box whole
-    measures: np.ndarray  # of the last `scan`, for each row of the leaf
+    reduced: np.ndarray  # of the last `scan`, for each row of the leaf
 
 
 def new_walk() -> Walk:
-    return Walk(np.empty(2 * GREATEST_DEPTH + 4, np.int64), np.zeros(LEAF), np.zeros(LEAF), np.zeros(LEAF))
+    return Walk(np.empty(2 * MAX_DEPTH + 4, np.int64), np.zeros(LEAF), np.zeros(LEAF), np.zeros(LEAF))
 
 
 def map_packets(
-    search: Callable[[np.ndarray, Walk], Any], queries: Tree, advance: Advance = quiet, costly: bool = False
+    search: Callable[[np.ndarray, Walk], Any], queries: Tree, progress: Progress = quiet, costly: bool = False
 ) -> list[Any]:
     """search(leaves, walk) for runs of the leaves of `queries`, on all threads. `costly` walks may see every row."""
     leaves = queries.leaves
 
     def task(start: int, stop: int) -> Any:
         result = search(leaves[start:stop], new_walk())
-        advance((stop - start) / len(leaves))
+        progress((stop - start) / len(leaves))
         return result
 
     run = min(len(leaves) // (TASKS_PER_THREAD * thread_count()), LONGEST_RUN // len(queries.coordinates))
@@ -67,13 +67,13 @@ def map_packets(
 @inlined
 def outer(tree: Tree, limit: float) -> float:
     """No pair within `limit` has coordinates further apart than this."""
-    return limit * (1 + CHORD_SHARE) + CHORD_FLOOR if len(tree.angles) else limit
+    return limit * (1 + CHORD_FRACTION) + CHORD_FLOOR if len(tree.angles) else limit
 
 
 @inlined
 def inner(tree: Tree, limit: float) -> float:
     """Any pair whose coordinates are no further apart than this is within `limit`."""
-    return limit * (1 - CHORD_SHARE) - CHORD_FLOOR if len(tree.angles) else limit
+    return limit * (1 - CHORD_FRACTION) - CHORD_FLOOR if len(tree.angles) else limit
 
 
 @inlined
@@ -161,7 +161,7 @@ def enclosed(tree: Tree, node: int, queries: Tree, first: int, live: int, walk: 
 
 
 @inlined
-def _scan(p: float, tree: Tree, leaf: int, queries: Tree, query: int, limit: float, measures: np.ndarray) -> int:
+def _scan(p: float, tree: Tree, leaf: int, queries: Tree, query: int, limit: float, reduced: np.ndarray) -> int:
     coordinates, start = tree.coordinates, tree.nodes[leaf, START]
     (d, stride), count, limits, hits = coordinates.shape, tree.nodes[leaf, STOP] - start, splat(limit), 0
     for v in range(0, count, 8):
@@ -169,8 +169,8 @@ def _scan(p: float, tree: Tree, leaf: int, queries: Tree, query: int, limit: flo
         for u in range(d):
             x, place = splat(queries.coordinates[u, np.uint64(query)]), u * stride + start + v
             a, b = add_gap(p, a, load(coordinates, place) - x), add_gap(p, b, load(coordinates, place + 4) - x)
-        store(measures, v, a)
-        store(measures, v + 4, b)
+        store(reduced, v, a)
+        store(reduced, v + 4, b)
         hits |= (lanes_at_most(a, limits) | lanes_at_most(b, limits) << 4) << v
     return hits & (1 << count) - 1
 
@@ -179,8 +179,8 @@ def _scan(p: float, tree: Tree, leaf: int, queries: Tree, query: int, limit: flo
 def scan(tree: Tree, leaf: int, queries: Tree, query: int, limit: float, walk: Walk) -> int:
     """Fill `walk.measures` from the query at position `query`. Returns the mask of the leaf's rows within `limit`."""
     if tree.p == 2:
-        return _scan(2.0, tree, leaf, queries, query, limit, walk.measures)
-    return _scan(tree.p, tree, leaf, queries, query, limit, walk.measures)
+        return _scan(2.0, tree, leaf, queries, query, limit, walk.reduced)
+    return _scan(tree.p, tree, leaf, queries, query, limit, walk.reduced)
 
 
 @inlined
@@ -190,7 +190,7 @@ def scan_exactly(tree: Tree, leaf: int, queries: Tree, query: int, limit: float,
     if len(tree.angles):
         doubtful, sure = hits, splat(inner(tree, limit))
         for v in range(0, LEAF, 4):
-            doubtful &= ~(lanes_at_most(load(walk.measures, v), sure) << v)
+            doubtful &= ~(lanes_at_most(load(walk.reduced, v), sure) << v)
         while doubtful:
             b = lowest_bit(doubtful)
             doubtful &= doubtful - 1
