@@ -34,6 +34,8 @@ FUNCTIONS = {
     "k_distances": "gpuclust.neighbors.search",
     "load": "gpuclust.persistence.model_file",
     "nearest_neighbors": "gpuclust.neighbors.search",
+    "neighbor_graph": "gpuclust.neighbors.graph",
+    "KnnGraph": "gpuclust.neighbors.knn_graph",
     "open_dataset": "gpuclust.io.open_dataset",
     "pairwise_distances": "gpuclust.neighbors.pairwise",
 }

@@ -1,10 +1,11 @@
+import logging
 import os
 from functools import cache
 from importlib.util import find_spec
 
 import pytest
 
-from gpuclust.backend import NoGpuError, get_backend
+from gpuclust.backend import NoGpuError, get_backend, routes
 from gpuclust.backend.cuda.device import count_gpus
 
 
@@ -49,3 +50,29 @@ def emulator():
 
     with plugged_in() as machine:
         yield machine
+
+
+@pytest.fixture
+def routes_taken(caplog):
+    """routes_taken(job) lists the routes that the job has taken so far in this test."""
+    caplog.set_level(logging.DEBUG, routes.LOG.name)
+
+    def taken(job):
+        records = [record for phase in ("setup", "call") for record in caplog.get_records(phase)]
+        return [record.args[1] for record in records if record.name == routes.LOG.name and record.args[0] == job]
+
+    return taken
+
+
+@pytest.fixture
+def force_route(monkeypatch, routes_taken):
+    """force_route(job, route) makes the job take that route where it can. The test fails unless it then does."""
+    wanted = []
+
+    def force(job, route):
+        monkeypatch.setitem(routes.FORCED, job, route)
+        wanted.append((job, route, len(routes_taken(job))))
+
+    yield force
+    for job, route, before in wanted:
+        assert route in routes_taken(job)[before:], f"{job} never took the route {route!r}"

@@ -12,8 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias
 import numpy as np
 
 if TYPE_CHECKING:
+    from gpuclust.backend.ann_protocol import AnnPrimitives
     from gpuclust.backend.gaussian_protocol import GaussianPrimitives
+    from gpuclust.backend.layout_protocol import LayoutPrimitives
     from gpuclust.backend.pairs_protocol import PairPrimitives
+    from gpuclust.backend.sparse_protocol import SparsePrimitives
     from gpuclust.backend.subcluster_protocol import SubclusterPrimitives
 
 Array: TypeAlias = Any  # A NumPy or a CuPy array, whichever the backend at hand uses.
@@ -149,19 +152,34 @@ class Backend(ABC):
         """
 
     @property
+    @abstractmethod
     def pairs(self) -> PairPrimitives:
-        """Distances and searches between rows."""
-        return import_module(f"{self.package}.pairs")
+        """Distances and exact searches between rows."""
 
     @property
+    @abstractmethod
     def gaussian(self) -> GaussianPrimitives:
         """The E-step of a Gaussian mixture."""
-        return import_module(f"{self.package}.gaussian")
 
     @property
+    @abstractmethod
     def subclusters(self) -> SubclusterPrimitives:
         """The steps of the default k-means."""
-        return import_module(f"{self.package}.subclusters")
+
+    @property
+    @abstractmethod
+    def ann(self) -> AnnPrimitives:
+        """The steps of the approximate neighbour search."""
+
+    @property
+    @abstractmethod
+    def sparse(self) -> SparsePrimitives:
+        """Products with sparse matrices."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> LayoutPrimitives:
+        """The steps of UMAP's layout."""
 
     def __reduce__(self) -> tuple[Any, tuple[str]]:
         """Travel by name, so that a Dask worker uses a device of its own."""

@@ -1,8 +1,10 @@
 """The CPU backend."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +15,14 @@ from gpuclust.backend.cpu.sums import sum_by_label
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import memory_budget
 from gpuclust.host.threads import map_blocks, single_threaded_blas
+
+if TYPE_CHECKING:
+    from gpuclust.backend.ann_protocol import AnnPrimitives
+    from gpuclust.backend.gaussian_protocol import GaussianPrimitives
+    from gpuclust.backend.layout_protocol import LayoutPrimitives
+    from gpuclust.backend.pairs_protocol import PairPrimitives
+    from gpuclust.backend.sparse_protocol import SparsePrimitives
+    from gpuclust.backend.subcluster_protocol import SubclusterPrimitives
 
 # Multiply-adds in one task of a matrix product, and the fewest rows that keep BLAS near its peak.
 PRODUCT_TASK, PRODUCT_ROWS = 1 << 24, 256
@@ -50,6 +60,42 @@ class CpuBackend(Backend):
     def points_bytes(self, width: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:
         coded = layout(width)[1] + 24 if width > UNCODED_WIDTH else 0
         return coded + 8, coded if keeps_codes(width) else 0
+
+    @property
+    def pairs(self) -> PairPrimitives:
+        from gpuclust.backend.cpu import pairs
+
+        return pairs
+
+    @property
+    def gaussian(self) -> GaussianPrimitives:
+        from gpuclust.backend.cpu import gaussian
+
+        return gaussian
+
+    @property
+    def subclusters(self) -> SubclusterPrimitives:
+        from gpuclust.backend.cpu import subclusters
+
+        return subclusters
+
+    @property
+    def ann(self) -> AnnPrimitives:
+        from gpuclust.backend.cpu import ann
+
+        return ann
+
+    @property
+    def sparse(self) -> SparsePrimitives:
+        from gpuclust.backend.cpu import sparse
+
+        return sparse
+
+    @property
+    def layout(self) -> LayoutPrimitives:
+        from gpuclust.backend.cpu import layout
+
+        return layout
 
 
 CPU = CpuBackend()

@@ -1,9 +1,11 @@
 """The CUDA backend. All its work goes on CuPy's current stream."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cupy
 import numpy as np
@@ -20,6 +22,14 @@ from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import format_size
 from gpuclust.errors import BudgetError, DeviceError
 from gpuclust.host.threads import single_threaded_blas
+
+if TYPE_CHECKING:
+    from gpuclust.backend.ann_protocol import AnnPrimitives
+    from gpuclust.backend.gaussian_protocol import GaussianPrimitives
+    from gpuclust.backend.layout_protocol import LayoutPrimitives
+    from gpuclust.backend.pairs_protocol import PairPrimitives
+    from gpuclust.backend.sparse_protocol import SparsePrimitives
+    from gpuclust.backend.subcluster_protocol import SubclusterPrimitives
 
 OLDEST_CAPABILITY, OLDEST_CUPY = 75, 14
 
@@ -77,6 +87,42 @@ class CudaBackend(Backend):
     def points_bytes(self, width: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:
         narrow = code_bytes(width) if width > DIRECT_WIDTH else 0
         return narrow + 8 + (0 if on_device else width * dtype.itemsize), narrow
+
+    @property
+    def pairs(self) -> PairPrimitives:
+        from gpuclust.backend.cuda import pairs
+
+        return pairs
+
+    @property
+    def gaussian(self) -> GaussianPrimitives:
+        from gpuclust.backend.cuda import gaussian
+
+        return gaussian
+
+    @property
+    def subclusters(self) -> SubclusterPrimitives:
+        from gpuclust.backend.cuda import subclusters
+
+        return subclusters
+
+    @property
+    def ann(self) -> AnnPrimitives:
+        from gpuclust.backend.cuda import ann
+
+        return ann
+
+    @property
+    def sparse(self) -> SparsePrimitives:
+        from gpuclust.backend.cuda import sparse
+
+        return sparse
+
+    @property
+    def layout(self) -> LayoutPrimitives:
+        from gpuclust.backend.cuda import layout
+
+        return layout
 
 
 def backend_of(index: int | None) -> CudaBackend:

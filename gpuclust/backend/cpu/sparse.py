@@ -1,0 +1,1 @@
+"""`SparsePrimitives` on the CPU."""

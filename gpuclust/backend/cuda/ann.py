@@ -1,0 +1,1 @@
+"""`AnnPrimitives` on a GPU."""

@@ -1,0 +1,1 @@
+"""`LayoutPrimitives` on a GPU."""
