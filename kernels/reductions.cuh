@@ -25,7 +25,7 @@ struct Reduction {
 };
 
 // The k nearest rows, as a sorted list in the results, which start as infinity and NO_ROW.
-struct Neighbours : Reduction {
+struct Neighbors : Reduction {
   struct Arguments {
     double* measures;
     i64* rows;
@@ -39,7 +39,7 @@ struct Neighbours : Reduction {
   double worst;
   i64 worst_row;
 
-  __device__ __forceinline__ Neighbours(Arguments given, i64 slot, i64 query)
+  __device__ __forceinline__ Neighbors(Arguments given, i64 slot, i64 query)
       : given(given),
         measures(given.measures + slot * given.k),
         rows(given.rows + slot * given.k),

@@ -30,7 +30,7 @@ def test_grouping_dense_and_sparse_keys(size):
     assert (found.tolist(), places.tolist()) == ([0, 7, 49], [1, 3, 2, 1, 0])
 
 
-@pytest.mark.parametrize(("shape", "share"), [((60,), 0.6), ((20, 20), 0.3), ((7, 6, 5), 0.1), ((4,) * 5, 0.02)])
+@pytest.mark.parametrize(("shape", "fraction"), [((60,), 0.6), ((20, 20), 0.3), ((7, 6, 5), 0.1), ((4,) * 5, 0.02)])
 def test_regions_are_those_of_scipy(device, shape, fraction):
     marked = np.random.default_rng(0).random(shape) < fraction
     expected, _ = ndimage.label(marked, np.ones((3,) * len(shape)))

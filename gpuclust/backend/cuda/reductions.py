@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gpuclust.backend.cuda.tree import Tree
 
 NO_ROW, NO_LABEL = np.iinfo(np.int32).max, np.iinfo(np.int64).max
-NAMES = ("Neighbours", "RadiusSums", "LowestLabel", "NearestOther", "Connect")
+NAMES = ("Neighbors", "RadiusSums", "LowestLabel", "NearestOther", "Connect")
 FORMULAS = ("SQUARES", "MAGNITUDES", "GREATEST", "POWERS", "HAVERSINE")  # as in kernels/measure.cuh
 
 
