@@ -1,13 +1,16 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 
 import gpuclust
 from gpuclust.catalogue import ESTIMATORS
+from gpuclust.persistence.state import declared_state
 
 X = np.random.default_rng(0).standard_normal((200, 8))
 
@@ -89,3 +92,31 @@ def test_files_of_format_1_keep_opening(name):
     else:
         labels = model.predict(expected["rows"] + 0.01) if hasattr(model, "predict") else model.labels_
         np.testing.assert_array_equal(labels, expected[name])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_fit_sets_only_declared_state_and_stored_files_hold_no_other(name):
+    folder = Path(__file__).with_name("stored_models")
+    stored, rows = gpuclust.load(folder / f"{name}.npz", device="cpu"), np.load(folder / "expected.npz")["rows"]
+    fitted = clone(stored).fit(rows, np.arange(len(rows)) % 2)
+    known = {*fitted.get_params(), *declared_state(type(fitted)).values()}
+    assert set(fitted.__getstate__()) <= known
+    assert set(vars(stored)) == set(fitted.__getstate__())
+
+
+def test_the_input_schema_added_attributes_and_output_choice_are_kept(tmp_path):
+    model = gpuclust.KMeans(3, random_state=0).set_output(transform="pandas").fit(X)
+    model.input_schema, model.note, model._scratch = {"columns": ["a"], "scale": np.ones(2)}, "mine", print
+    model.save(tmp_path / "model.npz")
+    loaded = gpuclust.load(tmp_path / "model.npz")
+    np.testing.assert_equal(loaded.input_schema, model.input_schema)
+    assert loaded.note == "mine" and not hasattr(loaded, "_scratch") and hasattr(loaded.transform(X), "columns")
+    assert not loaded.fit(X).input_schema
+
+
+def test_the_columns_of_a_format_1_command_line_model_become_its_input_schema(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("stored_models") / "KMeans.npz", tmp_path)
+    columns = {"kind": "dict", "items": [["columns", ["x", "y"]], ["categorical", []], ["encoder", None]]}
+    rewrite(path, lambda header, _: header["model"]["state"].update(_command_line=columns))
+    assert gpuclust.load(path).input_schema == {"columns": ["x", "y"], "categorical": [], "encoder": None}

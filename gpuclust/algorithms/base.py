@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,24 @@ from gpuclust.data.dataset import Dataset, digest
 from gpuclust.data.executor import Executor
 from gpuclust.data.inputs import as_dataset, as_weights
 from gpuclust.persistence import model_file
+from gpuclust.persistence.state import saved
+from gpuclust.sklearn_private import OUTPUT_CONFIG, check_parameters
 
 
 class Estimator(BaseEstimator):
     """Subclasses take `device` and `verbose`, list `_parameter_constraints` as scikit-learn's classes do, and
     wrap their work in `with self._fitting() as backend` or `with self._predicting() as backend`.
 
-    Fitted state, private or not, is host data of the kinds that model_file.py stores. Its names are part of the
-    file format. Anything that can be rebuilt or dropped goes in an attribute whose name starts with `_cached`.
+    Each class declares the fitted state that it adds in `_saved`: host data of the kinds that docs/model-file.md
+    lists. Anything that can be rebuilt or dropped goes in an attribute whose name starts with `_cached`.
     """
 
     device: str
     device_: str
     labels_: np.ndarray
+    # How the command line made the fitted rows from a table, so that `gpuclust predict` reads new files likewise.
+    input_schema: Mapping[str, Any] = MappingProxyType({})
+    _saved = saved("labels_", "n_features_in_", "feature_names_in_", "device_", output_config=OUTPUT_CONFIG)
     _parameter_constraints: dict[str, Any] = {"device": [str], "verbose": ["verbose"]}
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -54,7 +60,7 @@ class Estimator(BaseEstimator):
     @contextmanager
     def _fitting(self) -> Iterator[Backend]:
         """Check the parameters and enter the device. A fit that fails or is interrupted leaves the model as it was."""
-        self._validate_params()
+        check_parameters(self)
         backend, before = get_backend(self.device), self.__dict__
         self.__dict__ = {name: value for name, value in before.items() if not name.startswith("_cached")}
         try:
@@ -77,6 +83,7 @@ class Estimator(BaseEstimator):
         dataset = as_dataset(X)
         validate_data(self, X if hasattr(X, "columns") else dataset, reset=reset, skip_check_array=True)
         if reset:
+            vars(self).pop("input_schema", None)
             require_same("fit", lambda: {**self._settings(), "the input": dataset.fingerprint()})
         return dataset
 

@@ -20,6 +20,7 @@ from gpuclust.metrics.partition import Partition
 from gpuclust.metrics.silhouette import from_centroids, from_pairs
 from gpuclust.neighbors.index import index_of
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import check_parameters
 
 CRITERIA = ("silhouette", "calinski_harabasz", "davies_bouldin", "elbow", "bic")
 LOWER_IS_BETTER = ("davies_bouldin", "bic")
@@ -93,9 +94,9 @@ def choose_k(
     seed = random_state if isinstance(random_state, Integral) else int(generator(random_state).integers(2**32))
     means = KMeans(metric=parsed.name, n_init=n_init, random_state=seed, device=device)
     mixture = GaussianMixture(counts[-1], covariance_type or "full", n_init=n_init, random_state=seed, device=device)
-    means._validate_params()
+    check_parameters(means)
     if covariance_type is not None:
-        mixture._validate_params()
+        check_parameters(mixture)
         mixture._checked_start(*dataset.shape)
 
     with backend.active(), progress_bar("Choosing k", len(counts), verbose) as progress:

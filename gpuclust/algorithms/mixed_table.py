@@ -4,7 +4,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import validate_data
 
 from gpuclust.algorithms.base import Estimator
@@ -12,6 +11,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 from gpuclust.metrics.partition import rank_labels
+from gpuclust.sklearn_private import StrOptions
 
 
 class MixedTableEstimator(Estimator):

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from gpuclust.algorithms.base import like_input
 from gpuclust.algorithms.mixed_table import MixedTableEstimator, distinct
@@ -15,6 +15,8 @@ from gpuclust.config import require_memory
 from gpuclust.errors import RowError
 from gpuclust.host.jit import kernel
 from gpuclust.host.threads import map_rows
+from gpuclust.persistence.state import saved
+from gpuclust.sklearn_private import check_feature_names_in
 
 
 class ValueDifferenceEncoder(TransformerMixin, MixedTableEstimator):
@@ -52,6 +54,8 @@ class ValueDifferenceEncoder(TransformerMixin, MixedTableEstimator):
     >>> encoder.transform([["red", 7.0], ["blue", 8.0]]).tolist()
     [[0.5, 0.5, 7.0], [0.0, 1.0, 8.0]]
     """
+
+    _saved = saved("categorical_", "categories_", "classes_", "shares_", "class_shares_")
 
     def __init__(self, categorical: Any = "auto", *, device: str = "auto", verbose: bool | int = 0) -> None:
         self.categorical = categorical
@@ -102,7 +106,7 @@ class ValueDifferenceEncoder(TransformerMixin, MixedTableEstimator):
         """The names of the output's columns: `column_class` for the shares."""
         check_is_fitted(self)
         names: list[str] = []
-        for place, name in enumerate(_check_feature_names_in(self, input_features)):
+        for place, name in enumerate(check_feature_names_in(self, input_features)):
             names += [f"{name}_{label}" for label in self.classes_] if place in self.categorical_ else [name]
         return np.array(names, object)
 

@@ -14,8 +14,12 @@ import gpuclust
 from gpuclust.atomic import atomic_write
 from gpuclust.backend.arrays import named_dtype
 from gpuclust.catalogue import ESTIMATORS
+from gpuclust.persistence.migrations import FORMAT_VERSION, migrate
+from gpuclust.persistence.state import Record, from_record, to_record
 
-FORMAT, FORMAT_VERSION = "gpuclust-model", 1
+FORMAT = "gpuclust-model"
+# The parts of an estimator in the header. State is first, so its arrays keep their names if a nested estimator's clash.
+SECTIONS = ("state", "parameters", "input_schema")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -39,8 +43,8 @@ def load(path: str | os.PathLike[str], device: str = "auto") -> Any:
                 if header["format"] != FORMAT:
                     raise ValueError(f"its format is {header['format']!r}")
                 version = header["format_version"]
-                if version == FORMAT_VERSION:
-                    return _decode_estimator(header["model"], arrays, device)
+                if 1 <= version <= FORMAT_VERSION:
+                    return _decode_estimator(header["model"], arrays, version, device)
                 newer = version > FORMAT_VERSION
         except _DAMAGE as error:
             raise ValueError(f"{path} is damaged or is not a gpuclust model ({error}).") from error
@@ -86,8 +90,7 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
         return {"kind": "random_state", "items": _encode(value.get_state(legacy=False), name, arrays)}
     for estimator in type(value).__mro__:
         if ESTIMATORS.get(estimator.__name__) == estimator.__module__:
-            state = {key: _encode(item, key, arrays) for key, item in value.__getstate__().items()}
-            return {"kind": "estimator", "class": estimator.__name__, "state": state}
+            return _encode_record(to_record(value, estimator.__name__), arrays)
     if hasattr(value, "__array__"):
         return _encode(np.asarray(value), name, arrays)
     raise ValueError(
@@ -95,12 +98,19 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     )
 
 
-def _decode(value: Any, arrays: Any, device: str) -> Any:
+def _encode_record(record: Record, arrays: dict[str, Any]) -> dict[str, Any]:
+    encoded: dict[str, Any] = {"kind": "estimator", "class": record.class_name}
+    for section in SECTIONS:
+        encoded[section] = {name: _encode(item, name, arrays) for name, item in getattr(record, section).items()}
+    return encoded
+
+
+def _decode(value: Any, arrays: Any, version: int, device: str) -> Any:
     if isinstance(value, list):
-        return [_decode(item, arrays, device) for item in value]
+        return [_decode(item, arrays, version, device) for item in value]
     if not isinstance(value, dict):
         return value
-    items = _decode(value.get("items"), arrays, device)
+    items = _decode(value.get("items"), arrays, version, device)
     match value["kind"]:
         case "array":
             return arrays[value["key"]]
@@ -122,14 +132,16 @@ def _decode(value: Any, arrays: Any, device: str) -> Any:
             random = np.random.RandomState()
             random.set_state(items)
             return random
-    return _decode_estimator(value, arrays, device)
+    return _decode_estimator(value, arrays, version, device)
 
 
-def _decode_estimator(value: Any, arrays: Any, device: str) -> Any:
+def _decode_estimator(value: Any, arrays: Any, version: int, device: str) -> Any:
     kind = getattr(import_module(ESTIMATORS[value["class"]]), value["class"])
-    # Starting from the defaults gives a value to any parameter that is newer than the file.
-    model = kind()
-    vars(model).update({name: _decode(item, arrays, device) for name, item in value["state"].items()})
+    sections = {
+        section: {name: _decode(item, arrays, version, device) for name, item in value.get(section, {}).items()}
+        for section in SECTIONS
+    }
+    model = from_record(kind, migrate(Record(value["class"], **sections), version))
     if "device" in vars(model):
         model.device = device
     return model

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
 from gpuclust.backend.arrays import result_dtype, to_host
@@ -33,7 +32,9 @@ from gpuclust.data.binding import all_points, open_executor
 from gpuclust.data.executor import Executor, ResidentExecutor
 from gpuclust.data.inputs import as_weights
 from gpuclust.host.threads import map_blocks
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions, check_parameters
 
 REFILL_ROUNDS = 8
 # Training holds about this many float64 arrays of the centres' size. No budget is refused over a trifle.
@@ -97,6 +98,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     4.0
     """
 
+    _saved = saved("cluster_centers_", "inertia_", "n_iter_", cluster_weights="_mass")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "n_clusters": [Interval(Integral, 1, None, closed="left")],
@@ -151,7 +153,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def fit_executor(self, executor: Executor) -> np.ndarray:
         """`fit` for callers that have prepared the rows, to fit many times. Returns each row's squared distance."""
-        self._validate_params()
+        check_parameters(self)
         self._check_size(*executor.shape, executor.backend)
         random = generator(self.random_state)
         best = min((self._run(executor, random) for _ in range(self._runs())), key=lambda run: run.loss)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import like_input, require_rows
@@ -22,7 +21,9 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
 from gpuclust.data.executor import Chunk
 from gpuclust.host.threads import map_rows
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval
 from gpuclust.structures.cells import column_blocks
 
 Block = tuple[np.ndarray, np.ndarray]  # rows as `concept_tree.classify` takes them: their codes and their numbers
@@ -77,6 +78,16 @@ class Cobweb(ClusterMixin, MixedTableEstimator):
     [0, 0, 1, 1]
     """
 
+    _saved = saved(
+        "categorical_",
+        "category_utility_",
+        "operator_counts_",
+        value_codes="_codes",
+        tree="_tree",
+        cluster_nodes="_groups",
+        flat_tree="_flat",
+        cluster_labels="_labels_of",
+    )
     _parameter_constraints = {
         **MixedTableEstimator._parameter_constraints,
         "n_clusters": [Interval(Integral, 1, None, closed="left"), None],

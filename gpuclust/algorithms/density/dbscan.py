@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from sklearn.base import ClusterMixin
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import validate_data
 
 from gpuclust.algorithms.base import Estimator, like_input
@@ -19,7 +18,9 @@ from gpuclust.config import require_memory
 from gpuclust.data.executor import Chunk
 from gpuclust.data.inputs import as_weights
 from gpuclust.neighbors.index import check_chunk, given_rows, open_index, precomputed_queries
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval
 
 # Counts, sets, roots and labels, beside the index.
 FIT_BYTES_PER_ROW = 48
@@ -74,6 +75,7 @@ class DBSCAN(ClusterMixin, Estimator):
     [0, -1]
     """
 
+    _saved = saved("core_sample_indices_", "components_", "n_clusters_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         **SEARCH_CONSTRAINTS,

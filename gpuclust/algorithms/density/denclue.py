@@ -8,7 +8,6 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.base import ClusterMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import like_input
 from gpuclust.algorithms.density.climbing import (
@@ -26,7 +25,9 @@ from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.backend.pairs_protocol import PairIndex, Progress, quiet
 from gpuclust.backend.protocol import Array, Backend, Detail, Points
 from gpuclust.data.executor import Chunk
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions
 from gpuclust.structures.dendrogram import number_by_first_row
 
 # In bandwidths: the kernel is cut off where it falls below exp(-8).
@@ -81,6 +82,15 @@ class DENCLUE(ClusterMixin, RowKeeper):
     [0, 0, 0, 1, 1, -1]
     """
 
+    _saved = saved(
+        "densities_",
+        "attractors_",
+        "attractor_labels_",
+        "attractor_densities_",
+        "bandwidth_",
+        "min_density_",
+        "n_iter_",
+    )
     _parameter_constraints = {
         **RowKeeper._parameter_constraints,
         "bandwidth": [Interval(Real, 0, None, closed="neither"), None],

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import Estimator
@@ -19,6 +18,8 @@ from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.config import config_context
 from gpuclust.data.executor import Chunk
 from gpuclust.neighbors.index import check_chunk, index_of, open_index, precomputed_queries
+from gpuclust.persistence.state import saved
+from gpuclust.sklearn_private import Interval, StrOptions, check_parameters
 
 # scikit-learn's hints on how to search, which change no exact result.
 SEARCH_CONSTRAINTS = {
@@ -91,6 +92,7 @@ class RowKeeper(Estimator):
 
     metric: Any
     _rows: np.ndarray | None
+    _saved = saved(rows="_rows")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -145,5 +147,5 @@ class RowKeeper(Estimator):
         device = self.device_
         with self._fitting() as backend:
             self.device_ = device
-            self.set_params(**parameters)._validate_params()
+            check_parameters(self.set_params(**parameters))
             yield backend

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import like_input, require_rows
@@ -15,7 +14,9 @@ from gpuclust.algorithms.density.hierarchy import hierarchy
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Array, Backend
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions
 from gpuclust.structures.dendrogram import cut_by_height, number_by_first_row
 
 # What the hierarchy does not depend on.
@@ -86,6 +87,18 @@ class HDBSCAN(ClusterMixin, RowKeeper):
     [0, 0, 0, 1, 1, 1, -1]
     """
 
+    _saved = saved(
+        "linkage_matrix_",
+        "core_distances_",
+        "probabilities_",
+        "outlier_scores_",
+        "centroids_",
+        "medoids_",
+        min_samples="_min_samples",
+        row_lambdas="_levels",
+        min_lambdas="_entries",
+        max_lambdas="_peaks",
+    )
     _parameter_constraints = {
         **RowKeeper._parameter_constraints,
         **SEARCH_CONSTRAINTS,

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import Estimator, like_input
 from gpuclust.algorithms.density.climbing import (
@@ -28,7 +27,9 @@ from gpuclust.backend.protocol import Array, Backend, Detail, Points
 from gpuclust.centroids.steps import label_rows
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions
 
 # As in scikit-learn: the share of the bandwidth at which a climb ends, and of the rows that a default bandwidth spans.
 TOLERANCE, QUANTILE = 1e-3, 0.3
@@ -76,6 +77,7 @@ class MeanShift(ClusterMixin, Estimator):
     [[1.0], [11.0]]
     """
 
+    _saved = saved("cluster_centers_", "bandwidth_", "n_iter_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "bandwidth": [Interval(Real, 0, None, closed="neither"), None],

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import like_input, require_rows
@@ -15,7 +14,9 @@ from gpuclust.algorithms.density.optics_clusters import labels_at, steep_cluster
 from gpuclust.algorithms.density.optics_order import order_rows
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Array
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, RealNotInt, StrOptions
 
 # What the ordering does not depend on.
 EXTRACTING = ("cluster_method", "eps", "xi", "predecessor_correction", "min_cluster_size")
@@ -70,6 +71,15 @@ class OPTICS(ClusterMixin, RowKeeper):
     [0, 2, 1, 3]
     """
 
+    _saved = saved(
+        "ordering_",
+        "reachability_",
+        "predecessor_",
+        "core_distances_",
+        "cluster_hierarchy_",
+        min_samples="_min_samples",
+        max_reachabilities="_reaches",
+    )
     _parameter_constraints = {
         **RowKeeper._parameter_constraints,
         **SEARCH_CONSTRAINTS,

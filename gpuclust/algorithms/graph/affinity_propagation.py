@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import Estimator, like_input
 from gpuclust.algorithms.graph.messages import PAIR_BYTES, Messages
@@ -21,7 +20,9 @@ from gpuclust.backend.protocol import Array, Detail
 from gpuclust.centroids.steps import label_rows
 from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions
 
 
 class AffinityPropagation(ClusterMixin, Estimator):
@@ -66,6 +67,7 @@ class AffinityPropagation(ClusterMixin, Estimator):
     [1, 4]
     """
 
+    _saved = saved("cluster_centers_indices_", "cluster_centers_", "n_iter_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "damping": [Interval(Real, 0.5, 1.0, closed="left")],

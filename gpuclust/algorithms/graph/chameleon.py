@@ -7,14 +7,15 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.base import ClusterMixin
-from sklearn.utils._param_validation import Interval
 
 from gpuclust.algorithms.base import Estimator, generator, require_rows
 from gpuclust.algorithms.graph.neighbor_graph import directed_graph, nearest_rows
 from gpuclust.algorithms.graph.subclusters import Joiner, partition
 from gpuclust.backend.metric import METRIC_CONSTRAINT, parse_metric
 from gpuclust.neighbors.index import open_index
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval
 from gpuclust.structures.dendrogram import find_root, number_by_first_row
 from gpuclust.structures.spanning_tree import Edges, spanning_tree
 
@@ -64,6 +65,7 @@ class Chameleon(ClusterMixin, Estimator):
     [0, 0, 0, 1, 1, 1]
     """
 
+    _saved = saved("subcluster_labels_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "n_clusters": [Interval(Integral, 1, None, closed="left")],

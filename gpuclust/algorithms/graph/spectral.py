@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from sklearn.base import ClusterMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import validate_data
 
 from gpuclust.algorithms.base import Estimator, generator, require_rows
@@ -21,7 +20,9 @@ from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
 from gpuclust.data.executor import ResidentExecutor
 from gpuclust.neighbors.index import open_index
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions
 from gpuclust.structures.dendrogram import number_by_first_row
 
 GIVEN = ("precomputed", "precomputed_nearest_neighbors")
@@ -78,6 +79,7 @@ class SpectralClustering(ClusterMixin, Estimator):
     [0, 0, 0, 1, 1]
     """
 
+    _saved = saved("embedding_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "n_clusters": [Interval(Integral, 1, None, closed="left")],

@@ -11,7 +11,6 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import Estimator, like_input
@@ -22,7 +21,9 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
 from gpuclust.data.executor import Chunk, Executor
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions
 from gpuclust.structures import cells
 from gpuclust.structures.cells import Grid
 
@@ -85,6 +86,7 @@ class CLIQUE(ClusterMixin, Estimator):
     [(1, 4)]
     """
 
+    _saved = saved("n_cells_", "threshold_", "bounds_", "subspaces_", "units_", "overlaps_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "n_cells": [StrOptions({"auto"}), Interval(Integral, 2, 2**16, closed="left")],

@@ -2,9 +2,8 @@
 
 from numbers import Integral
 
-from sklearn.utils._param_validation import Interval, StrOptions
-
 from gpuclust.algorithms.base import Estimator
+from gpuclust.sklearn_private import Interval, StrOptions
 
 COUNT_OR_AUTO = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
 GRID_CONSTRAINTS = {

@@ -14,6 +14,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
 from gpuclust.errors import RowError
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.structures import cells
 from gpuclust.structures.cells import Grid
@@ -80,6 +81,7 @@ class STING(ClusterMixin, Estimator):
     [0, 0, -1, 1, 1]
     """
 
+    _saved = saved("n_cells_", "min_count_", "bounds_", levels="_levels", cell_keys="_keys", cell_labels="_cell_labels")
     _parameter_constraints = {**GRID_CONSTRAINTS, "min_count": COUNT_OR_AUTO}
 
     def __init__(

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import Estimator, like_input
 from gpuclust.algorithms.grid.common import FEWER_COLUMNS, GRID_CONSTRAINTS, least_cluster
@@ -16,7 +15,9 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import require_memory
 from gpuclust.data.executor import Chunk
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions
 from gpuclust.structures import cells
 from gpuclust.structures.cells import Grid
 from gpuclust.structures.dendrogram import number_by_first_row
@@ -85,6 +86,7 @@ class WaveCluster(ClusterMixin, Estimator):
     [0, 0, 0, 1, 1, 1]
     """
 
+    _saved = saved("n_cells_", "bounds_", resolutions="_resolutions")
     _parameter_constraints = {
         **GRID_CONSTRAINTS,
         "wavelet": [StrOptions(set(WAVELETS)), "array-like"],

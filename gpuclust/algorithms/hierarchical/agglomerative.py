@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
 
 from gpuclust.algorithms.hierarchical.centroid_linkage import MAX_WIDTH, centroid_linkage
 from gpuclust.algorithms.hierarchical.closest_pair import closest_pair_linkage
@@ -19,6 +18,7 @@ from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points
 from gpuclust.data.dataset import Dataset
 from gpuclust.neighbors.index import open_index
+from gpuclust.sklearn_private import StrOptions
 from gpuclust.structures.dendrogram import linkage_from_edges
 from gpuclust.structures.spanning_tree import spanning_tree
 

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import Estimator, like_input
@@ -20,7 +19,9 @@ from gpuclust.backend.protocol import Array, Backend
 from gpuclust.data.binding import open_executor
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.executor import Chunk
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval
 
 # In this few columns, and from this many subclusters on, a tree over them beats measuring them all.
 TREE_WIDTH, TREE_CENTRES = 4, 2048
@@ -60,6 +61,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Est
     """
 
     _tree: cf_tree.CFTree
+    _saved = saved("subcluster_centers_", "subcluster_labels_", "subcluster_sizes_", "subcluster_radii_", tree="_tree")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "threshold": [Interval(Real, 0, None, closed="neither")],

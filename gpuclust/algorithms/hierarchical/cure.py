@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
 from gpuclust.algorithms.hierarchical.representatives import Merger
@@ -16,7 +15,9 @@ from gpuclust.backend.protocol import Array, Detail
 from gpuclust.centroids.steps import assign, label_rows
 from gpuclust.config import require_memory
 from gpuclust.data.executor import Executor
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions
 
 # The paper's sample for its 100,000-row sets, and the rows for each cluster below which that is too few.
 SAMPLE, SAMPLE_PER_CLUSTER = 2500, 50
@@ -62,6 +63,7 @@ class CURE(ClusterMixin, Estimator):
     [1.0, 3.0, 21.0, 23.0]
     """
 
+    _saved = saved("representatives_", "representative_labels_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "n_clusters": [Interval(Integral, 1, None, closed="left")],

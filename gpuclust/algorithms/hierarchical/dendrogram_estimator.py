@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.utils._param_validation import Interval, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import Estimator, require_rows
@@ -14,7 +13,9 @@ from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Backend
 from gpuclust.data.dataset import Dataset
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, validate_parameter_constraints
 from gpuclust.structures.dendrogram import cut_by_count, cut_by_height
 
 
@@ -24,6 +25,7 @@ class DendrogramEstimator(ClusterMixin, Estimator):
     metric: Any
     p: float | None
     verbose: bool | int
+    _saved = saved("linkage_matrix_", "children_", "distances_", "n_clusters_", "n_leaves_", "n_connected_components_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "n_clusters": [Interval(Integral, 1, None, closed="left"), None],

@@ -18,6 +18,7 @@ from gpuclust.config import require_memory
 from gpuclust.data.dataset import Dataset
 from gpuclust.host.jit import kernel
 from gpuclust.neighbors.index import open_index
+from gpuclust.persistence.state import saved
 from gpuclust.structures.dendrogram import linkage_from_edges
 from gpuclust.structures.spanning_tree import Edges
 
@@ -63,6 +64,8 @@ class DIANA(DendrogramEstimator):
     >>> DIANA(2).fit([[0], [1], [9], [12]]).distances_.tolist()
     [1.0, 3.0, 12.0]
     """
+
+    _saved = saved("divisive_coefficient_")
 
     def __init__(
         self,

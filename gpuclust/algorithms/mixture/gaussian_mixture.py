@@ -12,7 +12,6 @@ from scipy.linalg import solve_triangular
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
@@ -26,7 +25,9 @@ from gpuclust.config import require_memory
 from gpuclust.data.binding import open_executor
 from gpuclust.data.executor import Chunk, Executor
 from gpuclust.data.inputs import as_weights
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions, check_parameters
 
 # The first, old and new covariances and factors, and the moments.
 COPIES_OF_COVARIANCES = 7
@@ -82,6 +83,18 @@ class GaussianMixture(DensityMixin, Estimator):
     [1.0, 11.0]
     """
 
+    _saved = saved(
+        "weights_",
+        "means_",
+        "covariances_",
+        "precisions_",
+        "precisions_cholesky_",
+        "converged_",
+        "n_iter_",
+        "lower_bound_",
+        "lower_bounds_",
+        covariance_type="_trained_type",
+    )
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "n_components": [Interval(Integral, 1, None, closed="left")],
@@ -147,7 +160,7 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def fit_executor(self, executor: Executor) -> float:
         """`fit` for callers that have prepared the rows, to fit many times. Returns the BIC of those rows."""
-        self._validate_params()
+        check_parameters(self)
         _, _, log_density = self._train(executor, self._checked_start(*executor.shape), _describe)
         return self._criterion(log_density, math.log(len(log_density)))
 

@@ -4,12 +4,12 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from gpuclust.algorithms.prototype.medoid_base import MedoidEstimator
 from gpuclust.algorithms.prototype.space import Space
 from gpuclust.algorithms.prototype.swaps import swap_eagerly
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval
 
 # Ng and Han's advice: try this share of the k (n - k) swaps, and at least this many.
 FRACTION_OF_SWAPS, MIN_NEIGHBORS = 0.0125, 250

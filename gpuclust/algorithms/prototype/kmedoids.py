@@ -5,7 +5,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.prototype.medoid_base import MedoidEstimator
 from gpuclust.algorithms.prototype.shortlist_search import search, seed
@@ -13,6 +12,7 @@ from gpuclust.algorithms.prototype.space import Space
 from gpuclust.algorithms.prototype.swaps import build, serve, swap_best, swap_eagerly
 from gpuclust.config import require_memory
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions
 
 # "auto" takes the whole matrix for this many rows, and for up to MOST_ROWS if a shortlist would hold most of them.
 FEW_ROWS, MAX_ROWS, ROWS_PER_MEDOID = 3000, 8000, 200

@@ -11,7 +11,6 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
@@ -30,7 +29,9 @@ from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 from gpuclust.host.rows import DTYPES, rows_of
 from gpuclust.host.threads import MAX_TASK
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions
 
 # k-means within a class: rows for each prototype, the fewest rows, and iterations.
 SEED_ROWS, MIN_SEED_ROWS, SEED_ITERATIONS = 48, 256, 6
@@ -84,6 +85,7 @@ class LVQ(ClassifierMixin, VectorQuantizer):
     ['low']
     """
 
+    _saved = saved("prototypes_", "prototype_labels_", "classes_", "n_iter_")
     _parameter_constraints = {
         **VectorQuantizer._parameter_constraints,
         "prototypes_per_class": [Interval(Integral, 1, None, closed="left"), "array-like"],

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval
 
 from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
 from gpuclust.algorithms.prototype.space import Space, nearest_medoid
@@ -20,6 +19,8 @@ from gpuclust.data.executor import Chunk
 from gpuclust.errors import RowError
 from gpuclust.neighbors.index import check_rows, open_index
 from gpuclust.neighbors.pairwise import pairwise_distances
+from gpuclust.persistence.state import saved
+from gpuclust.sklearn_private import Interval
 
 SYMMETRY_SAMPLE = 128
 
@@ -31,6 +32,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     metric_params: dict[str, Any] | None
     random_state: Any
     cluster_centers_: Any  # None for precomputed distances
+    _saved = saved("medoid_indices_", "cluster_centers_", "inertia_", "n_iter_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "n_clusters": [Interval(Integral, 1, None, closed="left")],

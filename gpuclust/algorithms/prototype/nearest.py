@@ -4,13 +4,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
 
 from gpuclust.algorithms.base import Estimator
 from gpuclust.backend.protocol import Array, Backend, Detail
 from gpuclust.centroids.steps import label_rows
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
+from gpuclust.sklearn_private import StrOptions
 
 
 def metric_distance(squared: np.ndarray, spherical: bool) -> np.ndarray:

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuclust.algorithms.base import generator, like_input
 from gpuclust.algorithms.prototype.lattice import Lattice
@@ -21,7 +20,9 @@ from gpuclust.config import require_memory
 from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Chunk, Executor, ResidentExecutor
 from gpuclust.neighbors.pairwise import pairwise_distances
+from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions
 
 # The last updates see every row, at the final width.
 CLOSING_UPDATES = 2
@@ -85,6 +86,9 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
     1.0
     """
 
+    _saved = saved(
+        "weights_", "positions_", "u_matrix_", "hits_", "quantization_error_", "topographic_error_", "n_iter_"
+    )
     _parameter_constraints = {
         **VectorQuantizer._parameter_constraints,
         "rows": [Interval(Integral, 1, None, closed="left")],

@@ -1,0 +1,30 @@
+"""The private parts of scikit-learn that gpuclust uses. A release of it that moves them breaks this module alone."""
+
+from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import (
+    Interval,
+    RealNotInt,
+    StrOptions,
+    validate_parameter_constraints,
+    validate_params,
+)
+from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
+
+__all__ = [
+    "OUTPUT_CONFIG",
+    "Interval",
+    "RealNotInt",
+    "StrOptions",
+    "check_feature_names_in",
+    "check_parameters",
+    "validate_parameter_constraints",
+    "validate_params",
+]
+
+# The attribute in which `set_output` keeps its choice.
+OUTPUT_CONFIG = "_sklearn_output_config"
+
+
+def check_parameters(estimator: BaseEstimator) -> None:
+    """Refuse any parameter that breaks the estimator's `_parameter_constraints`."""
+    estimator._validate_params()
