@@ -6,11 +6,11 @@ struct TwoNearest {
   double best = infinity(), second = infinity();
   int best_at = NO_ROW, second_at = NO_ROW;
 
-  __device__ __forceinline__ void offer(double measure, int at) {
-    if (precedes(measure, at, best, best_at))
-      second = best, second_at = best_at, best = measure, best_at = at;
-    else if (precedes(measure, at, second, second_at))
-      second = measure, second_at = at;
+  __device__ __forceinline__ void offer(double reduced, int at) {
+    if (precedes(reduced, at, best, best_at))
+      second = best, second_at = best_at, best = reduced, best_at = at;
+    else if (precedes(reduced, at, second, second_at))
+      second = reduced, second_at = at;
   }
 
   __device__ __forceinline__ void merge(TwoNearest other) {

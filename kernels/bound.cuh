@@ -17,7 +17,7 @@
 // 3. Clamping is a projection on a convex set, so |x - c| >= |x' - c'|: the lower bound always holds. A clamped
 //    code is at least CLAMP long, so if L + t < CLAMP neither was clamped, and the upper bound holds as well.
 // 4. A penalty p >= 0 may be added to a column's measure, and p scale^2 to its score. The limits below rise at least
-//    as fast as that with the measure, and `greatest_measure` with the score, so both hold for the sums as well.
+//    as fast as that with the measure, and `max_reduced_distance` with the score, so both hold for the sums as well.
 //
 // Both bounds depend on the column through its score alone, so each row compares raw scores with one limit, and a
 // far outlier among the columns loosens nothing. float64's own errors, in the frame and in the measure, are below
@@ -30,10 +30,10 @@ constexpr float PADDING = 1e30f;  // the square of a column past the last; real 
 
 // Rows as the screen reads them. See backend/cuda/codes.py.
 struct Codes {
-  unsigned short* halves;
-  float* squares;      // L^2 for each row
-  float* errors;       // e for each row, rounded up
-  float* worst_ratio;  // r, rounded up
+  unsigned short* fp16;
+  float* squares;    // L^2 for each row
+  float* errors;     // e for each row, rounded up
+  float* max_ratio;  // r, rounded up
   double scale;
   int count;
   int depth;  // halves in a row: the width, padded with zeros
@@ -45,26 +45,26 @@ class Bound {
 
  public:
   __device__ __forceinline__ Bound(const Codes& rows, i64 row, const Codes& columns) {
-    scale = rows.scale, square = rows.squares[row], length = sqrt(square) * (1 + 1e-6), r = *columns.worst_ratio;
+    scale = rows.scale, square = rows.squares[row], length = sqrt(square) * (1 + 1e-6), r = *columns.max_ratio;
     // Beyond this depth, errors of errors could pass the spare quarter, and the screen rules out nothing.
     g = rows.depth < (1 << 19) ? (rows.depth + 32) * 0x1p-22 : 1e9;
     margin = rows.errors[row] + r * (length + CUSHION) + TINY;
   }
 
   // A pair that scores this or more measures more than `measure`.
-  __device__ __forceinline__ float least_score_beyond(double measure) const {
-    const double t = (sqrt(measure) * scale + margin) / (1 - r);
+  __device__ __forceinline__ float min_score_beyond(double reduced) const {
+    const double t = (sqrt(reduced) * scale + margin) / (1 - r);
     return __double2float_ru(t * t * (1 + 2 * g) + 3 * g * square - square);
   }
 
   // A pair that scores less than this measures less than `measure`.
-  __device__ __forceinline__ float greatest_score_within(double measure) const {
-    const double t = fmin((sqrt(measure) * scale - margin) / (1 + r), CLAMP - length);
+  __device__ __forceinline__ float max_score_within(double reduced) const {
+    const double t = fmin((sqrt(reduced) * scale - margin) / (1 + r), CLAMP - length);
     return t > 0 && g < 0.25 ? __double2float_rd(t * t * (1 - 2 * g) - 3 * g * square - square) : -PADDING;
   }
 
   // A pair with this score measures at most this.
-  __device__ __forceinline__ double greatest_measure(float score) const {
+  __device__ __forceinline__ double max_reduced_distance(float score) const {
     const double t = sqrt(fmax(score + square + 3 * g * square, 0.0) / (1 - 2 * g));
     const double distance = (t * (1 + r) + margin) / scale;
     return g < 0.25 && length + t < CLAMP ? distance * distance : infinity();

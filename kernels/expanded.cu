@@ -1,5 +1,5 @@
 // Euclidean and cosine distances from a matrix product in T: |a|^2 + |b|^2 - 2 a.b, measured again where that cancels.
-#include "square.cuh"
+#include "distance_tile.cuh"
 
 enum Outcome { SQUARED, ROOT, HALVED };
 // Measuring a pair by itself costs as much as this many do in a whole square.
@@ -7,13 +7,13 @@ constexpr int LONE_COST = 12;
 
 // A warp for each row. A row too long for float32 gets a square of NaN, which puts all its pairs in doubt.
 template <class T>
-__global__ void frame_rows(Side side, const double* origin, double unit, T* framed, T* squares) {
+__global__ void centre_and_scale_rows(Side side, const double* centre, double scale, T* scaled, T* squares) {
   const i64 i = warp_number();
   if (i >= side.count) return;
   double square = 0;
   side.rows.for_each_value(side.numbers[i], [&](int u, double value) {
-    const double moved = (value - origin[u]) * unit;
-    framed[i * side.rows.width + u] = moved, square = fma(moved, moved, square);
+    const double moved = (value - centre[u]) * scale;
+    scaled[i * side.rows.n_features + u] = moved, square = fma(moved, moved, square);
   });
   square = warp_sum(square);
   if (lane_number() == 0) squares[i] = square < 1e34 ? square : infinity() - infinity();
@@ -29,9 +29,9 @@ struct Target {
 // A block for each square. The expanded form is kept where it is above `share` of the two squares.
 template <class T>
 __global__ void __launch_bounds__(TILE_THREADS, 2)
-    finish_distances(const T* dots, Side left, const T* left_squares, Side right, const T* right_squares, double share,
-                     double unit, Target target) {
-  __shared__ int doubts_of_warps[TILE_THREADS / LANES];
+    finish_distances(const T* dots, Side left, const T* left_squares, Side right, const T* right_squares,
+                     double fraction, double scale, Target target) {
+  __shared__ int inexact_of_warps[TILE_THREADS / LANES];
   const Corner corner(right.count);
   const bool on_diagonal = target.first == target.mirror;
   if (on_diagonal && corner.row > corner.column) return;
@@ -39,14 +39,14 @@ __global__ void __launch_bounds__(TILE_THREADS, 2)
   const auto row_of = [&](int pair) { return corner.row + down + STRIDE * (pair / OWN); };
   const auto column_of = [&](int pair) { return corner.column + across + STRIDE * (pair % OWN); };
   const auto counts = [&](i64 r, i64 c) { return r < left.count && c < right.count && (!on_diagonal || r <= c); };
-  const auto distance = [&](auto measure, decltype(measure) scale) {
-    if (target.outcome == ROOT) return (T)(sqrt(measure) * scale);
-    return (T)(target.outcome == HALVED ? fmin(measure * scale * scale / 2, decltype(scale)(2))
-                                        : measure * scale * scale);
+  const auto distance = [&](auto reduced, decltype(reduced) unscale) {
+    if (target.outcome == ROOT) return (T)(sqrt(reduced) * unscale);
+    return (T)(target.outcome == HALVED ? fmin(reduced * unscale * unscale / 2, decltype(unscale)(2))
+                                        : reduced * unscale * unscale);
   };
 
   T found[OWN * OWN];
-  unsigned doubtful = 0;
+  unsigned inexact = 0;
 #pragma unroll
   for (int pair = 0; pair < OWN * OWN; pair++)
     found[pair] = dots[min(row_of(pair), left.count - 1) * right.count + min(column_of(pair), right.count - 1)];
@@ -54,28 +54,28 @@ __global__ void __launch_bounds__(TILE_THREADS, 2)
   for (int pair = 0; pair < OWN * OWN; pair++) {
     const i64 r = row_of(pair), c = column_of(pair);
     const T both = left_squares[min(r, left.count - 1)] + right_squares[min(c, right.count - 1)];
-    const T measure = both - 2 * found[pair];
-    if (counts(r, c) && !(measure > (T)share * both + T(1e-30))) doubtful |= 1 << pair;
-    found[pair] = distance(measure, (T)(1 / unit));
+    const T reduced = both - 2 * found[pair];
+    if (counts(r, c) && !(reduced > (T)fraction * both + T(1e-30))) inexact |= 1 << pair;
+    found[pair] = distance(reduced, (T)(1 / scale));
   }
 
-  const int of_warp = warp_sum(__popc(doubtful));
-  if (lane_number() == 0) doubts_of_warps[threadIdx.x / LANES] = of_warp;
+  const int of_warp = warp_sum(__popc(inexact));
+  if (lane_number() == 0) inexact_of_warps[threadIdx.x / LANES] = of_warp;
   __syncthreads();  // Every warp has counted.
-  if (warp_sum(lane_number() < TILE_THREADS / LANES ? doubts_of_warps[lane_number()] : 0) > SIDE * SIDE / LONE_COST) {
+  if (warp_sum(lane_number() < TILE_THREADS / LANES ? inexact_of_warps[lane_number()] : 0) > SIDE * SIDE / LONE_COST) {
     double totals[OWN][OWN];
-    measure_square({2, SQUARES}, left, right, corner, totals);
+    reduce_tile({2, SQUARED_L2}, left, right, corner, totals);
 #pragma unroll
     for (int pair = 0; pair < OWN * OWN; pair++) found[pair] = distance(totals[pair / OWN][pair % OWN], 1.0);
   } else {
-    for (; __any_sync(ALL_LANES, doubtful); doubtful &= doubtful - 1) {
-      const int own = doubtful ? __ffs(doubtful) - 1 : 0;
-      const double measure = measure_each(doubtful, {2, SQUARES}, left.rows, left.number(row_of(own)), right.rows,
-                                          right.number(column_of(own)));
-      const T mended = distance(measure, 1.0);
+    for (; __any_sync(ALL_LANES, inexact); inexact &= inexact - 1) {
+      const int own = inexact ? __ffs(inexact) - 1 : 0;
+      const double reduced = reduced_distance_per_lane(inexact, {2, SQUARED_L2}, left.rows, left.number(row_of(own)),
+                                                       right.rows, right.number(column_of(own)));
+      const T recomputed = distance(reduced, 1.0);
 #pragma unroll
       for (int pair = 0; pair < OWN * OWN; pair++)
-        if (doubtful && pair == own) found[pair] = mended;
+        if (inexact && pair == own) found[pair] = recomputed;
     }
   }
 

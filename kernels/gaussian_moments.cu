@@ -10,7 +10,7 @@ template <class T>
 struct Batch {
   const T* lines;   // (pitch, width)
   const T* means;   // (k, width)
-  const T* shares;  // (k, pitch)
+  const T* resps;   // (k, pitch)
   const T* floors;  // (k,) the greatest share that is negligible
   i64 pitch, width, d, k, segments;
 };
@@ -28,12 +28,12 @@ struct Job {
 // The whole warp calls add(line, share) for each row that matters, and flush() after each block that had one.
 template <class T, class Add, class Flush>
 __device__ __forceinline__ void for_each_member(const Batch<T>& batch, const Job& job, Add add, Flush flush) {
-  const T* shares = batch.shares + job.component * batch.pitch;
+  const T* resps = batch.resps + job.component * batch.pitch;
   for (i64 block = job.segment * BLOCK_ROWS; block < batch.pitch; block += batch.segments * BLOCK_ROWS) {
     bool any = false;
     for (i64 first = block; first < block + BLOCK_ROWS; first += LANES)
-      for_each_lane(shares[first + lane_number()] > batch.floors[job.component], [&](int lane) {
-        add(batch.lines + (first + lane) * batch.width, shares[first + lane]);
+      for_each_lane(resps[first + lane_number()] > batch.floors[job.component], [&](int lane) {
+        add(batch.lines + (first + lane) * batch.width, resps[first + lane]);
         any = true;
       });
     if (any) flush();
@@ -49,13 +49,13 @@ __global__ void sum_columns(Batch<T> batch, i64 tiles, double* sums) {
   const auto mean = read_pack<4>(batch.means + job.component * batch.width + read);
   double* out = sums + job.slot * (2 * batch.d + 1);
   T first[4] = {}, squares[4] = {}, mass = 0;
-  const auto add = [&](const T* line, T share) {
+  const auto add = [&](const T* line, T resp) {
     const auto x = read_pack<4>(line + read);
-    mass += share;
+    mass += resp;
 #pragma unroll
     for (int c = 0; c < 4; c++) {
       const T deviation = x.at[c] - mean.at[c];
-      first[c] += share * deviation, squares[c] += share * deviation * deviation;
+      first[c] += resp * deviation, squares[c] += resp * deviation * deviation;
     }
   };
   for_each_member(batch, job, add, [&] {
@@ -82,12 +82,12 @@ __global__ void __launch_bounds__(128, 2) sum_products(Batch<T> batch, i64 tiles
   const auto column_means = read_pack<ACROSS>(batch.means + job.component * batch.width + left);
   double* out = sums + (job.slot * batch.d + top) * batch.d + left;
   T products[DOWN][ACROSS] = {};
-  const auto add = [&](const T* line, T share) {
+  const auto add = [&](const T* line, T resp) {
     const auto rows = read_pack<DOWN>(line + top);
     const auto columns = read_pack<ACROSS>(line + left);
 #pragma unroll
     for (int c = 0; c < ACROSS; c++) {
-      const T weighted = share * (columns.at[c] - column_means.at[c]);
+      const T weighted = resp * (columns.at[c] - column_means.at[c]);
 #pragma unroll
       for (int r = 0; r < DOWN; r++) products[r][c] += (rows.at[r] - row_means.at[r]) * weighted;
     }

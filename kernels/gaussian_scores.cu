@@ -26,7 +26,7 @@ __global__ void stage_rows(Rows rows, const i64* numbers, i64 count, i64 pitch, 
   }
   __syncthreads();
   for (int i = threadIdx.x / LANES; i < LANES; i += warps)
-    if (columns && left + i < rows.width) columns[(left + i) * pitch + top + lane] = square[lane][i];
+    if (columns && left + i < rows.n_features) columns[(left + i) * pitch + top + lane] = square[lane][i];
 }
 
 // What a row knows of the components so far. `summed` is the sum of exp(score - best).
@@ -135,9 +135,9 @@ __global__ void rank_scores(const double* scores, i64 k, i64 pitch, double* rank
 
 // shares[j, row] = the row's weight times its responsibility, or 0 past `count`. A thread for each.
 template <class T>
-__global__ void share_rows(const double* scores, const double* ranks, const double* weights, i64 count, i64 pitch,
-                           T* shares) {
+__global__ void responsibilities(const double* scores, const double* ranks, const double* weights, i64 count, i64 pitch,
+                                 T* resps) {
   const i64 place = thread_number(), row = place % pitch;
   const T weight = row >= count ? 0 : weights ? weights[row] : 1;
-  shares[place] = weight * exponential(T(scores[place] - ranks[row])) / T(ranks[3 * pitch + row]);
+  resps[place] = weight * exponential(T(scores[place] - ranks[row])) / T(ranks[3 * pitch + row]);
 }

@@ -1,10 +1,10 @@
 // The nearest centre in many dimensions: screen every pair, then confirm what the bound leaves in doubt.
 #include "assignment.cuh"
-#include "measure.cuh"
-#include "screen.cuh"
+#include "reduced_distance.cuh"
+#include "filter.cuh"
 
 // The two columns with the lowest scores for a row, and a floor under the scores of all the others.
-struct Leaders {
+struct Top2 {
   float best = PADDING, second = PADDING, rest = PADDING;
   int best_at = 0, second_at = 0;
 
@@ -16,13 +16,13 @@ struct Leaders {
       second = score, second_at = at;
   }
 
-  __device__ __forceinline__ void merge(const Leaders& other) {
+  __device__ __forceinline__ void merge(const Top2& other) {
     offer(other.best, other.best_at);
     offer(other.second, other.second_at);
     rest = fminf(rest, other.rest);
   }
 
-  __device__ __forceinline__ Leaders of_lane(int flipped_bits) const {
+  __device__ __forceinline__ Top2 of_lane(int flipped_bits) const {
     const auto other = [&](auto value) { return __shfl_xor_sync(ALL_LANES, value, flipped_bits); };
     return {other(best), other(second), other(rest), other(best_at), other(second_at)};
   }
@@ -30,7 +30,7 @@ struct Leaders {
 
 // A thread's two lowest scores for one row and group, in three registers, at four instructions a score. Each score
 // carries its place in the group in its lowest bits, which bound.cuh allows for, so min and max keep track of it.
-struct LowestTwo {
+struct GroupTop2 {
   float best = PADDING, next = PADDING;
   unsigned tiles = 0;  // where they came from: best's in the low half, next's in the high
 
@@ -48,7 +48,7 @@ struct LowestTwo {
   }
 
   // `first` is the group's first column in tile 0. The floor under its other columns is the second score itself.
-  __device__ __forceinline__ Leaders leaders(int first) const {
+  __device__ __forceinline__ Top2 with_columns(int first) const {
     const auto column = [&](float score, unsigned tile) {
       return int(first + tile * TILE_COLUMNS + __float_as_uint(score) % GROUP);
     };
@@ -61,23 +61,23 @@ struct LowestTwo {
 //
 // Among thousands of columns, most later groups have no score below the row's second so far, in any lane. Finding that
 // out takes one instruction a score. It needs registers that only a thread with few rows has.
-struct KeepLeaders {
+struct Top2Epilogue {
   static constexpr bool SKIPS = OWN_ROWS <= 2;
   static constexpr int FIRST_SKIPPED_TILE = 16, TILES_BETWEEN_BARS = 4;
-  const Screening& job;
-  const Share share;
-  Leaders* const leaders;
-  LowestTwo lowest[OWN_ROWS][OWN_GROUPS];
+  const FilterJob& job;
+  const WorkItem item;
+  Top2* const top2;
+  GroupTop2 lowest[OWN_ROWS][OWN_GROUPS];
   float bar[OWN_ROWS], least_skipped[OWN_ROWS];
 
-  __device__ __forceinline__ KeepLeaders(const Screening& job, Share share, Leaders* leaders)
-      : job(job), share(share), leaders(leaders) {
+  __device__ __forceinline__ Top2Epilogue(const FilterJob& job, WorkItem item, Top2* top2)
+      : job(job), item(item), top2(top2) {
 #pragma unroll
     for (int i = 0; i < OWN_ROWS; i++) bar[i] = least_skipped[i] = PADDING;
   }
 
   __device__ __forceinline__ void take(int i, int g, int tile, const float (&scores)[GROUP]) {
-    tile -= share.first_tile;
+    tile -= item.first_tile;
     if (SKIPS && tile >= FIRST_SKIPPED_TILE) {
       if (g == 0 && tile % TILES_BETWEEN_BARS == 0) bar[i] = second_so_far(i);
       float least[4];
@@ -108,35 +108,34 @@ struct KeepLeaders {
   __device__ __forceinline__ void finish() {
 #pragma unroll
     for (int i = 0; i < OWN_ROWS; i++) {
-      Leaders merged = lowest[i][0].leaders(share.first_tile * TILE_COLUMNS + own_column(0));
+      Top2 merged = lowest[i][0].with_columns(item.first_tile * TILE_COLUMNS + own_column(0));
 #pragma unroll
       for (int g = 1; g < OWN_GROUPS; g++)
-        merged.merge(lowest[i][g].leaders(share.first_tile * TILE_COLUMNS + own_column(g)));
+        merged.merge(lowest[i][g].with_columns(item.first_tile * TILE_COLUMNS + own_column(g)));
       if (SKIPS) merged.rest = fminf(merged.rest, least_skipped[i]);
       merged.merge(merged.of_lane(1));
       merged.merge(merged.of_lane(2));
-      const i64 row = share.first_row + own_row(i);
-      if (row < job.count && lane_number() % 4 == 0)
-        leaders[(share.split * PARTS + own_part()) * job.count + row] = merged;
+      const i64 row = item.first_row + own_row(i);
+      if (row < job.count && lane_number() % 4 == 0) top2[(item.split * PARTS + own_part()) * job.count + row] = merged;
     }
   }
 };
 
-__global__ void __launch_bounds__(SCREEN_THREADS, 1) screen_leaders(Screening job, Leaders* leaders) {
-  screen<KeepLeaders>(job, leaders);
+__global__ void __launch_bounds__(FILTER_THREADS, 1) filter_top2(FilterJob job, Top2* top2) {
+  run_filter<Top2Epilogue>(job, top2);
 }
 
-__device__ __forceinline__ Leaders merge_parts(const Screening& job, const Leaders* leaders, i64 i) {
-  Leaders merged;
-  for (i64 part = 0; part < job.splits * PARTS; part++) merged.merge(leaders[part * job.count + i]);
+__device__ __forceinline__ Top2 merge_parts(const FilterJob& job, const Top2* top2, i64 i) {
+  Top2 merged;
+  for (i64 part = 0; part < job.splits * PARTS; part++) merged.merge(top2[part * job.count + i]);
   return merged;
 }
 
 // A thread for each row, which takes the screen at its word.
-__global__ void trust_leaders(Screening job, const Leaders* leaders, Assignment out) {
+__global__ void estimate_top2(FilterJob job, const Top2* top2, Assignment out) {
   const i64 i = thread_number();
   if (i >= job.count) return;
-  const Leaders found = merge_parts(job, leaders, i);
+  const Top2 found = merge_parts(job, top2, i);
   const Bound bound(job.rows, numbered(job.numbers, i), job.columns);
   const bool alone = job.columns.count == 1;
   out.store(i, found.best_at, bound.estimate(found.best), alone ? 0 : found.second_at,
@@ -144,53 +143,54 @@ __global__ void trust_leaders(Screening job, const Leaders* leaders, Assignment 
 }
 
 // The rows to search again, in no fixed order: their places in the results, their numbers, and the measure to reach.
-struct Doubts {
+struct RowsToRefine {
   unsigned* count;
   i64 *places, *numbers;
-  double* reach;
+  double* radii;
 };
 
 // A thread decides for each row, and its warp measures for it: nothing, the best column, or both leaders. If a third
 // column could still matter, the row joins `doubts`. A warp measures one pair at a time, so it may have fewer rows.
-__global__ void confirm_leaders(Screening job, const Leaders* leaders, Assignment out, Rows exact_rows,
-                                Rows exact_centres, const double* penalties, i64 rows_in_warp, Doubts doubts) {
+__global__ void refine_top2(FilterJob job, const Top2* top2, Assignment out, Rows exact_rows, Rows exact_centres,
+                            const double* penalties, i64 rows_in_warp, RowsToRefine to_refine) {
   const i64 own = warp_number() * rows_in_warp + lane_number();
   const bool live = lane_number() < rows_in_warp && own < job.count;
   const i64 i = live ? own : 0, row = numbered(job.numbers, i);
-  const Leaders found = merge_parts(job, leaders, i);
+  const Top2 found = merge_parts(job, top2, i);
   const Bound bound(job.rows, row, job.columns);
-  const auto in_doubt = [&](float score, double measure) {
-    return score < PADDING / 2 && score < bound.least_score_beyond(measure);
+  const auto may_be_within = [&](float score, double reduced) {
+    return score < PADDING / 2 && score < bound.min_score_beyond(reduced);
   };
-  const auto measure = [&](bool asking, int centre) {
-    const double squared = measure_each(asking, {2, SQUARES}, exact_rows, row, exact_centres, centre);
+  const auto refine = [&](bool asking, int centre) {
+    const double squared = reduced_distance_per_lane(asking, {2, SQUARED_L2}, exact_rows, row, exact_centres, centre);
     return !asking ? infinity() : penalties ? squared + penalties[centre] : squared;
   };
 
-  const bool measures_best = live && (out.squared || in_doubt(found.second, bound.greatest_measure(found.best)));
-  const double of_best = measure(measures_best, found.best_at);
-  const bool measures_second = measures_best && in_doubt(found.second, out.runner_up ? infinity() : of_best);
-  const double of_second = measure(measures_second, found.second_at);
+  const bool refines_best =
+      live && (out.squared || may_be_within(found.second, bound.max_reduced_distance(found.best)));
+  const double of_best = refine(refines_best, found.best_at);
+  const bool refines_second = refines_best && may_be_within(found.second, out.runner_up ? infinity() : of_best);
+  const double of_second = refine(refines_second, found.second_at);
   if (!live) return;
 
-  if (!measures_second)
+  if (!refines_second)
     out.store(i, found.best_at, of_best, 0, infinity());
   else if (precedes(of_best, found.best_at, of_second, found.second_at))
     out.store(i, found.best_at, of_best, found.second_at, of_second);
   else
     out.store(i, found.second_at, of_second, found.best_at, of_best);
   const double needed = out.runner_up ? fmax(of_best, of_second) : fmin(of_best, of_second);
-  if (measures_second && job.columns.count > 2 && in_doubt(found.rest, needed)) {
-    const unsigned slot = atomicAdd(doubts.count, 1u);
-    doubts.places[slot] = i, doubts.numbers[slot] = row, doubts.reach[slot] = needed;
+  if (refines_second && job.columns.count > 2 && may_be_within(found.rest, needed)) {
+    const unsigned slot = atomicAdd(to_refine.count, 1u);
+    to_refine.places[slot] = i, to_refine.numbers[slot] = row, to_refine.radii[slot] = needed;
   }
 }
 
 // A warp for each row.
-__global__ void measure_to_centres(Rows rows, const i64* numbers, i64 count, Rows centres, const int* labels,
-                                   double* squared) {
+__global__ void distances_to_centres(Rows rows, const i64* numbers, i64 count, Rows centres, const int* labels,
+                                     double* squared) {
   const i64 i = warp_number();
   if (i >= count) return;
-  const double found = warp_measure({2, SQUARES}, rows, numbered(numbers, i), centres, labels[i]);
+  const double found = warp_reduced_distance({2, SQUARED_L2}, rows, numbered(numbers, i), centres, labels[i]);
   if (lane_number() == 0) squared[i] = found;
 }

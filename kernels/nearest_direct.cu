@@ -18,7 +18,7 @@ __global__ void nearest_direct(Rows rows, const i64* numbers, i64 count, const d
     __syncthreads();  // The previous centres have been read.
     for (int place = threadIdx.x; place < present * WIDTH; place += blockDim.x) {
       const int j = place / WIDTH, u = place % WIDTH;
-      held[j][u] = u < rows.width ? centres[(first + j) * rows.width + u] : 0;
+      held[j][u] = u < rows.n_features ? centres[(first + j) * rows.n_features + u] : 0;
     }
     for (int j = threadIdx.x; j < present; j += blockDim.x) held_penalties[j] = penalties ? penalties[first + j] : 0;
     __syncthreads();  // These centres are whole.

@@ -1,13 +1,13 @@
 // The nearest centre where pairs are too few to pay for the screen: float64 differences, a square of pairs at a time.
 #include "assignment.cuh"
-#include "square.cuh"
+#include "distance_tile.cuh"
 
 // A block for each square. It writes nearest[part * rows.count + i], where part numbers the square's centres.
 __global__ void __launch_bounds__(TILE_THREADS)
-    search_squares(Side rows, Side centres, const double* penalties, TwoNearest* nearest) {
+    nearest_in_tiles(Side rows, Side centres, const double* penalties, TwoNearest* nearest) {
   const Corner corner(centres.count);
   double totals[OWN][OWN];
-  measure_square({2, SQUARES}, rows, centres, corner, totals);
+  reduce_tile({2, SQUARED_L2}, rows, centres, corner, totals);
 #pragma unroll
   for (int i = 0; i < OWN; i++) {
     TwoNearest found;
@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(TILE_THREADS)
 }
 
 // A thread for each row.
-__global__ void merge_squares(const TwoNearest* nearest, i64 count, i64 parts, Assignment out) {
+__global__ void merge_tiles(const TwoNearest* nearest, i64 count, i64 parts, Assignment out) {
   const i64 i = thread_number();
   if (i >= count) return;
   TwoNearest found;

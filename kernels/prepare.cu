@@ -1,6 +1,6 @@
 // One pass each over a set of rows: checking, encoding and gathering them.
 #include "rows.cuh"
-#include "screen_tiles.cuh"
+#include "filter_tiles.cuh"
 
 // A warp for each row. Lowers `first_unusable` to any row with a value that is not within `largest`, or that is
 // zero when `factors`, the inverses of the rows' lengths, are wanted.
@@ -23,41 +23,42 @@ __global__ void check_rows(Rows rows, i64 count, double largest, double* factors
   if (__any_sync(ALL_LANES, unusable) && lane_number() == 0) atomicMin(first_unusable, (unsigned long long)row);
 }
 
-// A warp for each code; see bound.cuh. `out.worst_ratio` starts at zero. Columns are padded to whole tiles.
-__global__ void encode_rows(Rows rows, const i64* numbers, const double* origin, const double* penalties,
+// A warp for each code; see bound.cuh. `out.max_ratio` starts at zero. Columns are padded to whole tiles.
+__global__ void encode_rows(Rows rows, const i64* numbers, const double* centre, const double* penalties,
                             i64 as_columns, Codes out) {
-  constexpr double LEAST_NORMAL_HALF = 0x1p-14;
-  constexpr double GREATEST_PENALTY = 1e28;  // below the padding. Lowering a score only adds doubt.
+  constexpr double MIN_NORMAL_FP16 = 0x1p-14;
+  constexpr double MAX_PENALTY = 1e28;  // below the padding. Lowering a score only adds doubt.
   const i64 row = warp_number();
   const bool real = row < out.count;
   if (!real && (!as_columns || row - row % TILE_COLUMNS >= out.count)) return;
   const auto store = [&](int u, unsigned short bits) {
-    out.halves[as_columns ? place_in_columns(row, u, out.depth) : row * out.depth + u] = bits;
+    out.fp16[as_columns ? place_in_columns(row, u, out.depth) : row * out.depth + u] = bits;
   };
   double square = 0, squared_error = 0;
   if (real)
     rows.for_each_value(numbered(numbers, row), [&](int u, double value) {
-      const double clamped = fmin(fmax((value - origin[u]) * out.scale, -CLAMP), CLAMP);
-      const unsigned short bits = fabs(clamped) < LEAST_NORMAL_HALF ? 0 : float_to_half((float)clamped);
-      const double rounded = half_to_float(bits);
+      const double clamped = fmin(fmax((value - centre[u]) * out.scale, -CLAMP), CLAMP);
+      const unsigned short bits = fabs(clamped) < MIN_NORMAL_FP16 ? 0 : float_to_fp16((float)clamped);
+      const double rounded = fp16_to_float(bits);
       store(u, bits);
       square = fma(rounded, rounded, square);
       squared_error = fma(clamped - rounded, clamped - rounded, squared_error);
     });
-  for (int u = (real ? rows.width : 0) + lane_number(); u < out.depth; u += LANES) store(u, 0);
+  for (int u = (real ? rows.n_features : 0) + lane_number(); u < out.depth; u += LANES) store(u, 0);
   square = warp_sum(square), squared_error = warp_sum(squared_error);
   if (lane_number()) return;
   const double error = sqrt(squared_error) * (1 + 1e-6);
-  const double penalty = real && penalties ? fmin(penalties[row] * out.scale * out.scale, GREATEST_PENALTY) : 0;
+  const double penalty = real && penalties ? fmin(penalties[row] * out.scale * out.scale, MAX_PENALTY) : 0;
   out.squares[row] = real ? (float)(square + penalty) : PADDING;
   out.errors[row] = __double2float_ru(error);
   // Floats that are not negative sort as their bits do. A stale read only costs an atomic that changes nothing.
   const unsigned ratio = __float_as_uint(__double2float_ru(error / (sqrt(square) + CUSHION)));
-  if (ratio > *(volatile unsigned*)out.worst_ratio) atomicMax((unsigned*)out.worst_ratio, ratio);
+  if (ratio > *(volatile unsigned*)out.max_ratio) atomicMax((unsigned*)out.max_ratio, ratio);
 }
 
 // A thread for each value.
 __global__ void gather_rows(Rows rows, const i64* numbers, i64 count, double* out) {
   const i64 place = thread_number();
-  if (place < count * rows.width) out[place] = rows.at(numbered(numbers, place / rows.width), place % rows.width);
+  if (place < count * rows.n_features)
+    out[place] = rows.at(numbered(numbers, place / rows.n_features), place % rows.n_features);
 }

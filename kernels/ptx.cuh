@@ -8,7 +8,7 @@ __device__ __forceinline__ unsigned char* dynamic_shared_memory() {
 }
 
 // CuPy compiles with -ftz=true, under which a plain conversion turns a subnormal float into zero.
-__device__ __forceinline__ double widen_float(float value) {
+__device__ __forceinline__ double float_to_double(float value) {
   double wide;
   asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(value));
   return wide;
@@ -32,13 +32,13 @@ __device__ __forceinline__ float with_low_bits(float value, unsigned mask, unsig
   return __uint_as_float(result);
 }
 
-__device__ __forceinline__ float half_to_float(unsigned short bits) {
+__device__ __forceinline__ float fp16_to_float(unsigned short bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
 }
 
-__device__ __forceinline__ unsigned short float_to_half(float value) {
+__device__ __forceinline__ unsigned short float_to_fp16(float value) {
   unsigned short bits;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;

@@ -1,5 +1,5 @@
 // What a search does with the candidates of one query. A warp works on each query, and finds its candidates from
-// marks (search_marks.cu) or in a tree (search_tree.cu). Each reduction is written once for both, with this interface:
+// marks (search_mask.cu) or in a tree (search_tree.cu). Each reduction is written once for both, with this interface:
 //
 //   Arguments            what the host passes, by value; backend/cuda/reductions.py has the same fields
 //   constructor          takes up the query's state from its `slot` in the results, as marks come in many launches
@@ -7,19 +7,19 @@
 //   wants(j)             whether row j could matter, before it is measured
 //   take(has, j, m)      the whole warp offers up to 32 rows with their measures
 //   finish()             stores the state; the whole warp calls it
-//   trusts_marks()       whether a row that is surely within reach may come with a measure of 0 instead of its own
+//   needs_no_distance()       whether a row that is surely within reach may come with a measure of 0 instead of its own
 //   enters(node, least)  whether a node could matter, if its rows measure at least `least`
 //   absorbs(node, most)  may take a node whole, if its rows measure at most `most`, and says whether it did
 //
 // A node's summaries, such as its lowest row, are null when there is no tree.
 #pragma once
 #include "assignment.cuh"
-#include "measure.cuh"
+#include "reduced_distance.cuh"
 
 struct Reduction {
   __device__ __forceinline__ bool done() const { return false; }
   __device__ __forceinline__ bool wants(int) const { return true; }
-  __device__ __forceinline__ bool trusts_marks() const { return false; }
+  __device__ __forceinline__ bool needs_no_distance() const { return false; }
   __device__ __forceinline__ bool absorbs(int, double) { return false; }
   __device__ __forceinline__ void finish() {}
 };
@@ -27,13 +27,13 @@ struct Reduction {
 // The k nearest rows, as a sorted list in the results, which start as infinity and NO_ROW.
 struct Neighbors : Reduction {
   struct Arguments {
-    double* measures;
+    double* reduced_list;
     i64* rows;
     const int* node_lowest_row;
     i64 k, leaves_out_self;
   };
   const Arguments given;
-  double* const measures;
+  double* const reduced_list;
   i64* const rows;
   const i64 self;
   double worst;
@@ -41,38 +41,38 @@ struct Neighbors : Reduction {
 
   __device__ __forceinline__ Neighbors(Arguments given, i64 slot, i64 query)
       : given(given),
-        measures(given.measures + slot * given.k),
+        reduced_list(given.reduced_list + slot * given.k),
         rows(given.rows + slot * given.k),
         self(given.leaves_out_self ? query : -1),
-        worst(measures[given.k - 1]),
+        worst(reduced_list[given.k - 1]),
         worst_row(rows[given.k - 1]) {}
 
   __device__ __forceinline__ bool wants(int j) const { return j != self && precedes(0.0, j, worst, worst_row); }
-  __device__ __forceinline__ bool enters(int node, double least) const {
-    return precedes(least, given.node_lowest_row[node], worst, worst_row);
+  __device__ __forceinline__ bool enters(int node, double lower) const {
+    return precedes(lower, given.node_lowest_row[node], worst, worst_row);
   }
 
-  __device__ __forceinline__ void take(bool has, int j, double measure) {
-    for_each_lane(has && precedes(measure, j, worst, worst_row), [&](int lane) {
-      const double offered = __shfl_sync(ALL_LANES, measure, lane);
+  __device__ __forceinline__ void take(bool has, int j, double reduced) {
+    for_each_lane(has && precedes(reduced, j, worst, worst_row), [&](int lane) {
+      const double offered = __shfl_sync(ALL_LANES, reduced, lane);
       const int row = __shfl_sync(ALL_LANES, j, lane);
       if (precedes(offered, row, worst, worst_row)) insert(offered, row);
     });
   }
 
   // From the end, 32 places at a time: each takes the entry before it, takes the new one, or stays.
-  __device__ __forceinline__ void insert(double measure, int row) {
+  __device__ __forceinline__ void insert(double reduced, int row) {
     for (i64 place = given.k - 1 - lane_number();; place -= LANES) {
-      const bool changes = place >= 0 && precedes(measure, row, measures[place], rows[place]);
-      const bool shifts = changes && place > 0 && precedes(measure, row, measures[place - 1], rows[place - 1]);
-      const double new_measure = shifts ? measures[place - 1] : measure;
+      const bool changes = place >= 0 && precedes(reduced, row, reduced_list[place], rows[place]);
+      const bool shifts = changes && place > 0 && precedes(reduced, row, reduced_list[place - 1], rows[place - 1]);
+      const double new_reduced = shifts ? reduced_list[place - 1] : reduced;
       const i64 new_row = shifts ? rows[place - 1] : row;
       __syncwarp();  // All have read.
-      if (changes) measures[place] = new_measure, rows[place] = new_row;
+      if (changes) reduced_list[place] = new_reduced, rows[place] = new_row;
       if (!__all_sync(ALL_LANES, shifts)) break;
     }
     __syncwarp();  // All have written.
-    worst = measures[given.k - 1], worst_row = rows[given.k - 1];
+    worst = reduced_list[given.k - 1], worst_row = rows[given.k - 1];
   }
 };
 
@@ -89,8 +89,8 @@ struct NearestTwo : Reduction {
 
   __device__ __forceinline__ NearestTwo(Arguments given, i64 slot, i64) : given(given), slot(slot) {}
 
-  __device__ __forceinline__ void take(bool has, int j, double measure) {
-    if (has) found.offer(given.penalties ? measure + given.penalties[j] : measure, j);
+  __device__ __forceinline__ void take(bool has, int j, double reduced) {
+    if (has) found.offer(given.penalties ? reduced + given.penalties[j] : reduced, j);
   }
 
   __device__ __forceinline__ void finish() {
@@ -117,19 +117,19 @@ struct RadiusSums : Reduction {
       : given(given), slot(slot), total(given.totals[slot]) {}
 
   __device__ __forceinline__ bool done() const { return total >= given.enough; }
-  __device__ __forceinline__ bool trusts_marks() const { return given.decay == 0; }
-  __device__ __forceinline__ bool enters(int, double least) const { return least <= given.limit; }
+  __device__ __forceinline__ bool needs_no_distance() const { return given.decay == 0; }
+  __device__ __forceinline__ bool enters(int, double lower) const { return lower <= given.limit; }
 
-  __device__ __forceinline__ bool absorbs(int node, double most) {
-    if (!given.node_weight || most > given.limit) return false;
+  __device__ __forceinline__ bool absorbs(int node, double upper) {
+    if (!given.node_weight || upper > given.limit) return false;
     own_part += given.node_weight[node];
     return true;
   }
 
-  __device__ __forceinline__ void take(bool has, int j, double measure) {
+  __device__ __forceinline__ void take(bool has, int j, double reduced) {
     double w = 0;
-    if (has && measure <= given.limit) w = given.weights ? given.weights[j] : 1;
-    if (w != 0 && given.decay != 0 && measure != 0) w *= exp(-given.decay * measure);
+    if (has && reduced <= given.limit) w = given.weights ? given.weights[j] : 1;
+    if (w != 0 && given.decay != 0 && reduced != 0) w *= exp(-given.decay * reduced);
     own_part += w;
     if (given.enough < infinity()) collect();
     if (given.moments && __any_sync(ALL_LANES, w != 0)) add_moments(w, j);
@@ -137,9 +137,9 @@ struct RadiusSums : Reduction {
 
   // Column u always belongs to lane u % 32, so no two lanes meet.
   __device__ __forceinline__ void add_moments(double w, int j) {
-    double* moment = given.moments + slot * given.indexed.width;
-    if (given.indexed.width <= LANES / 2) {
-      for (int u = 0; u < given.indexed.width; u++) {
+    double* moment = given.moments + slot * given.indexed.n_features;
+    if (given.indexed.n_features <= LANES / 2) {
+      for (int u = 0; u < given.indexed.n_features; u++) {
         const double sum = warp_sum(w != 0 ? w * given.indexed.at(j, u) : 0);
         if (u == lane_number()) moment[u] += sum;
       }
@@ -177,19 +177,19 @@ struct LowestLabel : Reduction {
       : given(given), slot(slot), end(given.earlier ? query : NO_ROW), lowest(given.lowest[slot]) {}
 
   __device__ __forceinline__ bool wants(int j) const { return j < end && given.labels[j] < lowest; }
-  __device__ __forceinline__ bool trusts_marks() const { return true; }
-  __device__ __forceinline__ bool enters(int node, double least) const {
-    return least <= given.limit && given.node_lowest_label[node] < lowest && given.node_lowest_row[node] < end;
+  __device__ __forceinline__ bool needs_no_distance() const { return true; }
+  __device__ __forceinline__ bool enters(int node, double lower) const {
+    return lower <= given.limit && given.node_lowest_label[node] < lowest && given.node_lowest_row[node] < end;
   }
 
-  __device__ __forceinline__ bool absorbs(int node, double most) {
-    if (given.earlier || most > given.limit) return false;
+  __device__ __forceinline__ bool absorbs(int node, double upper) {
+    if (given.earlier || upper > given.limit) return false;
     lowest = min(lowest, given.node_lowest_label[node]);
     return true;
   }
 
-  __device__ __forceinline__ void take(bool has, int j, double measure) {
-    lowest = warp_min(has && measure <= given.limit ? min(lowest, given.labels[j]) : lowest);
+  __device__ __forceinline__ void take(bool has, int j, double reduced) {
+    lowest = warp_min(has && reduced <= given.limit ? min(lowest, given.labels[j]) : lowest);
   }
 
   __device__ __forceinline__ void finish() {
@@ -207,7 +207,7 @@ struct NearestOther : Reduction {
     double *weights, *ceilings;
     i64* rows;
     const i64 *components, *node_component;  // of a node whose rows all have the same one, else -1
-    const double *core, *node_least_core;
+    const double *core, *node_min_core;
     const int* node_lowest_row;
   };
   const Arguments given;
@@ -231,13 +231,13 @@ struct NearestOther : Reduction {
   __device__ __forceinline__ bool wants(int j) const {
     return given.components[j] != component && precedes(fmax(own_core, given.core[j]), j, best, best_row);
   }
-  __device__ __forceinline__ bool enters(int node, double least) const {
-    const double lightest = fmax(fmax(least, own_core), given.node_least_core[node]);
+  __device__ __forceinline__ bool enters(int node, double lower) const {
+    const double lightest = fmax(fmax(lower, own_core), given.node_min_core[node]);
     return given.node_component[node] != component && precedes(lightest, given.node_lowest_row[node], best, best_row);
   }
 
-  __device__ __forceinline__ void take(bool has, int j, double measure) {
-    const double weight = has ? fmax(fmax(measure, own_core), given.core[j]) : infinity();
+  __device__ __forceinline__ void take(bool has, int j, double reduced) {
+    const double weight = has ? fmax(fmax(reduced, own_core), given.core[j]) : infinity();
     const bool improves = has && precedes(weight, j, best, best_row);
     if (!__any_sync(ALL_LANES, improves)) return;
     best = warp_min(weight);
@@ -255,7 +255,7 @@ struct NearestOther : Reduction {
 
 // Union-find that all threads use at once, without locks (as in ECL-CC: Jaiganesh and Burtscher, 2018).
 // A parent is never above its child, so there are no cycles, and a set's root is its lowest row.
-struct Forest {
+struct UnionFind {
   int* parents;
 
   // Halving writes an ancestor over a parent, never into a root. A lost or stale write only leaves a longer path.
@@ -282,7 +282,7 @@ struct Forest {
 // node, and `join_flagged` in search_tree.cu does the rest, once for all queries. So dense regions take linear time.
 struct Connect : Reduction {
   struct Arguments {
-    Forest forest;
+    UnionFind sets;
     const bool* core;
     const int* node_lowest_core;
     bool* node_flagged;
@@ -293,26 +293,26 @@ struct Connect : Reduction {
   int known_root;  // a row of the query's set, which was its root not long ago
 
   __device__ __forceinline__ Connect(Arguments given, i64, i64 query)
-      : given(given), self(query), known_root(given.forest.root(query)) {}
+      : given(given), self(query), known_root(given.sets.root(query)) {}
 
-  __device__ __forceinline__ bool trusts_marks() const { return true; }
+  __device__ __forceinline__ bool needs_no_distance() const { return true; }
   __device__ __forceinline__ bool wants(int j) const {
-    return j < self && given.core[j] && given.forest.root(j) != known_root;
+    return j < self && given.core[j] && given.sets.root(j) != known_root;
   }
-  __device__ __forceinline__ bool enters(int node, double least) const {
-    return least <= given.limit && given.node_lowest_core[node] < self;
+  __device__ __forceinline__ bool enters(int node, double lower) const {
+    return lower <= given.limit && given.node_lowest_core[node] < self;
   }
 
-  __device__ __forceinline__ bool absorbs(int node, double most) {
-    if (most > given.limit) return false;
+  __device__ __forceinline__ bool absorbs(int node, double upper) {
+    if (upper > given.limit) return false;
     given.node_flagged[node] = true;
-    given.forest.join(self, given.node_lowest_core[node]);
+    given.sets.join(self, given.node_lowest_core[node]);
     return true;
   }
 
-  __device__ __forceinline__ void take(bool has, int j, double measure) {
-    if (has && measure <= given.limit) given.forest.join(self, j);
+  __device__ __forceinline__ void take(bool has, int j, double reduced) {
+    if (has && reduced <= given.limit) given.sets.join(self, j);
     __syncwarp();  // Those joins are done.
-    known_root = given.forest.root(known_root);
+    known_root = given.sets.root(known_root);
   }
 };

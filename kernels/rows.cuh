@@ -3,10 +3,10 @@
 #pragma once
 #include "warp.cuh"
 
-struct Half {
+struct Float16 {
   unsigned short bits;
 };
-struct BrainFloat {
+struct BFloat16 {
   unsigned short bits;
 };
 
@@ -15,13 +15,13 @@ template <class T>
 __device__ T copy_of(T value);
 
 template <class T>
-__device__ __forceinline__ double widen(T value) {
+__device__ __forceinline__ double to_double(T value) {
   return (double)value;
 }
-__device__ __forceinline__ double widen(float value) { return widen_float(value); }
-__device__ __forceinline__ double widen(Half value) { return widen_float(half_to_float(value.bits)); }
-__device__ __forceinline__ double widen(BrainFloat value) {
-  return widen_float(__uint_as_float((unsigned)value.bits << 16));
+__device__ __forceinline__ double to_double(float value) { return float_to_double(value); }
+__device__ __forceinline__ double to_double(Float16 value) { return float_to_double(fp16_to_float(value.bits)); }
+__device__ __forceinline__ double to_double(BFloat16 value) {
+  return float_to_double(__uint_as_float((unsigned)value.bits << 16));
 }
 
 // A value is stored * (factors ? factors[row] : factor) + (shift ? shift[column] : 0). See backend/cuda/rows.py.
@@ -32,7 +32,7 @@ struct Rows {
   double factor;
   i64 stride;  // in values, from one row to the next
   int kind;    // the place of the dtype in DTYPES
-  int width;
+  int n_features;
 
   // Call use(pointer) with `stored` in its own type.
   template <class Use>
@@ -43,9 +43,9 @@ struct Rows {
       case 1:
         return use((const float*)stored);
       case 2:
-        return use((const Half*)stored);
+        return use((const Float16*)stored);
       case 3:
-        return use((const BrainFloat*)stored);
+        return use((const BFloat16*)stored);
       case 4:
         return use((const unsigned char*)stored);
       case 5:
@@ -73,7 +73,7 @@ struct Rows {
     typed([&](auto* values) {
       const auto* line = values + row * stride;
 #pragma unroll
-      for (int i = 0; i < COUNT; i++) out[i] = widen(line[min(first + i * step, width - 1)]);
+      for (int i = 0; i < COUNT; i++) out[i] = to_double(line[min(first + i * step, n_features - 1)]);
     });
     // The product is rounded by itself: fused with a later subtraction, it would part a row from its own copy.
     if (factors || factor != 1) {
@@ -83,10 +83,10 @@ struct Rows {
     }
     if (shift) {
 #pragma unroll
-      for (int i = 0; i < COUNT; i++) out[i] += shift[min(first + i * step, width - 1)];
+      for (int i = 0; i < COUNT; i++) out[i] += shift[min(first + i * step, n_features - 1)];
     }
 #pragma unroll
-    for (int i = 0; i < COUNT; i++) out[i] = first + i * step < width ? out[i] : 0;
+    for (int i = 0; i < COUNT; i++) out[i] = first + i * step < n_features ? out[i] : 0;
   }
 
   __device__ __forceinline__ double at(i64 row, int column) const {
@@ -98,12 +98,12 @@ struct Rows {
   // A warp reads a row, coalesced, and each lane calls use(column, value) for the columns that are its own.
   template <class Use>
   __device__ __forceinline__ void for_each_value(i64 row, Use use) const {
-    for (int first = lane_number(); first < width; first += 4 * LANES) {
+    for (int first = lane_number(); first < n_features; first += 4 * LANES) {
       double values[4];
       read(row, first, LANES, values);
 #pragma unroll
       for (int i = 0; i < 4; i++)
-        if (first + i * LANES < width) use(first + i * LANES, values[i]);
+        if (first + i * LANES < n_features) use(first + i * LANES, values[i]);
     }
   }
 };

@@ -1,7 +1,7 @@
 // A search in few dimensions: a warp walks a tree of boxes whose nodes have 32 children, one for each lane.
 #include "reductions.cuh"
 
-constexpr int AXES = 8, MOST_LEVELS = 6, TREE_THREADS = 128;
+constexpr int AXES = 8, MAX_LEVELS = 6, TREE_THREADS = 128;
 
 // The rows are in an order that keeps neighbours together. Node i of level 0 is the 32 rows from 32 i on, and node i
 // of each higher level is the 32 nodes from 32 i on of the level below. The top level has at most 32 nodes.
@@ -15,46 +15,48 @@ struct Tree {
 
 // A query's coordinates, and how far a box is from them.
 class Probe {
-  const Gauge gauge;
+  const MetricDescriptor metric;
   const int axes;
   double place[2], at[AXES];
 
   // Rounding is monotonic, so a bound that is summed as the measure is never passes it. Not so for pow, or for the
   // haversine, whose boxes hold unit vectors: these are widened by far more than their errors.
   __device__ __forceinline__ double widened(double bound, double side) const {
-    if (gauge.formula == POWERS) return bound * (1 + side * 1e-12);
-    if (gauge.formula != HAVERSINE) return bound;
+    if (metric.formula == LP) return bound * (1 + side * 1e-12);
+    if (metric.formula != HAVERSINE) return bound;
     const double chord = fmax(sqrt(bound) * (1 + side * 1e-12) + side * 1e-13, 0.0);
     return chord * chord;
   }
 
-  __device__ __forceinline__ Gauge along_axes() const {
-    return {gauge.power, gauge.formula == HAVERSINE ? SQUARES : gauge.formula};
+  __device__ __forceinline__ MetricDescriptor along_axes() const {
+    return {metric.power, metric.formula == HAVERSINE ? SQUARED_L2 : metric.formula};
   }
 
  public:
-  __device__ __forceinline__ Probe(Gauge gauge, int axes, const Rows& queries, i64 query) : gauge(gauge), axes(axes) {
+  __device__ __forceinline__ Probe(MetricDescriptor metric, int axes, const Rows& queries, i64 query)
+      : metric(metric), axes(axes) {
     queries.read(query, 0, 1, at);
     place[0] = at[0], place[1] = at[1];
-    if (gauge.formula == HAVERSINE)
+    if (metric.formula == HAVERSINE)
       at[0] = cos(place[0]) * cos(place[1]), at[1] = cos(place[0]) * sin(place[1]), at[2] = sin(place[0]);
   }
 
-  __device__ __forceinline__ void bound_box(const Tree& tree, int node, double& least, double& most) const {
-    least = most = 0;
+  __device__ __forceinline__ void bound_box(const Tree& tree, int node, double& lower, double& upper) const {
+    lower = upper = 0;
 #pragma unroll
     for (int u = 0; u < AXES; u++) {
       if (u >= axes) break;
       const double above_low = at[u] - tree.lows[u * tree.nodes + node],
                    below_high = tree.highs[u * tree.nodes + node] - at[u];
-      least = along_axes().add(least, fmin(fmin(above_low, below_high), 0.0));
-      most = along_axes().add(most, fmax(above_low, below_high));
+      lower = along_axes().add(lower, fmin(fmin(above_low, below_high), 0.0));
+      upper = along_axes().add(upper, fmax(above_low, below_high));
     }
-    least = widened(least, -1), most = widened(most, 1);
+    lower = widened(lower, -1), upper = widened(upper, 1);
   }
 
-  __device__ __forceinline__ double measure(const Tree& tree, i64 position, const Rows& indexed, int row) const {
-    if (gauge.formula == HAVERSINE) {
+  __device__ __forceinline__ double reduced_distance(const Tree& tree, i64 position, const Rows& indexed,
+                                                     int row) const {
+    if (metric.formula == HAVERSINE) {
       double other[2];
       indexed.read(row, 0, 1, other);
       return squared_chord(place, other);
@@ -63,7 +65,7 @@ class Probe {
 #pragma unroll
     for (int u = 0; u < AXES; u++) {
       if (u >= axes) break;
-      total = gauge.add(total, at[u] - tree.coordinates[u * tree.size + position]);
+      total = metric.add(total, at[u] - tree.coordinates[u * tree.size + position]);
     }
     return total;
   }
@@ -72,39 +74,39 @@ class Probe {
 // A warp for each of the `count` queries whose slots are listed. It goes depth first, nearest box first.
 template <class Reduce>
 __global__ void __launch_bounds__(TREE_THREADS, 5)
-    search_tree(Rows queries, const i64* numbers, const i64* slots, i64 count, Rows indexed, Tree tree, Gauge gauge,
-                typename Reduce::Arguments arguments) {
+    search_tree(Rows queries, const i64* numbers, const i64* slots, i64 count, Rows indexed, Tree tree,
+                MetricDescriptor metric, typename Reduce::Arguments arguments) {
   // The stack: for each level, the least measure of this lane's node, or CLOSED if it needs no visit.
-  __shared__ double stack[MOST_LEVELS][TREE_THREADS];
+  __shared__ double stack[MAX_LEVELS][TREE_THREADS];
   constexpr double CLOSED = -1;
   if (warp_number() >= count) return;
   const i64 slot = slots[warp_number()], query = numbers[slot];
   const int lane = lane_number();
-  const Probe probe(gauge, tree.axes, queries, query);
+  const Probe probe(metric, tree.axes, queries, query);
   Reduce reduce(arguments, slot, query);
 
   int level = tree.levels - 1, first = 0;  // The lanes have the nodes from `first` on of this level.
   for (bool descended = true; level < tree.levels && !reduce.done();) {
     const int node = tree.level_starts[level] + first + lane;
-    double& least = stack[level][threadIdx.x];
-    double most = 0;
+    double& lower = stack[level][threadIdx.x];
+    double upper = 0;
     if (descended) {
-      least = CLOSED;
-      if (node < tree.level_starts[level + 1]) probe.bound_box(tree, node, least, most);
+      lower = CLOSED;
+      if (node < tree.level_starts[level + 1]) probe.bound_box(tree, node, lower, upper);
     }
     // The reach may have shrunk since the node was last looked at.
-    if (least != CLOSED && (!reduce.enters(node, least) || (descended && reduce.absorbs(node, most)))) least = CLOSED;
+    if (lower != CLOSED && (!reduce.enters(node, lower) || (descended && reduce.absorbs(node, upper)))) lower = CLOSED;
 
     // The leading bits of a double that is not negative sort as it does. Ties go to the lower lane.
     constexpr unsigned NONE = 0xffffffffu;
     const unsigned nearest =
-        warp_min(least == CLOSED ? NONE : (unsigned)(__double_as_longlong(least) >> 37) * LANES + lane);
+        warp_min(lower == CLOSED ? NONE : (unsigned)(__double_as_longlong(lower) >> 37) * LANES + lane);
     descended = nearest != NONE && level > 0;
     if (nearest == NONE) {
       level++, first = first / LANES / LANES * LANES;
       continue;
     }
-    if (lane == nearest % LANES) least = CLOSED;
+    if (lane == nearest % LANES) lower = CLOSED;
     const int first_child = (first + nearest % LANES) * LANES;
     if (descended) {
       level--, first = first_child;
@@ -114,7 +116,7 @@ __global__ void __launch_bounds__(TREE_THREADS, 5)
     const int row = position < tree.size ? tree.order[position] : 0;
     const bool wanted = position < tree.size && reduce.wants(row);
     if (__any_sync(ALL_LANES, wanted))
-      reduce.take(wanted, row, wanted ? probe.measure(tree, position, indexed, row) : 0);
+      reduce.take(wanted, row, wanted ? probe.reduced_distance(tree, position, indexed, row) : 0);
   }
   reduce.finish();
 }

@@ -19,12 +19,12 @@ struct __align__(16) Piece {
 struct Grouping {
   const int* segment_of;  // for each entry; a negative one is left out
   int* memory;
-  i64 count, segment_count, stripes, piece_size, most_pieces;
+  i64 count, segment_count, stripes, piece_size, max_pieces;
 
   __device__ __forceinline__ Segment& cursors() const { return *(Segment*)memory; }  // how much has been given out
   __device__ __forceinline__ Segment* segments() const { return (Segment*)memory + 1; }
   __device__ __forceinline__ Piece* pieces() const { return (Piece*)(segments() + segment_count); }
-  __device__ __forceinline__ int* table() const { return (int*)(pieces() + most_pieces); }     // (stripes, segments)
+  __device__ __forceinline__ int* table() const { return (int*)(pieces() + max_pieces); }      // (stripes, segments)
   __device__ __forceinline__ int* ranks() const { return table() + stripes * segment_count; }  // for each entry
   __device__ __forceinline__ int* order() const { return ranks() + count; }
 

@@ -1,4 +1,5 @@
-// The clusters of the default k-means, kept as two halves each. backend/subcluster_protocol.py says what each step does.
+// The clusters of the default k-means, kept as two halves each. backend/subcluster_protocol.py says what each step
+// does.
 #include "assignment.cuh"
 #include "rows.cuh"
 
@@ -41,17 +42,17 @@ struct Clusters {
 // A warp for each row: its half, and its tallies.
 __global__ void tally_rows(Rows rows, const i64* numbers, i64 count, Assignment found, const double* weights,
                            double gain, const double* normals, const double* offsets, const double* penalties, i64 k,
-                           int* halves, double* tallies) {
+                           int* subclusters, double* tallies) {
   const i64 i = warp_number();
   if (i >= count) return;
   const i64 label = found.labels[i];
   double height = 0;
   rows.for_each_value(numbered(numbers, i),
-                      [&](int u, double value) { height = fma(value, normals[label * rows.width + u], height); });
+                      [&](int u, double value) { height = fma(value, normals[label * rows.n_features + u], height); });
   height = warp_sum(height);
   if (lane_number()) return;
   const double weight = weights ? gain * weights[i] : gain, squared = found.squared[i];
-  halves[i] = 2 * label + (height > offsets[label]);
+  subclusters[i] = 2 * label + (height > offsets[label]);
   tallies[i * TALLIES + MASS] = weight;
   tallies[i * TALLIES + REMOVAL] = k > 1 ? weight * (found.runner_up[i] - squared) : 0;
   tallies[i * TALLIES + SQUARED_MASS] = weight * weight;
@@ -106,34 +107,34 @@ __global__ void turn_planes(Clusters all, double* survey) {
 __global__ void move_centres(Clusters all, const i64* moves, i64 count, const double* apart, const double* normal) {
   const i64 move = warp_number();
   if (move >= count) return;
-  const i64 leaving = moves[move], parent = moves[count + move], heir = moves[2 * count + move];
+  const i64 leaving = moves[move], parent = moves[count + move], merge_target = moves[2 * count + move];
   const double masses[2] = {all.tally(parent, 0, MASS), all.tally(parent, 1, MASS)};
   const double squared_mass = all.whole(parent, SQUARED_MASS);
-  if (heir >= 0) {
+  if (merge_target >= 0) {
     all.for_each_column([&](int u) {
-      for (int side = 0; side < 2; side++) all.sum(heir, side, u) += all.sum(leaving, side, u);
+      for (int side = 0; side < 2; side++) all.sum(merge_target, side, u) += all.sum(leaving, side, u);
     });
-    all.centre(heir, all.whole(heir, MASS) + all.whole(leaving, MASS));
+    all.centre(merge_target, all.whole(merge_target, MASS) + all.whole(leaving, MASS));
   }
   __syncwarp();  // Every lane has read the tallies.
-  if (heir >= 0 && lane_number() < 2) {
-    all.tally(heir, lane_number(), MASS) += all.tally(leaving, lane_number(), MASS);
-    all.tally(heir, lane_number(), SQUARED_MASS) += all.tally(leaving, lane_number(), SQUARED_MASS);
+  if (merge_target >= 0 && lane_number() < 2) {
+    all.tally(merge_target, lane_number(), MASS) += all.tally(leaving, lane_number(), MASS);
+    all.tally(merge_target, lane_number(), SQUARED_MASS) += all.tally(leaving, lane_number(), SQUARED_MASS);
   }
 #pragma unroll
-  for (int half = 1; half >= 0; half--) {
-    const i64 j = half ? leaving : parent;
+  for (int part = 1; part >= 0; part--) {
+    const i64 j = part ? leaving : parent;
     const double height = all.over_columns([&](int u) {
-      const double taken = all.sum(parent, half, u);
+      const double taken = all.sum(parent, part, u);
       all.sum(j, 0, u) = all.sum(j, 1, u) = taken / 2;
       all.centres[j * all.d + u] = all.centres[parent * all.d + u], all.normals[j * all.d + u] = normal[u];
       return normal[u] * taken;
     });
-    all.centre(j, masses[half]);
-    if (lane_number() == 0) all.offsets[j] = height / masses[half];
+    all.centre(j, masses[part]);
+    if (lane_number() == 0) all.offsets[j] = height / masses[part];
     if (lane_number() >= 2) continue;
-    all.tally(j, lane_number(), MASS) = masses[half] / 2;
-    all.tally(j, lane_number(), REMOVAL) = masses[half] / 2 * apart[parent];
-    all.tally(j, lane_number(), SQUARED_MASS) = squared_mass * (masses[half] / 2 / (masses[0] + masses[1]));
+    all.tally(j, lane_number(), MASS) = masses[part] / 2;
+    all.tally(j, lane_number(), REMOVAL) = masses[part] / 2 * apart[parent];
+    all.tally(j, lane_number(), SQUARED_MASS) = squared_mass * (masses[part] / 2 / (masses[0] + masses[1]));
   }
 }

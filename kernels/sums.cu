@@ -64,24 +64,24 @@ __global__ void order_entries(Grouping groups) {
 struct Totals {
   const double* entry_tallies;
   double *row_sums, *tally_sums, *partials;
-  i64 width, tallies;
+  i64 n_features, tallies;
 
   __device__ __forceinline__ double tally(i64 i, int t) const {
     return entry_tallies ? entry_tallies[i * tallies + t] : 1;
   }
   __device__ __forceinline__ double& partial(i64 number, int u) const {
-    return partials[number * (width + tallies) + u];
+    return partials[number * (n_features + tallies) + u];
   }
   __device__ __forceinline__ double& sum(i64 segment, int u) const {
-    return u < width ? row_sums[segment * width + u] : tally_sums[segment * tallies + u - width];
+    return u < n_features ? row_sums[segment * n_features + u] : tally_sums[segment * tallies + u - n_features];
   }
 };
 
 // A warp for each band of columns of each piece, and one more for its tallies. Entry i is row numbers[i].
 // A segment's only piece goes straight to its sums. Either way each value has one writer.
 __global__ void __launch_bounds__(128, 4) sum_pieces(Grouping groups, Rows rows, const i64* numbers, Totals totals) {
-  const int bands = (totals.width + BAND - 1) / BAND, band = warp_number() % (bands + 1), lane = lane_number();
-  if (warp_number() / (bands + 1) >= groups.most_pieces) return;
+  const int bands = (totals.n_features + BAND - 1) / BAND, band = warp_number() % (bands + 1), lane = lane_number();
+  if (warp_number() / (bands + 1) >= groups.max_pieces) return;
   const Piece piece = groups.pieces()[warp_number() / (bands + 1)];
   if (!piece.size) return;
   const int start = piece.start, end = start + piece.size;
@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(128, 4) sum_pieces(Grouping groups, Rows rows,
       double total = 0;
       for (int place = start + lane; place < end; place += LANES) total += totals.tally(groups.order()[place], t);
       total = warp_sum(total);
-      if (lane == 0) deliver(totals.width + t, total);
+      if (lane == 0) deliver(totals.n_features + t, total);
     }
     return;
   }
@@ -121,7 +121,7 @@ __global__ void __launch_bounds__(128, 4) sum_pieces(Grouping groups, Rows rows,
         for (int r = 0; r < ROWS; r++) {
           const auto* line = values + __shfl_sync(ALL_LANES, row, from + r) * rows.stride;
 #pragma unroll
-          for (int c = 0; c < OWN; c++) stored[r][c] = line[min(first_column + c * LANES, rows.width - 1)];
+          for (int c = 0; c < OWN; c++) stored[r][c] = line[min(first_column + c * LANES, rows.n_features - 1)];
         }
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(128, 4) sum_pieces(Grouping groups, Rows rows,
           const double its_factor = __shfl_sync(ALL_LANES, factor, from + r);
 #pragma unroll
           for (int c = 0; c < OWN; c++) {
-            const double value = widen(stored[r][c]);
+            const double value = to_double(stored[r][c]);
             sums[c] = fma(its_weight, rows.factors ? value * its_factor : value, sums[c]);
           }
         }
@@ -141,13 +141,13 @@ __global__ void __launch_bounds__(128, 4) sum_pieces(Grouping groups, Rows rows,
   for (int c = 0; c < OWN; c++) {
     const int u = first_column + c * LANES;
     const double total = rows.factors ? sums[c] : sums[c] * rows.factor;
-    if (u < rows.width) deliver(u, rows.shift ? fma(weights, rows.shift[u], total) : total);
+    if (u < rows.n_features) deliver(u, rows.shift ? fma(weights, rows.shift[u], total) : total);
   }
 }
 
 // A thread for each column of each segment.
 __global__ void sum_partials(Grouping groups, Totals totals) {
-  const i64 columns = totals.width + totals.tallies, number = thread_number() / columns;
+  const i64 columns = totals.n_features + totals.tallies, number = thread_number() / columns;
   const int u = thread_number() % columns;
   if (number >= groups.segment_count) return;
   const Segment segment = groups.segments()[number];

@@ -1,17 +1,17 @@
 // Matrices of float64 measures by direct differences, for distances themselves and for metrics that have no screen.
-#include "marks.cuh"
-#include "square.cuh"
+#include "candidate_mask.cuh"
+#include "distance_tile.cuh"
 
 // out[i, j] is the measure between left[rows[i]] and right[columns[j]]. Swapping a pair changes no bit.
 // The bound asks for few blocks a multiprocessor: left to itself, the compiler spills to fit more.
 template <Formula FORMULA>
-__global__ void __launch_bounds__(TILE_THREADS, FORMULA == GREATEST ? 1 : 2)
-    measure_tile(Rows left, const i64* rows, i64 row_count, Rows right, const i64* columns, i64 column_count,
-                 double power, double* out) {
+__global__ void __launch_bounds__(TILE_THREADS, FORMULA == LINF ? 1 : 2)
+    distance_tile(Rows left, const i64* rows, i64 row_count, Rows right, const i64* columns, i64 column_count,
+                  double power, double* out) {
   const Corner corner(column_count);
   const int down = threadIdx.x / STRIDE, across = threadIdx.x % STRIDE;
   double totals[OWN][OWN];
-  measure_square({power, FORMULA}, {left, rows, row_count}, {right, columns, column_count}, corner, totals);
+  reduce_tile({power, FORMULA}, {left, rows, row_count}, {right, columns, column_count}, corner, totals);
 #pragma unroll
   for (int i = 0; i < OWN; i++)
 #pragma unroll
@@ -21,8 +21,8 @@ __global__ void __launch_bounds__(TILE_THREADS, FORMULA == GREATEST ? 1 : 2)
     }
 }
 
-// `measure_tile` for latitudes and longitudes.
-__global__ void measure_chords(Rows left, const i64* rows, i64 row_count, Rows right, const i64* columns,
+// `distance_tile` for latitudes and longitudes.
+__global__ void haversine_tile(Rows left, const i64* rows, i64 row_count, Rows right, const i64* columns,
                                i64 column_count, double, double* out) {
   const Corner corner(column_count);
   const i64 c = corner.column + threadIdx.x % SIDE;
@@ -36,16 +36,16 @@ __global__ void measure_chords(Rows left, const i64* rows, i64 row_count, Rows r
 }
 
 // A thread for each word of marks. The search adds a pair's terms in another order, for which SLACK leaves room.
-__global__ void mark_measures(const double* measures, i64 count, i64 columns, const double* reach, unsigned* marks,
-                              i64 words) {
+__global__ void mask_from_distances(const double* distances, i64 count, i64 columns, const double* radii,
+                                    unsigned* mask, i64 words) {
   constexpr double SLACK = 1e-9;
-  const i64 place = thread_number(), row = place / words, first = place % words * MARKS_IN_WORD;
+  const i64 place = thread_number(), row = place / words, first = place % words * PAIRS_PER_WORD;
   if (row >= count) return;
   unsigned word = 0;
-  for (int j = 0; j < min((i64)MARKS_IN_WORD, columns - first); j++) {
-    const double measure = measures[row * columns + first + j];
-    word |= (unsigned)(measure * (1 - SLACK) <= reach[row]) << j;
-    word |= (unsigned)(measure * (1 + SLACK) <= reach[row]) << (MARKS_IN_WORD + j);
+  for (int j = 0; j < min((i64)PAIRS_PER_WORD, columns - first); j++) {
+    const double reduced = distances[row * columns + first + j];
+    word |= (unsigned)(reduced * (1 - SLACK) <= radii[row]) << j;
+    word |= (unsigned)(reduced * (1 + SLACK) <= radii[row]) << (PAIRS_PER_WORD + j);
   }
-  marks[place] = word;
+  mask[place] = word;
 }

@@ -29,8 +29,8 @@ __device__ __forceinline__ Pack<T, COUNT> read_pack(const T* values) {
 
 // The order of candidates everywhere: by measure, with ties to the lower row.
 template <class T>
-__device__ __forceinline__ bool precedes(T measure, i64 row, T other_measure, i64 other_row) {
-  return measure < other_measure || (measure == other_measure && row < other_row);
+__device__ __forceinline__ bool precedes(T reduced, i64 row, T other_reduced, i64 other_row) {
+  return reduced < other_reduced || (reduced == other_reduced && row < other_row);
 }
 
 // Combine a value from each lane in a fixed order. With a commutative `combine`, all lanes get the same bits.

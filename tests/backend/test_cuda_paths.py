@@ -82,7 +82,7 @@ def test_an_iteration_asks_little_of_the_card_and_moves_no_rows(emulator, algori
         emulator.counts.clear(), emulator.kernels.clear()
         model = KMeans(40, algorithm=algorithm, init=X[:40], max_iter=passes, tol=0, device="cuda").fit(X)
         assert model.n_iter_ == passes
-        return emulator.counts.copy(), emulator.kernels["screen_leaders"]
+        return emulator.counts.copy(), emulator.kernels["filter_top2"]
 
     (short, few_searches), (long, more_searches) = counts(2), counts(5)
     each = {name: count / (more_searches - few_searches) for name, count in (long - short).items()}
@@ -102,7 +102,7 @@ def test_a_search_of_quantized_points_never_waits(emulator):
 @pytest.mark.parametrize(("d", "screened"), [(2, False), (12, False), (40, True)])
 @pytest.mark.parametrize("k", [1, 70])
 def test_every_route_to_the_nearest_centre(cuda, monkeypatch, d, screened, k):
-    monkeypatch.setattr("gpuclust.backend.cuda.nearest.SCREEN_OVERHEAD", 0 if screened else 1e12)
+    monkeypatch.setattr("gpuclust.backend.cuda.nearest.FILTER_OVERHEAD", 0 if screened else 1e12)
     random = np.random.default_rng(0)
     X, centres = random.integers(3, size=(130, d)), random.integers(3, size=(k, d)).astype(float)
     rows, penalties = random.integers(130, size=99), random.integers(2, size=k).astype(float)
@@ -171,7 +171,7 @@ def test_requests_to_the_card_grow_far_slower_than_the_rows(emulator, job, d):
 @pytest.mark.parametrize("splits", [1, 3])
 def test_nearest_centres_in_batches_with_many_tiles_to_a_block(either_loop, monkeypatch, splits):
     cuda = either_loop
-    monkeypatch.setattr("gpuclust.backend.cuda.screen.choose_splits", lambda *_: splits)
+    monkeypatch.setattr("gpuclust.backend.cuda.fp16_filter.choose_splits", lambda *_: splits)
     monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 1000)
     random = np.random.default_rng(0)
     X, centres = random.normal(size=(1100, 33)), np.tile(random.normal(size=(512, 33)), (2, 1))[:850]
@@ -186,8 +186,8 @@ def test_nearest_centres_in_batches_with_many_tiles_to_a_block(either_loop, monk
 
 
 def test_groups_that_are_skipped_still_count_as_doubt(either_loop, monkeypatch):
-    monkeypatch.setattr("gpuclust.backend.cuda.screen.choose_splits", lambda *_: 1)
-    monkeypatch.setattr("gpuclust.backend.cuda.nearest.SCREEN_OVERHEAD", 0)
+    monkeypatch.setattr("gpuclust.backend.cuda.fp16_filter.choose_splits", lambda *_: 1)
+    monkeypatch.setattr("gpuclust.backend.cuda.nearest.FILTER_OVERHEAD", 0)
     random = np.random.default_rng(0)
     # Each row has four near centres that the screen cannot tell apart: two in early tiles, and two in late ones.
     X, centres = random.normal(size=(60, 20)), random.normal(size=(5300, 20))
@@ -219,7 +219,7 @@ def searches(backend, X, radius, rows, with_components):
 
 @pytest.mark.parametrize(("n", "d", "radius"), [(1500, 2, 0.12), (1100, 5, 1.0), (34_000, 2, 1.0), (700, 20, 4.0)])
 def test_deep_trees_and_many_ranges_of_columns(cuda, monkeypatch, n, d, radius):
-    monkeypatch.setattr("gpuclust.backend.cuda.marks.MAX_COLUMNS", 256)
+    monkeypatch.setattr("gpuclust.backend.cuda.brute_force.MAX_COLUMNS", 256)
     monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 1000)
     monkeypatch.setattr("gpuclust.backend.cuda.tree.QUERIES_BETWEEN_WAITS", 100)
     X, rows = np.random.default_rng(n).normal(size=(n, d)), np.linspace(1, n - 1, 20 if n > 2000 else 140, dtype=int)

@@ -35,7 +35,7 @@ def plugged_in():
         # At their usual sizes, the self-check and inputs that reach cuBLAS or the screen would take minutes here.
         patch.setattr("gpuclust.backend.selfcheck.ROWS", 48)
         patch.setattr("gpuclust.backend.cuda.expanded.MIN_WORK", 0)
-        patch.setattr("gpuclust.backend.cuda.nearest.SCREEN_OVERHEAD", 2 * 64 * 64 * 100)
+        patch.setattr("gpuclust.backend.cuda.nearest.FILTER_OVERHEAD", 2 * 64 * 64 * 100)
         patch.setattr("gpuclust.backend.cuda.points.NEEDED_WITH_NEAREST", ())  # A build could outlast the stand-in.
         for module in cuda_modules():
             for name in [name for name, value in vars(module).items() if value is cupy]:

@@ -3,7 +3,7 @@
 
 inline unsigned char* dynamic_shared_memory() { return (unsigned char*)emulator::dynamic_shared; }
 
-inline double widen_float(float value) { return value; }
+inline double float_to_double(float value) { return value; }
 
 inline float lesser(float a, float b) { return min(a, b); }
 inline float greater(float a, float b) { return max(a, b); }
@@ -12,13 +12,13 @@ inline float with_low_bits(float value, unsigned mask, unsigned bits) {
   return __uint_as_float((__float_as_uint(value) & ~mask) | bits);
 }
 
-inline float half_to_float(unsigned short bits) {
+inline float fp16_to_float(unsigned short bits) {
   const unsigned sign = (bits & 0x8000u) << 16, rest = (bits & 0x7fffu) << 13;
   if ((bits & 0x7c00) == 0x7c00) return __uint_as_float(sign | rest | 0x7f800000);
   return __uint_as_float(sign | rest) * 0x1p112f;
 }
 
-inline unsigned short float_to_half(float value) {
+inline unsigned short float_to_fp16(float value) {
   const unsigned sign = __float_as_uint(value) >> 16 & 0x8000;
   if (!(fabsf(value) < 65520)) return sign | (value == value ? 0x7c00 : 0x7fff);
   const int exponent = max(ilogbf(value), -14);
@@ -95,9 +95,9 @@ inline void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0, 
       const int group = l / 4, pair = l % 4 * 2;
       for (int half = 0; half < 2; half++) {
         for (int w = 0; w < 4; w++)
-          left[group + w % 2 * 8][pair + half + w / 2 * 8] = half_to_float(lanes[l]->a[w] >> 16 * half);
+          left[group + w % 2 * 8][pair + half + w / 2 * 8] = fp16_to_float(lanes[l]->a[w] >> 16 * half);
         for (int w = 0; w < 2; w++) {
-          right[pair + half + w * 8][group] = half_to_float(lanes[l]->b[w] >> 16 * half);
+          right[pair + half + w * 8][group] = fp16_to_float(lanes[l]->b[w] >> 16 * half);
           result[group + w * 8][pair + half] = lanes[l]->sums[2 * w + half];
         }
       }

@@ -49,7 +49,7 @@ inline void __attribute__((no_sanitize("undefined"))) multiply_slice(void** all)
   // The 64-byte swizzle puts bits 7 and 8 of an address on bits 4 and 5.
   const auto value = [](unsigned first, int line, int u) {
     const unsigned address = first + 64 * line + 2 * u;
-    return half_to_float(*(unsigned short*)(emulator::dynamic_shared + (address ^ (address >> 3 & 0x30))));
+    return fp16_to_float(*(unsigned short*)(emulator::dynamic_shared + (address ^ (address >> 3 & 0x30))));
   };
   static float columns[32][256], products[16][256];
   for (int line = 0; line < 256; line++)

@@ -15,7 +15,7 @@ from gpuclust.backend.cuda.codes import code_bytes
 from gpuclust.backend.cuda.device import install_advice
 from gpuclust.backend.cuda.launch import describe_card
 from gpuclust.backend.cuda.memory import contiguous, device_budget, scratch_bytes, to_device
-from gpuclust.backend.cuda.points import DIRECT_WIDTH, CudaPoints
+from gpuclust.backend.cuda.points import MAX_DIRECT_FEATURES, CudaPoints
 from gpuclust.backend.cuda.rows import DTYPES
 from gpuclust.backend.cuda.sums import add_by_segment
 from gpuclust.backend.protocol import Array, Backend
@@ -84,9 +84,9 @@ class CudaBackend(Backend):
         with self._on_card():
             return CudaPoints(to_device(values), unit_rows)
 
-    def points_bytes(self, width: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:
-        narrow = code_bytes(width) if width > DIRECT_WIDTH else 0
-        return narrow + 8 + (0 if on_device else width * dtype.itemsize), narrow
+    def points_bytes(self, n_features: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:
+        quantized = code_bytes(n_features) if n_features > MAX_DIRECT_FEATURES else 0
+        return quantized + 8 + (0 if on_device else n_features * dtype.itemsize), quantized
 
     @property
     def pairs(self) -> PairPrimitives:

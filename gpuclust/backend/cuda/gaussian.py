@@ -24,12 +24,12 @@ class _Kernels:
         self.score_diagonal = Kernel("gaussian_scores.cu", f"score_rows<{name}, false>", SCORING_THREADS)
         self.score_full = Kernel("gaussian_scores.cu", f"score_rows<{name}, true>", SCORING_THREADS)
         self.rank = Kernel("gaussian_scores.cu", f"rank_scores<{name}>", 64)
-        self.fraction = Kernel("gaussian_scores.cu", f"share_rows<{name}>")
+        self.responsibilities = Kernel("gaussian_scores.cu", f"responsibilities<{name}>")
         self.sum_columns = Kernel("gaussian_moments.cu", f"sum_columns<{name}>", 128)
         self.sum_products = Kernel("gaussian_moments.cu", f"sum_products<{name}>", 128)
 
 
-NARROW, WIDE = _Kernels("float"), _Kernels("double")
+FLOAT32, FLOAT64 = _Kernels("float"), _Kernels("double")
 
 
 def expect(points: CudaPoints, mixture: Mixture, total: Moments, weights: Array | None, narrow: bool) -> None:
@@ -38,8 +38,8 @@ def expect(points: CudaPoints, mixture: Mixture, total: Moments, weights: Array 
     for part, numbers in run.batches(None):
         lines, columns = run.stage(numbers, lines=True, columns=True)
         own_weights = None if weights is None else contiguous(weights[part], np.float64)
-        ranks, shares = score(columns, len(numbers), own_weights, with_shares=True)
-        run.add_moments(lines, shares, total)
+        ranks, resps = score(columns, len(numbers), own_weights, with_resp=True)
+        run.add_moments(lines, resps, total)
         log_density = ranks[0] + cupy.log(ranks[3])
         total.log_likelihood[...] += (log_density if weights is None else log_density * own_weights).sum()
 
@@ -48,9 +48,9 @@ def add_labelled(points: CudaPoints, means: Array, labels: Array, total: Moments
     run = _Pass(points, means, narrow=False)
     for part, numbers in run.batches(None):
         lines, _ = run.stage(numbers, lines=True, columns=False)
-        shares = cupy.zeros((len(means), len(lines)))
-        shares[labels[part], cupy.arange(len(numbers))] = 1.0 if weights is None else weights[part]
-        run.add_moments(lines, shares, total)
+        resps = cupy.zeros((len(means), len(lines)))
+        resps[labels[part], cupy.arange(len(numbers))] = 1.0 if weights is None else weights[part]
+        run.add_moments(lines, resps, total)
 
 
 def posterior(
@@ -61,11 +61,11 @@ def posterior(
     out = Posterior(cupy.empty(n, np.int32), cupy.empty(n), cupy.empty(n), cupy.empty(n), probabilities)
     for part, numbers in run.batches(rows):
         _, columns = run.stage(numbers, lines=False, columns=True)
-        ranks, shares = score(columns, len(numbers), None, with_shares=dtype is not None)
+        ranks, resps = score(columns, len(numbers), None, with_resp=dtype is not None)
         out.best[part], out.runner_up[part], out.labels[part] = ranks[0], ranks[1], ranks[2].astype(np.int32)
         out.log_density[part] = ranks[0] + cupy.log(ranks[3])
         if dtype is not None:
-            out.probabilities[part] = shares[:, : len(numbers)].T
+            out.probabilities[part] = resps[:, : len(numbers)].T
     return out
 
 
@@ -78,7 +78,7 @@ class _Pass:
 
     def __init__(self, points: CudaPoints, means: Array, narrow: bool) -> None:
         self.points, self.narrow, (self.k, self.d) = points, narrow, means.shape
-        self.kernels, self.dtype = NARROW if narrow else WIDE, np.dtype("f4" if narrow else "f8")
+        self.kernels, self.dtype = FLOAT32 if narrow else FLOAT64, np.dtype("f4" if narrow else "f8")
         self.width = _padded(self.d, LANES)
         self.means = cupy.zeros((self.k, self.width), self.dtype)
         self.means[:, : self.d] = means
@@ -103,10 +103,10 @@ class _Pass:
         )
         return plain, transposed
 
-    def add_moments(self, lines: Array, shares: Array, total: Moments) -> None:
+    def add_moments(self, lines: Array, resps: Array, total: Moments) -> None:
         (relative_floor, floor), k, d = negligible(self.narrow), self.k, self.d
-        floors = cupy.maximum(shares.max(axis=1) * relative_floor, floor)
-        fields = {"lines": lines, "means": self.means, "shares": shares, "floors": floors, "pitch": len(lines)}
+        floors = cupy.maximum(resps.max(axis=1) * relative_floor, floor)
+        fields = {"lines": lines, "means": self.means, "resps": resps, "floors": floors, "pitch": len(lines)}
 
         def summed(kernel: Kernel, tiles: int, size: int) -> Array:
             affordable = scratch_bytes() // (8 * k * size)
@@ -142,17 +142,17 @@ class _Scorer:
         padded[0, :k], padded[1, :k] = centres, 1.0 if self.kind == "tied" else mixture.factors.reshape(k, -1)
         self.terms = cupy.ascontiguousarray(padded.reshape(2, -1, GROUP, d).transpose(1, 3, 0, 2))
 
-    def __call__(self, columns: Array, count: int, weights: Array | None, with_shares: bool) -> tuple[Array, Array]:
+    def __call__(self, columns: Array, count: int, weights: Array | None, with_resp: bool) -> tuple[Array, Array]:
         """The (4, count) ranks that `score_rows` describes, and the padded (k, pitch) shares if asked for."""
         run, (d, pitch) = self.run, columns.shape
         if self.kind == "tied":
             columns = cupy.ascontiguousarray(self.whitening @ (columns - self.origin[:, None]))
-        ranks, scores, shares = cupy.empty((4, pitch)), cupy.empty((run.k, pitch)), None
+        ranks, scores, resps = cupy.empty((4, pitch)), cupy.empty((run.k, pitch)), None
         full, model = self.kind == "full", (run.k, run.means, run.width, self.terms, self.constants)
         kernel, parts = (run.kernels.score_full, run.k) if full else (run.kernels.score_diagonal, -(-run.k // GROUP))
         kernel.over_threads(pitch * run.dtype.itemsize // 16 * parts, columns, pitch, d, *model, scores)
         run.kernels.rank.over_threads(pitch, scores, run.k, pitch, ranks)
-        if with_shares:
-            shares = cupy.empty((run.k, pitch), run.dtype)
-            run.kernels.fraction.over_threads(run.k * pitch, scores, ranks, weights, count, pitch, shares)
-        return ranks[:, :count], shares
+        if with_resp:
+            resps = cupy.empty((run.k, pitch), run.dtype)
+            run.kernels.responsibilities.over_threads(run.k * pitch, scores, ranks, weights, count, pitch, resps)
+        return ranks[:, :count], resps

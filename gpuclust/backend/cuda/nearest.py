@@ -3,31 +3,31 @@
 import cupy
 import numpy as np
 
+from gpuclust.backend.cuda.brute_force import BruteForceSearch
 from gpuclust.backend.cuda.codes import Codes, encode, round_up
 from gpuclust.backend.cuda.expanded import SIDE
+from gpuclust.backend.cuda.fp16_filter import FilterJob, FilterKernel
 from gpuclust.backend.cuda.launch import LANES, Kernel, Struct, current_card
-from gpuclust.backend.cuda.marks import MarkSearch
 from gpuclust.backend.cuda.memory import scratch_bytes
 from gpuclust.backend.cuda.rows import Rows
-from gpuclust.backend.cuda.screen import Screening, ScreenKernel
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Array, Assignment, Detail
 
 # Up to this width, measuring every pair costs about what the screen's epilogue alone would.
-DIRECT_WIDTH = 8
-LEADERS_WORDS, DOUBT_BYTES = 5, 24  # a row's part of `Leaders` and `Doubts` in kernels/nearest.cu
+MAX_DIRECT_FEATURES = 8
+TOP2_WORDS, REFINE_BYTES = 5, 24  # a row's part of `Top2` and `RowsToRefine` in kernels/nearest.cu
 ENOUGH_WARPS = 16_384
 # The screen's launches and waits take as long as this many differences would, if float64 were as quick as float32.
-SCREEN_OVERHEAD = 4e9
-SQUARE_BYTES = 24  # a row's `TwoNearest` in kernels/assignment.cuh
+FILTER_OVERHEAD = 4e9
+TWO_NEAREST_BYTES = 24  # a row's `TwoNearest` in kernels/assignment.cuh
 
-DIRECT = {width: Kernel("nearest_direct.cu", f"nearest_direct<{width}>") for width in (2, 4, DIRECT_WIDTH)}
-SEARCH_SQUARES = Kernel("nearest_tiles.cu", "search_squares")
-MERGE_SQUARES = Kernel("nearest_tiles.cu", "merge_squares", threads=64)
-SCREEN = ScreenKernel("nearest.cu", "screen_leaders")
-TRUST = Kernel("nearest.cu", "trust_leaders")
-CONFIRM = Kernel("nearest.cu", "confirm_leaders", threads=64)
-MEASURE = Kernel("nearest.cu", "measure_to_centres")
+DIRECT = {d: Kernel("nearest_direct.cu", f"nearest_direct<{d}>") for d in (2, 4, MAX_DIRECT_FEATURES)}
+NEAREST_IN_TILES = Kernel("nearest_tiles.cu", "nearest_in_tiles")
+MERGE_TILES = Kernel("nearest_tiles.cu", "merge_tiles", threads=64)
+FILTER = FilterKernel("nearest.cu", "filter_top2")
+ESTIMATE = Kernel("nearest.cu", "estimate_top2")
+REFINE = Kernel("nearest.cu", "refine_top2", threads=64)
+DISTANCES = Kernel("nearest.cu", "distances_to_centres")
 
 
 def empty_assignment(n: int, detail: Detail) -> Assignment:
@@ -37,55 +37,60 @@ def empty_assignment(n: int, detail: Detail) -> Assignment:
 
 
 def direct(rows: Rows, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment) -> None:
-    n, kernel = len(out.labels), next(kernel for width, kernel in DIRECT.items() if rows.width <= width)
+    n, kernel = len(out.labels), next(kernel for n_features, kernel in DIRECT.items() if rows.n_features <= n_features)
     kernel.over_threads(n, rows, numbers, n, centres, len(centres), penalties, Struct(*out))
 
 
-def suits_squares(n: int, k: int, d: int) -> bool:
-    few = round_up(n, SIDE) * round_up(k, SIDE) * (d + SIDE) <= SCREEN_OVERHEAD / current_card().float64_slowness
-    return few and n * -(-k // SIDE) * SQUARE_BYTES <= 1 << 24
+def suits_tiles(n: int, k: int, d: int) -> bool:
+    few = round_up(n, SIDE) * round_up(k, SIDE) * (d + SIDE) <= FILTER_OVERHEAD / current_card().float64_slowness
+    return few and n * -(-k // SIDE) * TWO_NEAREST_BYTES <= 1 << 24
 
 
-def by_squares(rows: Rows, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment) -> None:
+def by_tiles(rows: Rows, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment) -> None:
     n, parts = len(out.labels), -(-len(centres) // SIDE)
-    nearest = cupy.empty(n * parts * SQUARE_BYTES, np.uint8)
+    nearest = cupy.empty(n * parts * TWO_NEAREST_BYTES, np.uint8)
     sides = Struct(rows, numbers, n), Struct(Rows(centres), None, len(centres))
-    SEARCH_SQUARES.launch(-(-n // SIDE) * parts, *sides, penalties, nearest)
-    MERGE_SQUARES.over_threads(n, nearest, n, parts, Struct(*out))
+    NEAREST_IN_TILES.launch(-(-n // SIDE) * parts, *sides, penalties, nearest)
+    MERGE_TILES.over_threads(n, nearest, n, parts, Struct(*out))
 
 
-def screened(
+def by_filter(
     rows: Rows | None, codes: Codes, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment
 ) -> None:
     """Fill `out` exactly from `rows`, which waits for the GPU. If they are None, with the screen's estimates."""
     n, exact_centres = len(out.labels), Rows(centres)
-    columns = encode(exact_centres, None, codes.frame, as_columns=True, penalties=penalties)
-    job = Screening(codes, numbers, n, columns)
-    batch = max(scratch_bytes() // (4 * LEADERS_WORDS * job.parts + DOUBT_BYTES), 1024)
+    columns = encode(exact_centres, None, codes.scaling, as_columns=True, penalties=penalties)
+    job = FilterJob(codes, numbers, n, columns)
+    batch = max(scratch_bytes() // (4 * TOP2_WORDS * job.parts + REFINE_BYTES), 1024)
     for start in range(0, n, batch):
         count, results = min(batch, n - start), out
         if count < n:
             part = slice(start, start + count)
             chosen = cupy.arange(start, part.stop) if numbers is None else numbers[part]
-            job = Screening(codes, chosen, count, columns)
+            job = FilterJob(codes, chosen, count, columns)
             results = Assignment(*(None if column is None else column[part] for column in out))
-        leaders, described = cupy.empty((job.parts, count, LEADERS_WORDS), np.int32), Struct(*results)
-        job.run(SCREEN, leaders)
+        top2, described = cupy.empty((job.parts, count, TOP2_WORDS), np.int32), Struct(*results)
+        job.run(FILTER, top2)
         if rows is None:
-            TRUST.over_threads(count, job, leaders, described)
+            ESTIMATE.over_threads(count, job, top2, described)
             continue
-        doubts = cupy.zeros(1, np.uint32), cupy.empty(count, np.int64), cupy.empty(count, np.int64), cupy.empty(count)
+        to_refine = (
+            cupy.zeros(1, np.uint32),
+            cupy.empty(count, np.int64),
+            cupy.empty(count, np.int64),
+            cupy.empty(count),
+        )
         rows_in_warp = min(-(-count // ENOUGH_WARPS), LANES)
         exact = rows, exact_centres, penalties
-        CONFIRM.over_warps(-(-count // rows_in_warp), job, leaders, described, *exact, rows_in_warp, Struct(*doubts))
-        if doubtful := doubts[0].item():
+        REFINE.over_warps(-(-count // rows_in_warp), job, top2, described, *exact, rows_in_warp, Struct(*to_refine))
+        if unresolved := to_refine[0].item():
             # A third centre may matter to these rows: screen them again, and measure every centre within their reach.
-            _, places, doubted, reach = doubts
-            search = MarkSearch(rows, codes, doubted[:doubtful], exact_centres, Metric())
-            search.against(None, columns, "NearestTwo", Struct(described, places, penalties), reach)
+            _, places, unresolved_rows, pruning_radii = to_refine
+            search = BruteForceSearch(rows, codes, unresolved_rows[:unresolved], exact_centres, Metric())
+            search.against(None, columns, "NearestTwo", Struct(described, places, penalties), pruning_radii)
 
 
 def squared_to(rows: Rows, numbers: Array | None, centres: Array, labels: Array) -> Array:
     squared = cupy.empty(len(labels))
-    MEASURE.over_warps(len(labels), rows, numbers, len(labels), Rows(centres), labels, squared)
+    DISTANCES.over_warps(len(labels), rows, numbers, len(labels), Rows(centres), labels, squared)
     return squared

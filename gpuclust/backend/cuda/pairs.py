@@ -8,8 +8,8 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.cuda import tile
+from gpuclust.backend.cuda.brute_force import BruteForceSearch
 from gpuclust.backend.cuda.launch import Kernel
-from gpuclust.backend.cuda.marks import MarkSearch
 from gpuclust.backend.cuda.memory import contiguous
 from gpuclust.backend.cuda.points import CudaPoints
 from gpuclust.backend.cuda.reductions import (
@@ -21,13 +21,13 @@ from gpuclust.backend.cuda.reductions import (
     RadiusSums,
     Reduction,
 )
-from gpuclust.backend.cuda.tree import TREE_WIDTH, Tree
+from gpuclust.backend.cuda.tree import MAX_TREE_FEATURES, Tree
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Components, Found, Progress, quiet
 from gpuclust.backend.protocol import Array
 
-JOIN_FLAGGED = Kernel("forest.cu", "join_flagged")
-READ_ROOTS = Kernel("forest.cu", "read_roots")
+JOIN_FLAGGED = Kernel("union_find.cu", "join_flagged")
+READ_ROOTS = Kernel("union_find.cu", "read_roots")
 
 
 class CudaIndex:
@@ -40,7 +40,7 @@ class CudaIndex:
 
     @cached_property
     def tree(self) -> Tree | None:
-        return Tree(self.points, self.metric) if self.points.shape[1] <= TREE_WIDTH else None
+        return Tree(self.points, self.metric) if self.points.shape[1] <= MAX_TREE_FEATURES else None
 
     def distances(
         self,
@@ -130,7 +130,7 @@ class CudaIndex:
             self.tree.search(queries.rows, numbers, reduction, progress)
         else:
             codes = queries.codes if self.metric.squares else None
-            MarkSearch(queries.rows, codes, numbers, self.points.rows, self.metric).run(reduction, progress)
+            BruteForceSearch(queries.rows, codes, numbers, self.points.rows, self.metric).run(reduction, progress)
 
 
 index = CudaIndex

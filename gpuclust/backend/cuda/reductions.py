@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 NO_ROW, NO_LABEL = np.iinfo(np.int32).max, np.iinfo(np.int64).max
 NAMES = ("Neighbors", "RadiusSums", "LowestLabel", "NearestOther", "Connect")
-FORMULAS = ("SQUARES", "MAGNITUDES", "GREATEST", "POWERS", "HAVERSINE")  # as in kernels/measure.cuh
+FORMULAS = ("SQUARED_L2", "L1", "LINF", "LP", "HAVERSINE")  # as in kernels/reduced_distance.cuh
 
 
 def formula_of(metric: Metric) -> str:
-    special = {"manhattan": "MAGNITUDES", "chebyshev": "GREATEST", "haversine": "HAVERSINE"}
-    return "SQUARES" if metric.squares else special.get(metric.name, "POWERS")
+    special = {"manhattan": "L1", "chebyshev": "LINF", "haversine": "HAVERSINE"}
+    return "SQUARED_L2" if metric.squares else special.get(metric.name, "LP")
 
 
 def metric_descriptor(metric: Metric) -> Struct:
@@ -34,7 +34,7 @@ def metric_descriptor(metric: Metric) -> Struct:
 class Reduction(ABC):
     """Results with a slot for each query. A subclass has the name of its struct in CUDA."""
 
-    narrows = False  # whether a query's reach shrinks as rows are found
+    shrinks_radius = False  # whether a query's reach shrinks as rows are found
     earlier = False  # whether a query needs only the rows below it
     columns: Array | None = None  # a mask of the indexed rows that can matter; None for all
 
@@ -42,12 +42,12 @@ class Reduction(ABC):
     def arguments(self, tree: Tree | None) -> Struct: ...
 
     @abstractmethod
-    def reach(self, count: int) -> Array:
+    def pruning_radii(self, count: int) -> Array:
         """For each of the `count` queries, the measure beyond which no row matters now. Negative if none does."""
 
 
 class Neighbors(Reduction):
-    narrows = True
+    shrinks_radius = True
 
     def __init__(self, count: int, k: int, leaves_out_self: bool = False) -> None:
         self.reduced, self.rows = cupy.full((count, k), np.inf), cupy.full((count, k), NO_ROW, np.int64)
@@ -62,7 +62,7 @@ class Neighbors(Reduction):
             leaves_out_self=int(self.leaves_out_self),
         )
 
-    def reach(self, count: int) -> Array:
+    def pruning_radii(self, count: int) -> Array:
         return cupy.ascontiguousarray(self.reduced[:, -1])
 
 
@@ -77,7 +77,7 @@ class RadiusSums(Reduction):
         moments: bool = False,
         enough: float = math.inf,
     ) -> None:
-        self.totals, self.moments = cupy.zeros(count), cupy.zeros((count, indexed.width)) if moments else None
+        self.totals, self.moments = cupy.zeros(count), cupy.zeros((count, indexed.n_features)) if moments else None
         self.indexed, self.limit, self.weights, self.decay, self.enough = indexed, limit, weights, decay, enough
 
     def arguments(self, tree: Tree | None) -> Struct:
@@ -95,7 +95,7 @@ class RadiusSums(Reduction):
             enough=float(self.enough),
         )
 
-    def reach(self, count: int) -> Array:
+    def pruning_radii(self, count: int) -> Array:
         return cupy.where(self.totals < self.enough, self.limit, -1.0)
 
 
@@ -115,7 +115,7 @@ class LowestLabel(Reduction):
             earlier=int(self.earlier),
         )
 
-    def reach(self, count: int) -> Array:
+    def pruning_radii(self, count: int) -> Array:
         return cupy.full(count, self.limit)
 
     def result(self) -> Array:
@@ -123,7 +123,7 @@ class LowestLabel(Reduction):
 
 
 class NearestOther(Reduction):
-    narrows = True
+    shrinks_radius = True
 
     def __init__(self, numbers: Array, components: Array, core: Array, ceilings: Array) -> None:
         self.components, self.core, self.ceilings = components, core, ceilings.astype(np.float64, order="C")
@@ -142,11 +142,11 @@ class NearestOther(Reduction):
             components=self.components,
             node_component=node_component,
             core=self.core,
-            node_least_core=tree and tree.summarise(self.core, "min"),
+            node_min_core=tree and tree.summarise(self.core, "min"),
             node_lowest_row=tree and tree.lowest_row,
         )
 
-    def reach(self, count: int) -> Array:
+    def pruning_radii(self, count: int) -> Array:
         ceiling = self.ceilings[self.own_component]
         return cupy.where(self.own_core <= ceiling, ceiling, -1.0)
 
@@ -161,12 +161,12 @@ class Connect(Reduction):
 
     def arguments(self, tree: Tree | None) -> Struct:
         return Struct(
-            forest=self.parents,
+            sets=self.parents,
             core=self.columns,
             node_lowest_core=self.node_lowest_core,
             node_flagged=self.node_flagged,
             limit=self.limit,
         )
 
-    def reach(self, count: int) -> Array:
+    def pruning_radii(self, count: int) -> Array:
         return cupy.full(count, self.limit)

@@ -21,7 +21,7 @@ class Rows(Struct):
     def __init__(
         self, values: Array, factors: Array | None = None, factor: float = 1.0, shift: Array | None = None
     ) -> None:
-        self.values, self.width = values, values.shape[1]
+        self.values, self.n_features = values, values.shape[1]
         super().__init__(
             stored=values.data.ptr,
             factors=factors,
@@ -29,7 +29,7 @@ class Rows(Struct):
             factor=factor,
             stride=values.strides[0] // values.itemsize,
             kind=_kind(values.dtype),
-            width=np.int32(self.width),
+            n_features=np.int32(self.n_features),
         )
 
 

@@ -43,13 +43,15 @@ def add_by_segment(
             own_tallies = None if tallies is None else tallies[part]
             add_by_segment(rows, chosen, segments[part], own_tallies, row_sums, tally_sums)
     elif n:
-        count, width, piece = len(tally_sums), rows.width if rows else 0, max(MIN_PIECE, -(-n // PIECES))
+        count, n_features, piece = len(tally_sums), rows.n_features if rows else 0, max(MIN_PIECE, -(-n // PIECES))
         pieces, columns = min(n, count) + n // piece, tally_sums.size // count
         groups = _group(segments, count, piece, pieces)
         # A segment of several pieces has at most two for each whole one.
-        totals = Struct(tallies, row_sums, tally_sums, cupy.empty((2 * n // piece, width + columns)), width, columns)
-        SUM_PIECES.over_warps(pieces * (-(-width // BAND) + 1), groups, rows or NO_ROWS, numbers, totals)
-        SUM_PARTIALS.over_threads(count * (width + columns), groups, totals)
+        totals = Struct(
+            tallies, row_sums, tally_sums, cupy.empty((2 * n // piece, n_features + columns)), n_features, columns
+        )
+        SUM_PIECES.over_warps(pieces * (-(-n_features // BAND) + 1), groups, rows or NO_ROWS, numbers, totals)
+        SUM_PARTIALS.over_threads(count * (n_features + columns), groups, totals)
 
 
 def _group(segments: Array, count: int, piece: int, pieces: int) -> Struct:

@@ -18,15 +18,17 @@ from gpuclust.backend.protocol import Array
 if TYPE_CHECKING:
     from gpuclust.backend.cuda.points import CudaPoints
 
-MEASURE = {name: Kernel("tile.cu", f"measure_tile<{name}>") for name in FORMULAS[:-1]}
-MEASURE["HAVERSINE"] = Kernel("tile.cu", "measure_chords")
-MARK = Kernel("tile.cu", "mark_measures")
+DISTANCES = {name: Kernel("tile.cu", f"distance_tile<{name}>") for name in FORMULAS[:-1]}
+DISTANCES["HAVERSINE"] = Kernel("tile.cu", "haversine_tile")
+MASK = Kernel("tile.cu", "mask_from_distances")
 
 
 def reduced_distances(metric: Metric, left: Rows, rows: Array, right: Rows, columns: Array) -> Array:
     out = cupy.empty((len(rows), len(columns)))
     tiles = -(-len(rows) // SIDE) * -(-len(columns) // SIDE)
-    MEASURE[formula_of(metric)].launch(tiles, left, rows, len(rows), right, columns, len(columns), float(metric.p), out)
+    DISTANCES[formula_of(metric)].launch(
+        tiles, left, rows, len(rows), right, columns, len(columns), float(metric.p), out
+    )
     return out
 
 

@@ -13,7 +13,7 @@ from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Array
 
-TREE_WIDTH = 8  # AXES in kernels/search_tree.cu
+MAX_TREE_FEATURES = 8  # AXES in kernels/search_tree.cu
 # The host waits for the GPU after this many queries, so that Ctrl-C and progress keep up.
 QUERIES_BETWEEN_WAITS = 1 << 20
 
@@ -22,7 +22,7 @@ SEARCH = {name: Kernel("search_tree.cu", f"search_tree<{name}>", threads=128) fo
 
 class Tree(Struct):
     def __init__(self, points: CudaPoints, metric: Metric) -> None:
-        self.rows, self.gauge, self.size = points.rows, metric_descriptor(metric), points.shape[0]
+        self.rows, self.descriptor, self.size = points.rows, metric_descriptor(metric), points.shape[0]
         coordinates = _unit_vectors(points.take()) if metric.name == "haversine" else points.take()
         self.order = _spatial_order(coordinates).astype(np.int32)
         coordinates = coordinates[self.order]
@@ -66,7 +66,7 @@ class Tree(Struct):
                 cupy.cuda.get_current_stream().synchronize()
             part = slots[start : start + QUERIES_BETWEEN_WAITS]
             kernel = SEARCH[type(reduction).__name__]
-            kernel.over_warps(len(part), queries, numbers, part, len(part), self.rows, self, self.gauge, arguments)
+            kernel.over_warps(len(part), queries, numbers, part, len(part), self.rows, self, self.descriptor, arguments)
             progress(len(part) / count)
 
 

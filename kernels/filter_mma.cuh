@@ -1,12 +1,12 @@
-// The screen's main loop for every card but Hopper, on mma.sync. See screen.cuh.
+// The screen's main loop for every card but Hopper, on mma.sync. See filter.cuh.
 //
 // A block has one share. Each of its 8 warps works on 64 rows by 64 columns, which is one ldmatrix for every four mma.
 // The ring keeps running from one tile into the next, and fragments are loaded half a slice ahead of their use.
 #pragma once
-#include "screen_tiles.cuh"
+#include "filter_tiles.cuh"
 
-constexpr int SCREEN_THREADS = 256, WARP_TILE = 64, OWN_ROWS = 8;
-constexpr int STAGES = __CUDA_ARCH__ >= 800 ? 4 : 2;  // as `ScreenKernel` in backend/cuda/screen.py has it
+constexpr int FILTER_THREADS = 256, WARP_TILE = 64, OWN_ROWS = 8;
+constexpr int STAGES = __CUDA_ARCH__ >= 800 ? 4 : 2;  // as `FilterKernel` in backend/cuda/fp16_filter.py has it
 constexpr bool LOADS_AHEAD = __CUDA_ARCH__ >= 800;    // Older cards copy through the registers that this takes.
 
 // Warps 0 to 3, which are on different schedulers, have the first 128 columns: a narrow tile still uses all four.
@@ -24,13 +24,13 @@ class SliceLoader {
   int depth, offset = 0, slices_left;
 
  public:
-  __device__ __forceinline__ SliceLoader(const Screening& job, Share share) {
+  __device__ __forceinline__ SliceLoader(const FilterJob& job, WorkItem item) {
     const int line = threadIdx.x / 4, piece = threadIdx.x % 4;
     depth = job.rows.depth, target = swizzled(line, piece);
-    slices_left = (share.end_tile - share.first_tile) * job.slices();
+    slices_left = (item.end_tile - item.first_tile) * job.slices();
 #pragma unroll
-    for (int i = 0; i < 2; i++) row[i] = job.row(share.first_row + line + 64 * i) + 8 * piece;
-    columns = share.first_slice(job) + target;
+    for (int i = 0; i < 2; i++) row[i] = job.row(item.first_row + line + 64 * i) + 8 * piece;
+    columns = item.first_slice(job) + target;
   }
 
   // It commits a group even past the last slice, since waiting counts groups.
@@ -74,19 +74,19 @@ struct Fragments {
 };
 
 template <class Epilogue, class... Arguments>
-__device__ __forceinline__ void screen(const Screening& job, Arguments... arguments) {
+__device__ __forceinline__ void run_filter(const FilterJob& job, Arguments... arguments) {
   const unsigned ring = shared_address(dynamic_shared_memory());
   const auto stage = [&](unsigned slice) { return ring + slice % STAGES * STAGE_BYTES; };
-  const Share share(job, blockIdx.x);
-  SliceLoader loader(job, share);
+  const WorkItem item(job, blockIdx.x);
+  SliceLoader loader(job, item);
 #pragma unroll
   for (int ahead = 0; ahead < STAGES - 1; ahead++) loader.start_next(stage(ahead));
-  Epilogue epilogue(job, share, arguments...);
+  Epilogue epilogue(job, item, arguments...);
   wait_for_copies<STAGES - 2>();
   __syncthreads();  // The first slice is whole.
 
   unsigned slice = 0;
-  for (int tile = share.first_tile; tile < share.end_tile; tile++) {
+  for (int tile = item.first_tile; tile < item.end_tile; tile++) {
     const int first = tile * TILE_COLUMNS + own_column(0);
     const bool has_columns = tile * TILE_COLUMNS + warp_first_column() < job.columns.count;
     prefetch_line(job.columns.squares + first);

@@ -30,34 +30,34 @@ __device__ __forceinline__ i64 place_in_columns(i64 column, int u, int depth) {
 }
 
 // The `count` rows with these numbers against all columns, which `splits` shares divide among them.
-struct Screening {
+struct FilterJob {
   Codes rows, columns;
   const i64* numbers;
   i64 count, splits;
 
-  __device__ __forceinline__ int shares() const { return (count + TILE_ROWS - 1) / TILE_ROWS * splits; }
+  __device__ __forceinline__ int items() const { return (count + TILE_ROWS - 1) / TILE_ROWS * splits; }
   __device__ __forceinline__ int slices() const { return rows.depth / SLICE; }
 
   // Rows past the last repeat it.
   __device__ __forceinline__ const unsigned short* row(i64 i) const {
-    return rows.halves + numbered(numbers, min(i, count - 1)) * rows.depth;
+    return rows.fp16 + numbered(numbers, min(i, count - 1)) * rows.depth;
   }
 };
 
 // A block of rows with a range of tiles. Shares with the same rows are neighbours, so they meet in L2.
-struct Share {
+struct WorkItem {
   i64 first_row;
   int split, first_tile, end_tile;
 
-  __device__ __forceinline__ Share(const Screening& job, int number) {
+  __device__ __forceinline__ WorkItem(const FilterJob& job, int number) {
     const int tiles = (job.columns.count + TILE_COLUMNS - 1) / TILE_COLUMNS, splits = job.splits;
     first_row = (i64)(number / splits) * TILE_ROWS, split = number % splits;
     first_tile = tiles / splits * split + min(split, tiles % splits);
     end_tile = first_tile + tiles / splits + (split < tiles % splits);
   }
 
-  __device__ __forceinline__ const char* first_slice(const Screening& job) const {
-    return (const char*)job.columns.halves + (i64)first_tile * job.slices() * COLUMNS_BYTES;
+  __device__ __forceinline__ const char* first_slice(const FilterJob& job) const {
+    return (const char*)job.columns.fp16 + (i64)first_tile * job.slices() * COLUMNS_BYTES;
   }
 };
 

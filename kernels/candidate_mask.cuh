@@ -2,4 +2,4 @@
 // A word covers 16 columns: bit j says that column j may be within the query's reach, bit 16 + j that it surely is.
 #pragma once
 
-constexpr int MARKS_IN_WORD = 16;
+constexpr int PAIRS_PER_WORD = 16;

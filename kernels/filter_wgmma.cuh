@@ -1,13 +1,13 @@
-// The screen's main loop for Hopper, on wgmma. See screen.cuh.
+// The screen's main loop for Hopper, on wgmma. See filter.cuh.
 //
 // A block stays on its multiprocessor and takes share after share. One warpgroup only fills the ring. The other two
 // each multiply 64 of the rows by all 256 columns, a few slices apart, so that one's epilogue runs beside the other's
 // products.
 #pragma once
-#include "screen_tiles.cuh"
+#include "filter_tiles.cuh"
 
-constexpr int WARPGROUP = 4 * LANES, SCREEN_THREADS = 3 * WARPGROUP, OWN_ROWS = 2;
-constexpr int STAGES = 8;  // as `ScreenKernel` in backend/cuda/screen.py has it
+constexpr int WARPGROUP = 4 * LANES, FILTER_THREADS = 3 * WARPGROUP, OWN_ROWS = 2;
+constexpr int STAGES = 8;  // as `FilterKernel` in backend/cuda/fp16_filter.py has it
 constexpr int SQUARES_BYTES = TILE_COLUMNS * sizeof(float);
 constexpr int LEAD = 4;  // slices, which take about as long as an epilogue
 
@@ -44,16 +44,16 @@ struct Ring {
 __device__ __forceinline__ int spread(int piece) { return piece ^ piece / (SPAN / 4); }
 
 // Rows are gathered, 16 bytes at a time. A slice of columns is one bulk copy.
-__device__ __forceinline__ void fill_ring(const Screening& job, Ring ring) {
+__device__ __forceinline__ void fill_ring(const FilterJob& job, Ring ring) {
   const int thread = threadIdx.x % WARPGROUP, line = thread / 4, piece = thread % 4;
   unsigned slice = 0;
-  for (int number = blockIdx.x; number < job.shares(); number += gridDim.x) {
-    const Share share(job, number);
-    const char* columns = share.first_slice(job);
+  for (int number = blockIdx.x; number < job.items(); number += gridDim.x) {
+    const WorkItem item(job, number);
+    const char* columns = item.first_slice(job);
     const unsigned short* rows[4];
 #pragma unroll
-    for (int i = 0; i < 4; i++) rows[i] = job.row(share.first_row + line + 32 * i) + 8 * piece;
-    for (int tile = share.first_tile; tile < share.end_tile; tile++)
+    for (int i = 0; i < 4; i++) rows[i] = job.row(item.first_row + line + 32 * i) + 8 * piece;
+    for (int tile = item.first_tile; tile < item.end_tile; tile++)
 #pragma unroll 1
       for (int offset = 0; offset < job.rows.depth; offset += SLICE, slice++, columns += COLUMNS_BYTES) {
         wait_for_phase(ring.emptied(slice), slice / STAGES + 1);
@@ -72,7 +72,7 @@ __device__ __forceinline__ void fill_ring(const Screening& job, Ring ring) {
 }
 
 template <class Epilogue, class... Arguments>
-__device__ __forceinline__ void multiply_from_ring(const Screening& job, Ring ring, int side, Arguments... arguments) {
+__device__ __forceinline__ void multiply_from_ring(const FilterJob& job, Ring ring, int side, Arguments... arguments) {
   const int slices = job.slices(), lead = min(slices, LEAD);
   const auto warp_arrives = [](unsigned barrier) {
     __syncwarp();  // One lane speaks for all.
@@ -80,10 +80,10 @@ __device__ __forceinline__ void multiply_from_ring(const Screening& job, Ring ri
   };
   float dots[128] = {};
   unsigned slice = 0, turns = !side;  // Side 0 need not wait for its first turn.
-  for (int number = blockIdx.x; number < job.shares(); number += gridDim.x) {
-    const Share share(job, number);
-    Epilogue epilogue(job, share, arguments...);
-    for (int tile = share.first_tile; tile < share.end_tile; tile++) {
+  for (int number = blockIdx.x; number < job.items(); number += gridDim.x) {
+    const WorkItem item(job, number);
+    Epilogue epilogue(job, item, arguments...);
+    for (int tile = item.first_tile; tile < item.end_tile; tile++) {
       wait_for_phase(ring.turn(side), turns++);
 #pragma unroll 1
       for (int step = 0; step < slices; step++, slice++) {
@@ -114,7 +114,7 @@ __device__ __forceinline__ void multiply_from_ring(const Screening& job, Ring ri
 }
 
 template <class Epilogue, class... Arguments>
-__device__ __forceinline__ void screen(const Screening& job, Arguments... arguments) {
+__device__ __forceinline__ void run_filter(const FilterJob& job, Arguments... arguments) {
   const Ring ring{shared_address(dynamic_shared_memory())};
   if (threadIdx.x == 0) ring.prepare();
   __syncthreads();  // The barriers are made.

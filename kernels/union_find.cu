@@ -8,12 +8,12 @@ __global__ void join_flagged(const int* order, i64 size, const int* level_starts
   if (position >= size || !given.core[order[position]]) return;
   for (i64 level = 0, place = position / LANES; level < levels; level++, place /= LANES) {
     const i64 node = level_starts[level] + place;
-    if (given.node_flagged[node]) given.forest.join(order[position], given.node_lowest_core[node]);
+    if (given.node_flagged[node]) given.sets.join(order[position], given.node_lowest_core[node]);
   }
 }
 
 // A thread for each row. Rows that are not core get -1.
 __global__ void read_roots(int* parents, const bool* core, i64 size, i64* roots) {
   const i64 row = thread_number();
-  if (row < size) roots[row] = core[row] ? Forest{parents}.root(row) : -1;
+  if (row < size) roots[row] = core[row] ? UnionFind{parents}.root(row) : -1;
 }

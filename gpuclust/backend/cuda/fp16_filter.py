@@ -1,4 +1,4 @@
-"""Launching the screen: the shape of its blocks on each card, and the division of its work. See kernels/screen.cuh."""
+"""Launching the screen: the shape of its blocks on each card, and the division of its work. See kernels/filter.cuh."""
 
 from functools import lru_cache
 from typing import Any
@@ -12,17 +12,17 @@ STAGE_BYTES, SQUARES_BYTES, BARRIER_BYTES = (TILE_ROWS + TILE_COLUMNS) * 2 * SLI
 ROWS_IN_CACHE_BYTES = 16 << 20
 MAX_TILES = 1 << 16  # of a share, which numbers them in 16 bits
 # Beginning and ending a share takes about as long as this many slices.
-SHARE_SLICES = 4
+ITEM_OVERHEAD_SLICES = 4
 
 
-class ScreenKernel(Kernel):
+class FilterKernel(Kernel):
     def shape(self, card: Card) -> Shape:
         if card.warpgroups:
             return Shape(384, 8 * (STAGE_BYTES + 2 * SQUARES_BYTES) + BARRIER_BYTES)
         return Shape(256, (4 if card.capability >= 80 else 2) * STAGE_BYTES)
 
 
-class Screening(Struct):
+class FilterJob(Struct):
     """The `count` rows with these numbers (None for the first so many) against all columns."""
 
     def __init__(self, rows: Codes, numbers: Array | None, count: int, columns: Codes) -> None:
@@ -32,7 +32,7 @@ class Screening(Struct):
         self.parts = splits * (1 if card.warpgroups else 4)  # each of which finds leaders of its own for a row
         super().__init__(rows, columns, numbers, count, splits)
 
-    def run(self, kernel: ScreenKernel, *arguments: Any) -> None:
+    def run(self, kernel: FilterKernel, *arguments: Any) -> None:
         kernel.launch(self.blocks, self, *arguments)
 
 
@@ -43,6 +43,8 @@ def choose_splits(row_blocks: int, tiles: int, depth: int, multiprocessors: int)
     least = min(tiles, max(to_fit_cache, -(-tiles // MAX_TILES)))
 
     def slices_in_turn(splits: int) -> int:
-        return -(-row_blocks * splits // multiprocessors) * (-(-tiles // splits) * depth // SLICE + SHARE_SLICES)
+        return -(-row_blocks * splits // multiprocessors) * (
+            -(-tiles // splits) * depth // SLICE + ITEM_OVERHEAD_SLICES
+        )
 
     return min(range(least, min(tiles, least + multiprocessors) + 1), key=slices_in_turn)

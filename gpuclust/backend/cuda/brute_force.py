@@ -1,4 +1,4 @@
-"""Searches in many dimensions: mark the pairs that may be within reach, then measure those. See kernels/marks.cuh."""
+"""Brute-force searches: a filter writes a candidate mask, and the candidates are refined in float64."""
 
 from collections.abc import Iterator
 
@@ -7,16 +7,16 @@ import numpy as np
 
 from gpuclust.backend.cuda import tile
 from gpuclust.backend.cuda.codes import TILE_COLUMNS, TILE_ROWS, Codes, encode, round_up
+from gpuclust.backend.cuda.fp16_filter import FilterJob, FilterKernel
 from gpuclust.backend.cuda.launch import Kernel, Struct
 from gpuclust.backend.cuda.memory import scratch_bytes
 from gpuclust.backend.cuda.reductions import NAMES, Reduction, metric_descriptor
 from gpuclust.backend.cuda.rows import Rows
-from gpuclust.backend.cuda.screen import Screening, ScreenKernel
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.backend.protocol import Array
 
-MARKS_IN_WORD = 16
+PAIRS_PER_WORD = 16
 # The codes of the columns that are marked at once. They fix the order of sums, so no budget may change them.
 MAX_COLUMNS, COLUMNS_BYTES = 1 << 15, 16 << 20
 FIRST_COLUMNS = 32
@@ -24,12 +24,12 @@ FEW_QUERIES = 2048  # For these, a range's launches cost more than the candidate
 # The host waits for the GPU after this many multiply-adds, so that Ctrl-C and progress keep up.
 WORK_BETWEEN_WAITS = 1e13
 
-LIMIT = Kernel("mark_screen.cu", "limit_scores")
-SCREEN = ScreenKernel("mark_screen.cu", "screen_marks")
-SEARCH = {name: Kernel("search_marks.cu", f"search_marks<{name}>", threads=128) for name in (*NAMES, "NearestTwo")}
+LIMIT = Kernel("filter_mask.cu", "limit_scores")
+FILTER = FilterKernel("filter_mask.cu", "filter_mask")
+SEARCH = {name: Kernel("search_mask.cu", f"search_mask<{name}>", threads=128) for name in (*NAMES, "NearestTwo")}
 
 
-class MarkSearch:
+class BruteForceSearch:
     """The queries with these `numbers` against indexed rows. Without the queries' `codes`, pairs are all measured."""
 
     def __init__(self, queries: Rows, codes: Codes | None, numbers: Array, indexed: Rows, metric: Metric) -> None:
@@ -40,53 +40,59 @@ class MarkSearch:
         """Search all the indexed rows, a range at a time."""
         n, count = len(self.indexed.values), len(self.numbers)
         rows = cupy.arange(n) if reduction.columns is None else cupy.flatnonzero(reduction.columns)
-        if reduction.narrows:
+        if reduction.shrinks_radius:
             # In a random order, each doubling of the rows seen brings about as many candidates as a query keeps.
             rows = rows[cupy.asarray(np.random.default_rng(0).permutation(len(rows)))]
         # If the queries ascend, those before a range's first row can skip the range.
         ascending = reduction.earlier and bool((self.numbers[1:] >= self.numbers[:-1]).all())
         name, arguments = type(reduction).__name__, reduction.arguments(None)
-        for part in self._ranges(len(rows), reduction.narrows):
-            columns = self.codes and encode(self.indexed, rows[part], self.codes.frame, as_columns=True)
+        for part in self._ranges(len(rows), reduction.shrinks_radius):
+            columns = self.codes and encode(self.indexed, rows[part], self.codes.scaling, as_columns=True)
             first = int(cupy.searchsorted(self.numbers, rows[part][:1], "right").item()) if ascending else 0
-            self.against(rows[part], columns, name, arguments, reduction.reach(count), first)
+            self.against(rows[part], columns, name, arguments, reduction.pruning_radii(count), first)
             progress((part.stop - part.start) / len(rows))
         if not len(rows):
             progress(1)
 
     def against(
-        self, rows: Array | None, columns: Codes | None, reduction: str, arguments: Struct, reach: Array, first: int = 0
+        self,
+        rows: Array | None,
+        columns: Codes | None,
+        reduction: str,
+        arguments: Struct,
+        pruning_radii: Array,
+        first: int = 0,
     ) -> None:
         """Search the indexed `rows` (None for all), whose codes are `columns`, for the queries from `first` on."""
         width = len(self.indexed.values if rows is None else rows)
-        words = round_up(-(-width // MARKS_IN_WORD), 4)
+        words = round_up(-(-width // PAIRS_PER_WORD), 4)
         batch = max(scratch_bytes() // (4 * words if columns else 9 * width) // TILE_ROWS, 1) * TILE_ROWS
-        search, gauge = SEARCH[reduction], metric_descriptor(self.metric)
+        search, descriptor = SEARCH[reduction], metric_descriptor(self.metric)
         for start in range(first, len(self.numbers), batch):
-            chosen, own_reach = self.numbers[start : start + batch], reach[start : start + batch]
-            count, marks = len(chosen), cupy.empty((len(chosen), words), np.uint32)
+            chosen, own_radii = self.numbers[start : start + batch], pruning_radii[start : start + batch]
+            count, mask = len(chosen), cupy.empty((len(chosen), words), np.uint32)
             if self.codes and columns:
-                job = Screening(self.codes, chosen, count, columns)
+                job = FilterJob(self.codes, chosen, count, columns)
                 limits = cupy.empty((round_up(count, TILE_ROWS), 2), np.float32)
-                LIMIT.over_threads(count, job, own_reach, limits)
-                job.run(SCREEN, limits, marks, words)
+                LIMIT.over_threads(count, job, own_radii, limits)
+                job.run(FILTER, limits, mask, words)
             else:
                 reduced = tile.reduced_distances(self.metric, self.queries, chosen, self.indexed, rows)
-                tile.MARK.over_threads(marks.size, reduced, count, width, own_reach, marks, words)
+                tile.MASK.over_threads(mask.size, reduced, count, width, own_radii, mask, words)
             search.over_warps(
-                count, self.queries, chosen, count, start, self.indexed, rows, width, marks, words, gauge, arguments
+                count, self.queries, chosen, count, start, self.indexed, rows, width, mask, words, descriptor, arguments
             )
-            self._launch_cost(count * width * self.indexed.width * (1 if columns else 50))
+            self._wait_if_due(count * width * self.indexed.n_features * (1 if columns else 50))
 
     def _ranges(self, count: int, doubling: bool) -> Iterator[slice]:
-        most = min(MAX_COLUMNS, max(COLUMNS_BYTES // (2 * self.indexed.width * TILE_COLUMNS), 1) * TILE_COLUMNS)
+        most = min(MAX_COLUMNS, max(COLUMNS_BYTES // (2 * self.indexed.n_features * TILE_COLUMNS), 1) * TILE_COLUMNS)
         start, growth = 0, 1 if len(self.numbers) > FEW_QUERIES else 7
         while start < count:
             stop = min(count, start + (min(max(growth * start, FIRST_COLUMNS), most) if doubling else most))
             yield slice(start, stop)
             start = stop
 
-    def _launch_cost(self, work: float) -> None:
+    def _wait_if_due(self, work: float) -> None:
         self.unwaited_work += work
         if self.unwaited_work > WORK_BETWEEN_WAITS:
             cupy.cuda.get_current_stream().synchronize()

@@ -2,22 +2,22 @@
 #pragma once
 #include "rows.cuh"
 
-enum Formula { SQUARES, MAGNITUDES, GREATEST, POWERS, HAVERSINE };
+enum Formula { SQUARED_L2, L1, LINF, LP, HAVERSINE };
 
 // Not inlined: pow is hundreds of instructions, and its callers are unrolled.
 __device__ __noinline__ double raise_to(double magnitude, double power) { return pow(magnitude, power); }
 
 // A measure that is built up axis by axis, which is any but HAVERSINE. It never falls as a difference grows.
-struct Gauge {
+struct MetricDescriptor {
   double power;
   i64 formula;
 
   __device__ __forceinline__ double add(double total, double difference) const {
-    if (formula == SQUARES) return fma(difference, difference, total);
-    return merge(total, formula == POWERS ? raise_to(fabs(difference), power) : fabs(difference));
+    if (formula == SQUARED_L2) return fma(difference, difference, total);
+    return merge(total, formula == LP ? raise_to(fabs(difference), power) : fabs(difference));
   }
 
-  __device__ __forceinline__ double merge(double a, double b) const { return formula == GREATEST ? fmax(a, b) : a + b; }
+  __device__ __forceinline__ double merge(double a, double b) const { return formula == LINF ? fmax(a, b) : a + b; }
 };
 
 // Four times the haversine of the angle between two places, which is their squared chord.
@@ -33,8 +33,8 @@ __device__ __forceinline__ double own_squares(const Rows& left, i64 i, const Row
   left.typed([&](auto* values) {
     const auto *a = values + i * left.stride, *b = (decltype(values))right.stored + j * right.stride;
 #pragma unroll 4
-    for (int u = lane_number(); u < left.width; u += LANES) {
-      const double difference = __dmul_rn(widen(a[u]), left_factor) - __dmul_rn(widen(b[u]), right_factor);
+    for (int u = lane_number(); u < left.n_features; u += LANES) {
+      const double difference = __dmul_rn(to_double(a[u]), left_factor) - __dmul_rn(to_double(b[u]), right_factor);
       total = fma(difference, difference, total);
     }
   });
@@ -42,27 +42,28 @@ __device__ __forceinline__ double own_squares(const Rows& left, i64 i, const Row
 }
 
 // The whole warp measures one pair, and every lane gets the result. Both ways add the same terms in the same order.
-__device__ __forceinline__ double warp_measure(Gauge gauge, const Rows& left, i64 i, const Rows& right, i64 j) {
-  if (gauge.formula == SQUARES && left.kind == right.kind && !left.shift && !right.shift)
+__device__ __forceinline__ double warp_reduced_distance(MetricDescriptor metric, const Rows& left, i64 i,
+                                                        const Rows& right, i64 j) {
+  if (metric.formula == SQUARED_L2 && left.kind == right.kind && !left.shift && !right.shift)
     return warp_sum(own_squares(left, i, right, j));
   double total = 0;
-  for (int first = lane_number(); first < left.width; first += 4 * LANES) {
+  for (int first = lane_number(); first < left.n_features; first += 4 * LANES) {
     double a[4], b[4];
     left.read(i, first, LANES, a);
     right.read(j, first, LANES, b);
 #pragma unroll
-    for (int u = 0; u < 4; u++) total = gauge.add(total, a[u] - b[u]);
+    for (int u = 0; u < 4; u++) total = metric.add(total, a[u] - b[u]);
   }
-  return warp_reduce(total, [&](double a, double b) { return gauge.merge(a, b); });
+  return warp_reduce(total, [&](double a, double b) { return metric.merge(a, b); });
 }
 
 // Each lane that is `asking` gets the measure of its own pair, and the others 0. The whole warp must call this.
-__device__ __forceinline__ double measure_each(bool asking, Gauge gauge, const Rows& left, i64 i, const Rows& right,
-                                               int j) {
+__device__ __forceinline__ double reduced_distance_per_lane(bool asking, MetricDescriptor metric, const Rows& left,
+                                                            i64 i, const Rows& right, int j) {
   double mine = 0;
   for_each_lane(asking, [&](int lane) {
     const double found =
-        warp_measure(gauge, left, __shfl_sync(ALL_LANES, i, lane), right, __shfl_sync(ALL_LANES, j, lane));
+        warp_reduced_distance(metric, left, __shfl_sync(ALL_LANES, i, lane), right, __shfl_sync(ALL_LANES, j, lane));
     if (lane == lane_number()) mine = found;
   });
   return mine;

@@ -1,7 +1,7 @@
 // The screen: it scores rows against columns on the tensor cores, and hands the scores to an epilogue while they are
 // still in registers. bound.cuh says what a score proves. Each of its two main loops gives:
 //
-//   SCREEN_THREADS            the size of a block
+//   FILTER_THREADS            the size of a block
 //   OWN_ROWS, own_row(i)      the rows of a share that a thread has; the lanes of a quad have the same
 //   own_column(g)             the first column in a tile of each of its OWN_GROUPS
 //   own_part()                which of the PARTS quads that have the same rows it is in
@@ -10,10 +10,10 @@
 // For each share, a thread makes an Epilogue(job, share, arguments), calls take(i, g, tile, scores) for each of its
 // rows and groups in each tile, and then finish(). Groups of mere padding may be skipped.
 #pragma once
-#include "screen_tiles.cuh"
+#include "filter_tiles.cuh"
 
 #ifdef WARPGROUPS
-#include "screen_warpgroups.cuh"
+#include "filter_wgmma.cuh"
 #else
-#include "screen_warps.cuh"
+#include "filter_mma.cuh"
 #endif

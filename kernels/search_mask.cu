@@ -1,32 +1,32 @@
 // A search in many dimensions: measuring the marked pairs, and handing them to a reduction.
-#include "marks.cuh"
+#include "candidate_mask.cuh"
 #include "reductions.cuh"
 
 // A warp for each of `count` queries, whose results are in the slots from `first_slot`.
 // Column c of the marks is the indexed row column_rows[c].
 template <class Reduce>
-__global__ void search_marks(Rows queries, const i64* numbers, i64 count, i64 first_slot, Rows indexed,
-                             const i64* column_rows, i64 columns, const unsigned* marks, i64 words, Gauge gauge,
-                             typename Reduce::Arguments arguments) {
+__global__ void search_mask(Rows queries, const i64* numbers, i64 count, i64 first_slot, Rows indexed,
+                            const i64* column_rows, i64 columns, const unsigned* mask, i64 words,
+                            MetricDescriptor metric, typename Reduce::Arguments arguments) {
   const i64 i = warp_number();
   if (i >= count) return;
   const i64 query = numbers[i];
   Reduce reduce(arguments, first_slot + i, query);
-  const auto word_at = [&](i64 word) { return word < words ? marks[i * words + word] : 0; };
+  const auto word_at = [&](i64 word) { return word < words ? mask[i * words + word] : 0; };
   unsigned coming = word_at(lane_number());
   for (i64 first_word = 0; first_word < words && !reduce.done(); first_word += LANES) {
     const unsigned word = coming;
-    const i64 first = (first_word + lane_number()) * MARKS_IN_WORD;
+    const i64 first = (first_word + lane_number()) * PAIRS_PER_WORD;
     coming = word_at(first_word + LANES + lane_number());
     // Each round takes one mark from every lane that has any left.
     for (unsigned maybe = word & 0xffff; __any_sync(ALL_LANES, maybe) && !reduce.done(); maybe &= maybe - 1) {
       const int bit = maybe ? __ffs(maybe) - 1 : 0;
-      const bool marked = maybe && first + bit < columns;
-      const int j = marked ? numbered(column_rows, first + bit) : 0;
-      const bool wanted = marked && reduce.wants(j);
-      const bool sure = (word >> (MARKS_IN_WORD + bit) & 1) && reduce.trusts_marks();
+      const bool candidate = maybe && first + bit < columns;
+      const int j = candidate ? numbered(column_rows, first + bit) : 0;
+      const bool wanted = candidate && reduce.wants(j);
+      const bool sure = (word >> (PAIRS_PER_WORD + bit) & 1) && reduce.needs_no_distance();
       if (__any_sync(ALL_LANES, wanted))
-        reduce.take(wanted, j, measure_each(wanted && !sure, gauge, queries, query, indexed, j));
+        reduce.take(wanted, j, reduced_distance_per_lane(wanted && !sure, metric, queries, query, indexed, j));
     }
   }
   reduce.finish();
