@@ -1,0 +1,64 @@
+"""Checks of the nearest centre, of sums by label, and of the steps of k-means."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from gpuclust.backend.arrays import to_host
+from gpuclust.backend.protocol import Array, Backend, Detail
+from gpuclust.backend.selfcheck import Check, blobs
+from gpuclust.backend.subcluster_protocol import Clusters, Planes, Subclusters
+
+
+def checks(n: int) -> Iterator[Check]:
+    for d in (2, 3, 7):
+        yield Check(f"nearest centre, {d} columns", partial(_nearest, blobs(n, d)))
+    yield Check("nearest centre, few pairs", partial(_nearest, blobs(n, 20)))
+    many = max(n, n * n // 250)  # Fewer rows would not reach the fp16 filter.
+    yield Check("nearest centre, tensor cores", partial(_nearest, blobs(many, 100), centres=n // 5))
+    near_ties = _near_ties(many // 3, 1000)
+    yield Check("nearest centre, tensor cores' rounding", partial(_nearest, near_ties, centres=n // 20))
+    yield Check("nearest centre, fp16 alone", partial(_estimate, blobs(n, 100)), 0.05)
+    yield Check("segment sums", partial(_sums, blobs(n, 37)))
+    yield Check("steps of k-means", partial(_kmeans_steps, blobs(n, 37)))
+
+
+def _near_ties(n: int, d: int) -> np.ndarray:
+    """Two tight groups. All products in a dot product have one sign, so truncation's errors add up, and every
+    centre of a group is closer to a tie than the filter can tell. If its bound were too tight, labels would differ.
+    """
+    random = np.random.default_rng(0)
+    return np.resize([1.0, -1.0], n)[:, None] * random.uniform(1, 2, d) + 1e-3 * random.normal(size=(n, d))
+
+
+def _nearest(values: np.ndarray, backend: Backend, centres: int = 300) -> list[Array]:
+    points, chosen = backend.points(values), backend.asarray(values[::5][: max(centres, 4)], np.float64)
+    labels = points.nearest(chosen).labels
+    return [labels, points.squared_to(chosen, labels), *points.nearest(chosen, detail=Detail.RUNNER_UP)]
+
+
+def _estimate(values: np.ndarray, backend: Backend) -> list[Array]:
+    centres = backend.asarray(values[:40] * 1.5, np.float64)
+    return [backend.points(values).quantized().nearest(centres, detail=Detail.DISTANCES).squared]
+
+
+def _sums(values: np.ndarray, backend: Backend) -> list[Array]:
+    (n, d), random, put = values.shape, np.random.default_rng(0), backend.asarray
+    labels, weights = put(random.integers(5, size=n), np.int32), put(random.random(n))
+    sums, mass = backend.xp.zeros((5, d)), backend.xp.zeros(5)
+    backend.points(values).add_sums(sums, mass, labels, put(random.permutation(n)), weights)
+    return [sums, mass, backend.sum_by_label(labels, weights, 5)]
+
+
+def _kmeans_steps(values: np.ndarray, backend: Backend) -> list[Array]:
+    k, steps, points, put = 5, backend.subclusters, backend.points(values), backend.asarray
+    subclusters, centres = Subclusters.zeros(backend.xp, k, values.shape[1]), put(values[:k], np.float64)
+    planes = Planes(put(values[k : 2 * k] - values[2 * k : 3 * k], np.float64), backend.xp.zeros(k))
+    clusters, found = Clusters(subclusters, centres, planes, False), points.nearest(centres, detail=Detail.RUNNER_UP)
+    steps.add_rows(points, None, found, None, 2.0, planes, None, subclusters)
+    steps.update(clusters)
+    survey = steps.turn(clusters)
+    richest = np.argsort(-to_host(survey[2]))
+    steps.move(clusters, put(richest[[4, 0, 2], None]), survey[3], put(values[-1], np.float64))
+    return [subclusters.rows, centres, *planes, survey, steps.penalties(clusters, 1.0)]
