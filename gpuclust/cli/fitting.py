@@ -20,6 +20,7 @@ from gpuclust.data.checkpoint import checkpointing
 from gpuclust.data.dataset import Dataset
 from gpuclust.errors import RowError
 from gpuclust.io.shards import is_located
+from gpuclust.sklearn_private import check_parameters
 
 SAMPLE_BLOCK_BYTES = 2**23
 
@@ -65,7 +66,7 @@ class FitJob:
                 table = self._fit(rows, y, weights)
             # It travels in model.npz, so that `gpuclust predict` reads new files in the same way.
             columns = source.features if source.shards.has_names or categorical else None
-            model._command_line = {"columns": columns, "categorical": categorical, "encoder": encoder}
+            model.input_schema = {"columns": columns, "categorical": categorical, "encoder": encoder}
             out.record.update(seed=self.seed, sample=self.sample, target=self.target, weights=self.weights)
             if self.extras:
                 self.extras(model, out)
@@ -81,7 +82,7 @@ class FitJob:
     def _check_before_reading(self) -> None:
         model = self.model
         set_known_parameters(model, random_state=self.seed, device=self.device, verbose=not self.quiet)
-        model._validate_params()
+        check_parameters(model)
         get_backend(self.device)
         reserve_results(self.out, self.labels_format)
         if self.sample is None:
@@ -149,7 +150,7 @@ def predict(model_path: Path, source: Input, out: Output, labels_format: str, de
 
 def rows_for(model: Any, source: Input) -> Any:
     """The rows of `source` as a fitted `model` takes them: the same columns, in radians or encoded if they were."""
-    fitted = getattr(model, "_command_line", {})
+    fitted = model.input_schema
     names = fitted.get("columns") or [str(name) for name in getattr(model, "feature_names_in_", ())]
     if source.columns is None and names:
         # One embedding column may go by another name, but separate columns must not be matched by position.
