@@ -17,7 +17,7 @@ from gpuclust.backend.protocol import Array, Points
 Progress: TypeAlias = Callable[[float], None]
 
 
-def quiet(_share: float) -> None:
+def quiet(_fraction: float) -> None:
     """The `progress` of a caller that shows no progress."""
 
 

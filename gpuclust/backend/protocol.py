@@ -124,7 +124,7 @@ class Backend(ABC):
     def matmul(self, left: Array, right: Array) -> Array:
         """The product of two matrices, on all threads, with the same bits whatever their number."""
 
-    def by_blocks(self, task: Callable[[slice], object], rows: int, width: int) -> None:
+    def by_blocks(self, task: Callable[[slice], object], rows: int, n_features: int) -> None:
         """Call `task` on slices that cover `rows` independent rows of `width` values, as suits the device."""
         task(slice(0, rows))
 
@@ -145,7 +145,7 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def points_bytes(self, width: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:
+    def points_bytes(self, n_features: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:
         """Bytes for each row that `points` allocates, and how many of them `quantized` keeps (0: no narrow copy).
 
         `on_device` says that the rows are on a GPU already.

@@ -64,7 +64,7 @@ def on_sphere(angles: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _measure_panel(p: float, left: np.ndarray, across: np.ndarray, out: np.ndarray, first: int) -> None:
+def _fill_panel(p: float, left: np.ndarray, across: np.ndarray, out: np.ndarray, first: int) -> None:
     for r in range(len(left)):
         a = b = c = e = splat(0.0)
         for u in range(left.shape[1]):
@@ -93,8 +93,8 @@ def reduced_distance_tile(
                 across[u, c] = row[u]
         # With a constant power, the branches of `add_gap` leave the loop.
         if p == 2:
-            _measure_panel(2.0, left, across, out, first)
+            _fill_panel(2.0, left, across, out, first)
         elif p == 1:
-            _measure_panel(1.0, left, across, out, first)
+            _fill_panel(1.0, left, across, out, first)
         else:
-            _measure_panel(p, left, across, out, first)
+            _fill_panel(p, left, across, out, first)

@@ -100,7 +100,7 @@ def _read(_typing: Any, rows: Any, row: Any, out: Any) -> Any:
 
 
 @intrinsic
-def _measure(_typing: Any, rows: Any, row: Any, vector: Any) -> Any:
+def _squared_to(_typing: Any, rows: Any, row: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         other = context.make_array(signature.args[2])(context, builder, args[2]).data
         total = cgutils.alloca_once_value(builder, F64(0))
@@ -120,7 +120,7 @@ def _measure(_typing: Any, rows: Any, row: Any, vector: Any) -> Any:
 @kernel(allocates=False)
 def squared_to_row(rows: Rows, row: int, vector: np.ndarray) -> float:
     """`squared_distance` from a contiguous float64 vector to a row, in one pass over it."""
-    return _measure(rows, row, vector)
+    return _squared_to(rows, row, vector)
 
 
 @kernel(allocates=False)

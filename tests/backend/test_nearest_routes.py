@@ -53,8 +53,8 @@ def test_exact_routes(route, shape, d, k):
 
 
 def test_lanes_leave_few_rows_in_doubt(monkeypatch):
-    doubtful, measure = [], nearest_routes._measure_all
-    monkeypatch.setattr(nearest_routes, "_measure_all", lambda *job: doubtful.append(len(job[1])) or measure(*job))
+    doubtful, measure = [], nearest_routes._direct
+    monkeypatch.setattr(nearest_routes, "_direct", lambda *job: doubtful.append(len(job[1])) or measure(*job))
     X = np.random.default_rng(0).standard_normal((5000, 16)) + 1000
     CPU.points(X).nearest(X[:300] + 0.1, detail=Detail.RUNNER_UP)
     assert sum(doubtful) < 50

@@ -10,8 +10,8 @@ from gpuclust import config_context
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.cpu.pairs import planner, tree
-from gpuclust.backend.cpu.pairs.planner import BruteForce, Planner, TreeSearch
-from gpuclust.backend.cpu.pairs.sieve import Sieve, projections
+from gpuclust.backend.cpu.pairs.pair_filter import PairFilter, projections
+from gpuclust.backend.cpu.pairs.planner import BruteForceSearch, Planner, TreeSearch
 from gpuclust.backend.metric import parse_metric
 from gpuclust.neighbors.index import as_queries, open_index
 
@@ -133,12 +133,12 @@ def test_every_route_on_the_cpu(monkeypatch, route, shape):
         def only_sieve(self):
             if route == "projected":
                 return projections(self.points, self.metric, self._sample)[:1]
-            return [Sieve(self.points, self.metric, route)]
+            return [PairFilter(self.points, self.metric, route)]
 
-        monkeypatch.setattr(Planner._plain_sieves, "func", only_sieve)
+        monkeypatch.setattr(Planner._plain_filters, "func", only_sieve)
     with config_context(threads=3):
         index = check_searches("cpu", "euclidean", shape, 700, 4 if route == "tree" else 40)
-    assert isinstance(index.planner.plan(None, None, limit=1.0), TreeSearch if route == "tree" else BruteForce)
+    assert isinstance(index.planner.plan(None, None, limit=1.0), TreeSearch if route == "tree" else BruteForceSearch)
 
 
 @pytest.mark.parametrize("d", [8, 70])
@@ -156,7 +156,7 @@ def test_the_plan_suits_the_data():
         open_index(rows, get_backend("cpu"), parse_metric("euclidean")).planner.plan(None, None, k=5)
         for rows in (sheet, noise)
     ]
-    assert [type(plan) for plan in plans] == [TreeSearch, BruteForce]
+    assert [type(plan) for plan in plans] == [TreeSearch, BruteForceSearch]
 
 
 def test_heavy_tails_keep_the_tree_shallow():

@@ -28,50 +28,50 @@ class Learner(NamedTuple):
     classes: np.ndarray  # (k,) int32
     spherical: bool
     origin: np.ndarray
-    unit: float
+    scale: float
     slack: float
-    narrow: np.ndarray  # (k + BLOCK, d padded to LANES) float32, in the frame
+    scaled: np.ndarray  # (k + BLOCK, d padded to LANES) float32, in the frame
     squares: np.ndarray  # (k + BLOCK,) float64 squared lengths, in the frame
     offsets: np.ndarray  # (k,) float32: the prototypes' squares, lowered by the slack
     dots: np.ndarray  # (BLOCK, k + GROUP) float32
     row: np.ndarray  # (d,) float64
 
 
-def learner(prototypes: np.ndarray, classes: np.ndarray, spherical: bool, origin: np.ndarray, unit: float) -> Learner:
+def learner(prototypes: np.ndarray, classes: np.ndarray, spherical: bool, origin: np.ndarray, scale: float) -> Learner:
     k, d = prototypes.shape
     width = -(-d // LANES) * LANES
     # A vector that straddles two cache lines loads at half the speed.
     memory = np.zeros((k + BLOCK) * width + 16, np.float32)
     first = -memory.ctypes.data % 64 // 4
-    narrow = memory[first : first - 16].reshape(k + BLOCK, width)
+    scaled = memory[first : first - 16].reshape(k + BLOCK, width)
     scratch = np.empty(k + BLOCK), np.empty(k, np.float32), np.empty((BLOCK, k + GROUP), np.float32), np.empty(d)
-    return Learner(prototypes, classes, spherical, origin, unit, (d + 16) * 2.0**-23, narrow, *scratch)
+    return Learner(prototypes, classes, spherical, origin, scale, (d + 16) * 2.0**-23, scaled, *scratch)
 
 
 @kernel(allocates=False)
 def learn(model: Learner, rows: Rows, order: np.ndarray, classes: np.ndarray, first_rate: float, fall: float) -> None:
     """Present the rows `order`, whose classes are `classes`, the i-th of them at the rate first_rate - i * fall."""
-    k, narrow, row = len(model.prototypes), model.narrow, model.row
+    k, scaled, row = len(model.prototypes), model.scaled, model.row
     for j in range(k):
-        _note_square(model, j, centre_and_scale(model.prototypes[j], model.origin, model.unit, narrow[j]))
+        _note_square(model, j, centre_and_scale(model.prototypes[j], model.origin, model.scale, scaled[j]))
     lead = BLOCK * (1 + 256 // rows.size)
     for first in range(0, len(order), BLOCK):
         count = min(BLOCK, len(order) - first)
         for r in range(count):
             _read(rows, order[first + r], model.spherical, row)
-            model.squares[k + r] = centre_and_scale(row, model.origin, model.unit, narrow[k + r])
-        _screen(narrow, model.dots, rows, order[first + lead : first + lead + BLOCK])
+            model.squares[k + r] = centre_and_scale(row, model.origin, model.scale, scaled[k + r])
+        _filter(scaled, model.dots, rows, order[first + lead : first + lead + BLOCK])
         for r in range(count):
             _read(rows, order[first + r], model.spherical, row)
-            winner, rate = _confirm(model, r), first_rate - (first + r) * fall
+            winner, rate = _refine(model, r), first_rate - (first + r) * fall
             signed = rate if model.classes[winner] == classes[first + r] else -rate
-            square = _move(model.prototypes[winner], row, signed, model.origin, model.unit, narrow[winner])
+            square = _move(model.prototypes[winner], row, signed, model.origin, model.scale, scaled[winner])
             if model.spherical:
                 _normalise(model.prototypes[winner])
-                square = centre_and_scale(model.prototypes[winner], model.origin, model.unit, narrow[winner])
+                square = centre_and_scale(model.prototypes[winner], model.origin, model.scale, scaled[winner])
             _note_square(model, winner, square)
             for later in range(r + 1, count):
-                model.dots[later, winner] = _narrow_dot(narrow[k + later], narrow[winner])
+                model.dots[later, winner] = _float32_dot(scaled[k + later], scaled[winner])
 
 
 @kernel(allocates=False, inline="always")
@@ -99,8 +99,8 @@ def _note_square(model: Learner, j: int, square: float) -> None:
     model.squares[j], model.offsets[j] = square, square * (1 - model.slack)
     if not square < LONGEST_SQUARE:
         model.offsets[j] = OVERFLOW
-        for u in range(model.narrow.shape[1]):
-            model.narrow[j, u] = 0
+        for u in range(model.scaled.shape[1]):
+            model.scaled[j, u] = 0
 
 
 @kernel(allocates=False)
@@ -114,22 +114,22 @@ def _put(line: np.ndarray, j: int, sums: Any) -> None:
 
 
 @kernel(allocates=False)
-def _screen(narrow: np.ndarray, dots: np.ndarray, rows: Rows, coming: np.ndarray) -> None:
+def _filter(scaled: np.ndarray, dots: np.ndarray, rows: Rows, coming: np.ndarray) -> None:
     """The dot products of the current rows with all prototypes, while fetching the rows `coming`."""
-    k, width = narrow.shape[0] - BLOCK, narrow.shape[1]
+    k, width = scaled.shape[0] - BLOCK, scaled.shape[1]
     # More fetches at once than the core can track would stall it, so they are spread over the work.
-    fraction, fetched = 64 * -(-rows.size * GROUP // (64 * k)), 0
+    stride, fetched = 64 * -(-rows.size * GROUP // (64 * k)), 0
     for j in range(0, k, GROUP):
         for number in coming:
-            prefetch(rows.address + number * rows.stride + fetched, min(fraction, rows.size + 63 - fetched))
-        fetched += fraction
+            prefetch(rows.address + number * rows.stride + fetched, min(stride, rows.size + 63 - fetched))
+        fetched += stride
         a = b = c = e = (splat(np.float32(0)), splat(np.float32(0)), splat(np.float32(0)))
         for u in range(0, width, LANES):
             w, x = j * width + u, k * width + u
-            group = load(narrow, w), load(narrow, w + width), load(narrow, w + 2 * width)
-            a, b = _times_group(load(narrow, x), group, a), _times_group(load(narrow, x + width), group, b)
-            c = _times_group(load(narrow, x + 2 * width), group, c)
-            e = _times_group(load(narrow, x + 3 * width), group, e)
+            group = load(scaled, w), load(scaled, w + width), load(scaled, w + 2 * width)
+            a, b = _times_group(load(scaled, x), group, a), _times_group(load(scaled, x + width), group, b)
+            c = _times_group(load(scaled, x + 2 * width), group, c)
+            e = _times_group(load(scaled, x + 3 * width), group, e)
         _put(dots[0], j, a)
         _put(dots[1], j, b)
         _put(dots[2], j, c)
@@ -137,7 +137,7 @@ def _screen(narrow: np.ndarray, dots: np.ndarray, rows: Rows, coming: np.ndarray
 
 
 @kernel(allocates=False, fastmath=REORDER)
-def _narrow_dot(a: np.ndarray, b: np.ndarray) -> np.float32:
+def _float32_dot(a: np.ndarray, b: np.ndarray) -> np.float32:
     total = np.float32(0)
     for u in range(len(a)):
         total += a[u] * b[u]
@@ -145,7 +145,7 @@ def _narrow_dot(a: np.ndarray, b: np.ndarray) -> np.float32:
 
 
 @kernel(allocates=False, inline="always")
-def _confirm(model: Learner, r: int) -> int:
+def _refine(model: Learner, r: int) -> int:
     """The nearest prototype of the r-th current row, which is in `model.row`, with ties to the lower index."""
     dots, offsets, k = model.dots[r], model.offsets, len(model.offsets)
     winner, least, second = 0, np.float32(np.inf), np.float32(np.inf)
@@ -172,12 +172,12 @@ def _step(value: float, target: float, rate: float) -> float:
 
 
 @kernel(allocates=False, fastmath=REORDER)
-def _move(vector: np.ndarray, row: np.ndarray, rate: float, origin: np.ndarray, unit: float, out: np.ndarray) -> float:
+def _move(vector: np.ndarray, row: np.ndarray, rate: float, origin: np.ndarray, scale: float, out: np.ndarray) -> float:
     """Move the prototype and, in the same sweep, do what `into_frame` does."""
     square = 0.0
     for u in range(len(row)):
         moved = _step(vector[u], row[u], rate)
-        framed = (moved - origin[u]) * unit
-        vector[u], out[u] = moved, framed
-        square += framed * framed
+        value = (moved - origin[u]) * scale
+        vector[u], out[u] = moved, value
+        square += value * value
     return square

@@ -47,9 +47,9 @@ class CpuBackend(Backend):
         map_blocks(lambda start, stop: np.matmul(left[start:stop], right, out=out[start:stop]), len(left), block)
         return out
 
-    def by_blocks(self, task: Callable[[slice], object], rows: int, width: int) -> None:
+    def by_blocks(self, task: Callable[[slice], object], rows: int, n_features: int) -> None:
         # NumPy's temporaries then stay in the cache, and it works on them without the GIL.
-        map_blocks(lambda start, stop: task(slice(start, stop)), rows, max(1, BLOCK_VALUES // width))
+        map_blocks(lambda start, stop: task(slice(start, stop)), rows, max(1, BLOCK_VALUES // n_features))
 
     def sum_by_label(self, labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
         return sum_by_label(labels, values, count)
@@ -57,9 +57,9 @@ class CpuBackend(Backend):
     def points(self, values: Any, unit_rows: bool = False) -> CpuPoints:
         return CpuPoints(to_host(values), unit_rows)
 
-    def points_bytes(self, width: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:
-        coded = layout(width)[1] + 24 if width > UNCODED_WIDTH else 0
-        return coded + 8, coded if keeps_codes(width) else 0
+    def points_bytes(self, n_features: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:
+        coded = layout(n_features)[1] + 24 if n_features > UNCODED_WIDTH else 0
+        return coded + 8, coded if keeps_codes(n_features) else 0
 
     @property
     def pairs(self) -> PairPrimitives:

@@ -10,24 +10,24 @@ from gpuclust.backend.cpu.int8_filter import Int8Filter, int8_bounds
 from gpuclust.backend.cpu.int8_tile import FEATURES
 from gpuclust.backend.cpu.tile import Workspace
 
-Screen = Int8Filter | Float32Filter
+Filter = Int8Filter | Float32Filter
 
 
 def has_int8_filter() -> bool:
     return "+avx2" in FEATURES
 
 
-def lower_bounds(screen: Screen, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
+def lower_bounds(prefilter: Filter, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
     """Screen the points numbered `rows` (int64) against columns first..last, with `first` a multiple of PANEL.
 
     Afterwards, with D the float64 squared distance between rows[r] and column j, and `unit` the frame's,
         work.bounds[r, j - first] <= D * unit^2 <= work.bounds[r, j - first] + work.widths[r].
     The last panel is filled to its end: with further columns, or past the last of them with huge values.
     """
-    (int8_bounds if isinstance(screen, Int8Filter) else float32_bounds)(screen, rows, first, last, work)
+    (int8_bounds if isinstance(prefilter, Int8Filter) else float32_bounds)(prefilter, rows, first, last, work)
 
 
 @overload(lower_bounds, inline="always", jit_options={"_nrt": False}, strict=False)
-def _lower_bounds(screen: Any, rows: Any, first: Any, last: Any, work: Any) -> Any:
-    chosen = int8_bounds if screen.instance_class is Int8Filter else float32_bounds
-    return lambda screen, rows, first, last, work: chosen(screen, rows, first, last, work)
+def _lower_bounds(prefilter: Any, rows: Any, first: Any, last: Any, work: Any) -> Any:
+    chosen = int8_bounds if prefilter.instance_class is Int8Filter else float32_bounds
+    return lambda prefilter, rows, first, last, work: chosen(prefilter, rows, first, last, work)

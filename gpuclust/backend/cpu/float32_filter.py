@@ -33,7 +33,7 @@ from gpuclust.host.simd import I8, I32
 class Float32Filter(NamedTuple):
     rows: Rows
     origin: np.ndarray
-    unit: float
+    scale: float
     columns: np.ndarray  # (k padded to whole panels, d + 2) float32
     greatest_square: float  # among the columns; infinite if one is wild
     sgemm: int  # The routine's address is a value, because code that links to it cannot be cached.
@@ -45,19 +45,19 @@ def _sgemm_address() -> int:
 
 
 def float32_filter(
-    rows: Rows, columns: Rows, chosen: np.ndarray, origin: np.ndarray, unit: float, penalties: np.ndarray | None = None
+    rows: Rows, columns: Rows, chosen: np.ndarray, origin: np.ndarray, scale: float, penalties: np.ndarray | None = None
 ) -> Float32Filter:
     """A screen of `rows` against the `chosen` rows of `columns`, which it copies as float32."""
     count, d = len(chosen), rows.width
     extended = np.zeros((-(-count // PANEL) * PANEL, d + 2), np.float32)
-    _extend(columns, chosen, origin, unit, np.empty(d), extended.reshape(-1))
+    _extend(columns, chosen, origin, scale, np.empty(d), extended.reshape(-1))
     squares = extended[:count, d].copy()
     if penalties is not None:
-        penalise(squares, penalties * unit**2, rounding_fraction.py_func(d))
+        penalise(squares, penalties * scale**2, rounding_fraction.py_func(d))
     extended[:, :d] *= -2
     extended[:, d], extended[:count, d + 1], extended[count:, d + 1] = 1, squares, PADDING
     greatest = float(squares.max()) if squares.min() > OVERFLOW / 2 else np.inf
-    return Float32Filter(rows, origin, unit, extended, greatest, _sgemm_address())
+    return Float32Filter(rows, origin, scale, extended, greatest, _sgemm_address())
 
 
 @kernel(allocates=False, inline="always")
@@ -67,12 +67,12 @@ def rounding_fraction(d: int) -> float:
 
 
 @kernel(allocates=False)
-def _extend(rows: Rows, chosen: np.ndarray, origin: np.ndarray, unit: float, row: np.ndarray, out: np.ndarray) -> None:
+def _extend(rows: Rows, chosen: np.ndarray, origin: np.ndarray, scale: float, row: np.ndarray, out: np.ndarray) -> None:
     d = rows.width
     for r in range(len(chosen)):
         line = out[r * (d + 2) :]
         read_row(rows, chosen[r], row)
-        square = centre_and_scale(row, origin, unit, line)
+        square = centre_and_scale(row, origin, scale, line)
         line[d], line[d + 1] = square * (1 - rounding_fraction(d)) - TINY, 1
         if not square < LONGEST_SQUARE:
             for u in range(d):
@@ -103,14 +103,16 @@ def _multiply(_typing: Any, sgemm: Any, addresses: Any, sizes: Any) -> Any:
 
 
 @kernel(allocates=False)
-def float32_bounds(screen: Float32Filter, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
-    d = screen.rows.width
-    _extend(screen.rows, rows, screen.origin, screen.unit, work.row, work.floats)
+def float32_bounds(prefilter: Float32Filter, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
+    d = prefilter.rows.width
+    _extend(prefilter.rows, rows, prefilter.origin, prefilter.scale, work.row, work.floats)
     for r in range(len(rows)):
         square = work.floats[r * (d + 2) + d]
         work.widths[r] = (
-            8 * (rounding_fraction(d) * (square + screen.greatest_square) + TINY) if square > OVERFLOW / 2 else np.inf
+            8 * (rounding_fraction(d) * (square + prefilter.greatest_square) + TINY)
+            if square > OVERFLOW / 2
+            else np.inf
         )
-    addresses = (work.floats.ctypes.data, screen.columns[first:].ctypes.data, work.bounds.ctypes.data)
+    addresses = (work.floats.ctypes.data, prefilter.columns[first:].ctypes.data, work.bounds.ctypes.data)
     sizes = (len(rows), -(-(last - first) // PANEL) * PANEL, d + 2, work.bounds.shape[1])
-    _multiply(screen.sgemm, addresses, sizes)
+    _multiply(prefilter.sgemm, addresses, sizes)

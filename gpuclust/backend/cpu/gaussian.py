@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.cpu.gaussian_block import DIAG, FULL, LABELLED, SPHERICAL, TIED, Packed, Scratch, sweep
+from gpuclust.backend.cpu.gaussian_block import DIAG, FULL, LABELLED, SPHERICAL, TIED, Packed, Scratch, e_step
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.real_tiles import DISTANCE_LINES, PANEL_BYTES, PRODUCT_LINES, aligned_zeros
 from gpuclust.backend.gaussian_protocol import Mixture, Moments, Posterior, negligible
@@ -46,7 +46,7 @@ def posterior(
         probabilities = np.empty((stop - start, 0 if dtype is None else k))
         part = Posterior._make([*(column[start:stop] for column in out[:4]), probabilities])
         work = _scratch(model, d, min(block, stop - start), products=False)
-        sweep(points.rows, points.numbered(rows, start, stop), EMPTY, model, work, no_moments, part)
+        e_step(points.rows, points.numbered(rows, start, stop), EMPTY, model, work, no_moments, part)
         if dtype is not None:
             out.probabilities[start:stop] = probabilities
 
@@ -73,7 +73,7 @@ def _add_moments(
                     break
                 last = min(first + call_rows, stop)
                 known = Posterior(labels[first:last], EMPTY, EMPTY, EMPTY, np.empty((0, 0)))
-                sweep(points.rows, np.arange(first, last), given[first:last], model, work, private, known)
+                e_step(points.rows, np.arange(first, last), given[first:last], model, work, private, known)
         except BaseException:
             abandoned.set()
             raise
@@ -150,6 +150,6 @@ def _scratch(model: Packed, d: int, rows: int, products: bool) -> Scratch:
         ranks=np.zeros((4, block)),
         gains=np.zeros(block),
         members=np.zeros(block, np.int64),
-        shares=np.zeros(block, dtype),
+        responsibilities=np.zeros(block, dtype),
         deviations=aligned_zeros(dtype, block * products, width + panel),
     )

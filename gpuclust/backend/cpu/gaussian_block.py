@@ -55,12 +55,12 @@ class Scratch(NamedTuple):
     ranks: np.ndarray  # (4, block) float64: each row's best score, runner-up, label and sum of exp(score - best)
     gains: np.ndarray  # (block,) float64: what turns a row's exp(score - best) into its r
     members: np.ndarray  # (block,) int64: the rows that matter to one component
-    shares: np.ndarray  # (block,) their r
+    responsibilities: np.ndarray  # (block,) their r
     deviations: np.ndarray  # (block, width + panel) their sqrt(r) (x - mean)
 
 
 @kernel(allocates=False)
-def sweep(
+def e_step(
     rows: Rows,
     chosen: np.ndarray,
     weights: np.ndarray,
@@ -98,13 +98,15 @@ def sweep(
         for r in range(count, block):
             work.gains[r] = 0
         for j in range(len(total.mass)):
-            listed, mass = _list(work.scores[j], work.gains, count, model, work.members, work.shares)
+            listed, mass = _list(work.scores[j], work.gains, count, model, work.members, work.responsibilities)
             if listed:
                 members, mean = work.members[:listed], model.means[j]
                 total.mass[j] += mass
-                _add_columns(work.lines, members, work.shares, mean, total.first[j], total.squares[j])
+                _add_columns(work.lines, members, work.responsibilities, mean, total.first[j], total.squares[j])
                 if total.products.shape[1]:
-                    _add_products(work.lines, members, work.shares, mean, work.deviations, work.tile, total.products[j])
+                    _add_products(
+                        work.lines, members, work.responsibilities, mean, work.deviations, work.tile, total.products[j]
+                    )
 
 
 @kernel(allocates=False)
@@ -187,7 +189,7 @@ def _rank(constants: np.ndarray, slopes: np.ndarray, count: int, scores: np.ndar
 
 @kernel(allocates=False)
 def _list(
-    odds: np.ndarray, gains: np.ndarray, count: int, model: Packed, members: np.ndarray, shares: np.ndarray
+    odds: np.ndarray, gains: np.ndarray, count: int, model: Packed, members: np.ndarray, responsibilities: np.ndarray
 ) -> tuple[int, float]:
     """List the rows whose r is not negligible, and return their number and the sum of their r."""
     greatest = splat(0.0)
@@ -200,14 +202,19 @@ def _list(
             members[listed] = r
             listed += odds[r] * gains[r] > least
         for i in range(listed):
-            shares[i] = odds[members[i]] * gains[members[i]]
-            mass += shares[i]
+            responsibilities[i] = odds[members[i]] * gains[members[i]]
+            mass += responsibilities[i]
     return listed, mass
 
 
 @kernel(allocates=False)
 def _add_columns(
-    lines: np.ndarray, members: np.ndarray, shares: np.ndarray, mean: np.ndarray, first: np.ndarray, squares: np.ndarray
+    lines: np.ndarray,
+    members: np.ndarray,
+    responsibilities: np.ndarray,
+    mean: np.ndarray,
+    first: np.ndarray,
+    squares: np.ndarray,
 ) -> None:
     """Add r e and r e^2, four vectors of columns at a time."""
     lanes, width = lanes_of(lines), len(mean)
@@ -215,7 +222,7 @@ def _add_columns(
         m0, m1, m2, m3 = load(mean, u), load(mean, u + lanes), load(mean, u + 2 * lanes), load(mean, u + 3 * lanes)
         f0 = f1 = f2 = f3 = s0 = s1 = s2 = s3 = splat(lines.dtype.type(0))
         for i in range(len(members)):
-            fraction, at = splat(shares[i]), members[i] * width + u
+            fraction, at = splat(responsibilities[i]), members[i] * width + u
             e0, e1 = load(lines, at) - m0, load(lines, at + lanes) - m1
             e2, e3 = load(lines, at + 2 * lanes) - m2, load(lines, at + 3 * lanes) - m3
             f0, s0 = f0 + fraction * e0, multiply_add(fraction * e0, e0, s0)
@@ -232,7 +239,7 @@ def _add_columns(
 def _add_products(
     lines: np.ndarray,
     members: np.ndarray,
-    shares: np.ndarray,
+    responsibilities: np.ndarray,
     mean: np.ndarray,
     deviations: np.ndarray,
     tile: np.ndarray,
@@ -241,7 +248,7 @@ def _add_products(
     """Add r e e^T to the tiles of `products` that reach the diagonal or lie below it."""
     lanes, width, stride = lanes_of(lines), len(mean), deviations.shape[1]
     for i in range(len(members)):
-        root = splat(np.sqrt(shares[i]))
+        root = splat(np.sqrt(responsibilities[i]))
         for u in range(0, width, lanes):
             store(deviations, i * stride + u, root * (load(lines, members[i] * width + u) - load(mean, u)))
     for column in range(0, min(width, len(products)), 2 * lanes):

@@ -27,7 +27,7 @@ from gpuclust.host.simd import lanes_at_most, load, splat, store
 from gpuclust.host.threads import MIN_TASK, map_blocks, map_rows
 
 # A strip of rows stays in the second-level cache while the panels of columns pass through the first.
-STRIP_ROWS, LONGEST_STRIP = 8 * PRODUCT_LINES, 64 * PRODUCT_LINES
+STRIP_ROWS, MAX_STRIP = 8 * PRODUCT_LINES, 64 * PRODUCT_LINES
 DIRECT_WIDTH = 24
 TOLERANCES = {"float32": 2e-4, "float64": 1e-10}  # of a squared distance
 
@@ -41,12 +41,12 @@ class _Side(NamedTuple):
 def euclidean_sums(left: CpuPoints, rows: Groups, right: CpuPoints, columns: Groups, dtype: Any) -> TileSums:
     dtype, d, count = np.dtype(dtype), right.shape[1], len(columns.rows)
     # A power of two, which rounds nothing, keeps the squares within float32's range.
-    unit, panel = right.frame[1] if dtype == np.float32 else 1.0, PANEL_BYTES // dtype.itemsize
+    scale, panel = right.scaling[1] if dtype == np.float32 else 1.0, PANEL_BYTES // dtype.itemsize
     panels = aligned_zeros(dtype, -(-count // panel), d, panel)
     slots = np.pad(columns.slots, (0, len(panels) * panel - count), constant_values=len(columns.groups))
     squares = np.zeros(len(slots), dtype)
     # The expansion errs by some roundings of the squared lengths: d at worst, and about sqrt(d) in practice.
-    least_fraction = (
+    min_fraction = (
         2 * (math.sqrt(d) + 8) * float(np.finfo(dtype).eps) / TOLERANCES[dtype.name] if d > DIRECT_WIDTH else np.inf
     )
 
@@ -54,31 +54,31 @@ def euclidean_sums(left: CpuPoints, rows: Groups, right: CpuPoints, columns: Gro
 
     def pack(start: int, stop: int) -> None:
         into = panels[start // panel :], squares[start:]
-        _transpose(right.rows, columns.rows[start:stop], offset, unit, np.empty(d), *into)
+        _transpose(right.rows, columns.rows[start:stop], offset, scale, np.empty(d), *into)
 
     def add_strip(start: int, stop: int) -> np.ndarray:
         lines = np.zeros((-(-(stop - start) // PRODUCT_LINES), d, PRODUCT_LINES), dtype)
         own = _Side(lines, np.empty(stop - start, dtype), rows.slots[start:stop] - rows.slots[start])
-        _transpose(left.rows, rows.rows[start:stop], offset, unit, np.empty(d), lines, own.squares)
+        _transpose(left.rows, rows.rows[start:stop], offset, scale, np.empty(d), lines, own.squares)
         down = np.zeros((own.slots[-1] + 1, len(slots)), dtype)
         scratch = np.empty((PRODUCT_LINES, panel), dtype), np.zeros((stop - start, panel), dtype)
-        _add_distances(own, _Side(panels, squares, slots), least_fraction, *scratch, of_rows[start:stop], down)
+        _add_distances(own, _Side(panels, squares, slots), min_fraction, *scratch, of_rows[start:stop], down)
         return down[:, :count]
 
     map_rows(pack, count, 3 * d + 10, align=panel)
     of_rows, of_columns = np.zeros((len(rows.rows), len(columns.groups) + 1)), np.zeros((len(rows.groups), count))
     cycles_per_row = count * (d + 10) / panel
-    strip = min(STRIP_ROWS * (1 + int(2 * MIN_TASK / cycles_per_row / STRIP_ROWS)), LONGEST_STRIP)
+    strip = min(STRIP_ROWS * (1 + int(2 * MIN_TASK / cycles_per_row / STRIP_ROWS)), MAX_STRIP)
     for first, down in zip(rows.slots[::strip], map_blocks(add_strip, len(rows.rows), strip), strict=True):
         of_columns[first : first + len(down)] += down
     if dtype == np.float32 and not (np.isfinite(of_columns).all() and np.isfinite(of_rows[:, :-1]).all()):
         return euclidean_sums(left, rows, right, columns, np.float64)
-    return TileSums(of_rows[:, :-1] / unit, of_columns.T / unit)
+    return TileSums(of_rows[:, :-1] / scale, of_columns.T / scale)
 
 
 def _offset(left: CpuPoints, right: CpuPoints, dtype: np.dtype[Any]) -> np.ndarray:
-    (origin, unit), sides = right.frame, (left.values, right.values)
-    if np.linalg.norm(origin) * unit < 1:
+    (origin, scale), sides = right.scaling, (left.values, right.values)
+    if np.linalg.norm(origin) * scale < 1:
         return np.zeros(len(origin))
     if all(values.dtype.kind in "iu" and values.itemsize <= 2 for values in sides):
         return np.round(origin)
@@ -91,7 +91,7 @@ def _transpose(
     points: Rows,
     chosen: np.ndarray,
     offset: np.ndarray,
-    unit: float,
+    scale: float,
     row: np.ndarray,
     out: np.ndarray,
     squares: np.ndarray,
@@ -102,15 +102,15 @@ def _transpose(
         columns, place = out[r // out.shape[2]], r % out.shape[2]
         for u in range(len(row)):
             row[u] -= offset[u]
-            columns[u, place] = row[u] * unit
-        squares[r] = dot(row, row) * unit * unit
+            columns[u, place] = row[u] * scale
+        squares[r] = dot(row, row) * scale * scale
 
 
 @kernel(allocates=False)
 def _add_distances(
     rows: _Side,
     columns: _Side,
-    least_fraction: float,
+    min_fraction: float,
     tile: np.ndarray,
     running: np.ndarray,
     across: np.ndarray,
@@ -122,9 +122,9 @@ def _add_distances(
     stay in the lanes of `running` for as long as whole panels belong to one group.
     """
     lanes, d, count, slots = lanes_of(tile), rows.values.shape[1], len(rows.slots), columns.slots
-    panel, fraction = 2 * lanes, splat(tile.dtype.type(least_fraction))
+    panel, fraction = 2 * lanes, splat(tile.dtype.type(min_fraction))
     for first in range(0, len(slots), panel):
-        cancels = np.int64(least_fraction > 1)
+        cancels = np.int64(min_fraction > 1)
         for top in range(0, count, PRODUCT_LINES):
             walk, lines = (top * d, PRODUCT_LINES, first * d, panel, d), min(PRODUCT_LINES, count - top)
             if not cancels:

@@ -53,13 +53,13 @@ class Int8Filter(NamedTuple):
     panels: np.ndarray  # the columns, as `pack` lays them out
     greatest: np.ndarray  # the greatest of each term among the columns; infinite if one is wild
     chunks: int
-    doubt: float  # 1 for bounds; 0 leaves the error out, for unbiased estimates
+    error_weight: float  # 1 for bounds; 0 leaves the error out, for unbiased estimates
 
 
-def layout(width: int) -> tuple[int, int]:
+def layout(n_features: int) -> tuple[int, int]:
     """The number of equal chunks, and the width padded so that each is a whole number of float32 vectors."""
-    chunks = -(-width // CHUNK)
-    return chunks, chunks * 8 * -(-width // (8 * chunks))
+    chunks = -(-n_features // CHUNK)
+    return chunks, chunks * 8 * -(-n_features // (8 * chunks))
 
 
 @kernel(allocates=False)
@@ -68,12 +68,12 @@ def encode(
     start: int,
     stop: int,
     origin: np.ndarray,
-    unit: float,
+    scale: float,
     chunks: int,
     codes: np.ndarray,
     terms: np.ndarray,
     row: np.ndarray,
-    framed: np.ndarray,
+    scaled: np.ndarray,
 ) -> None:
     """Fill codes and terms for rows start..stop. `framed` is float32 zeros, 8 longer than a row of codes."""
     padded, zero = codes.shape[1], splat(np.float32(0))
@@ -81,7 +81,7 @@ def encode(
     for i in range(start, stop):
         read_row(rows, i, row)
         prefetch_row(rows, i + 1)
-        square = centre_and_scale(row, origin, unit, framed)
+        square = centre_and_scale(row, origin, scale, scaled)
         if not TINY < square < LONGEST_SQUARE:
             for u in range(padded):
                 codes[i, u] = CODE_ZERO
@@ -93,22 +93,22 @@ def encode(
         for first in range(0, padded, chunk):
             squares = zero
             for u in range(first, first + chunk, 8):
-                values = load(framed, u)
+                values = load(scaled, u)
                 squares = multiply_add(values, values, squares)
-                pair = maximum(pair, absolute(values) + absolute(load(framed, u + 1)))
+                pair = maximum(pair, absolute(values) + absolute(load(scaled, u + 1)))
             low = lane(squares, 0) + lane(squares, 1) + lane(squares, 4) + lane(squares, 5)
             half = max(half, max(low, lane_sum(squares) - low))
-        scale = np.float32(max(np.sqrt(half) / HALF_LENGTH, lane_max(pair) / PAIR_SUM))
-        inverse, errors = splat(np.float32(1) / scale), zero
+        code_scale = np.float32(max(np.sqrt(half) / HALF_LENGTH, lane_max(pair) / PAIR_SUM))
+        inverse, errors = splat(np.float32(1) / code_scale), zero
         for u in range(0, padded, 8):
-            scaled = load(framed, u) * inverse
-            whole = nearest_whole(scaled)
-            errors = multiply_add(scaled - whole, scaled - whole, errors)
+            ratios = load(scaled, u) * inverse
+            whole = nearest_whole(ratios)
+            errors = multiply_add(ratios - whole, ratios - whole, errors)
             store(codes, i * padded + u, whole + splat(np.float32(CODE_ZERO)))
         length = np.sqrt(square) * (1 + 2.0**-20)
-        terms[i, SCALE], terms[i, SQUARE], terms[i, LENGTH] = scale, square * (1 - SLACK) - TINY, length
+        terms[i, SCALE], terms[i, SQUARE], terms[i, LENGTH] = code_scale, square * (1 - SLACK) - TINY, length
         # Raised by what float32 loses in summing the errors, and in rounding and scaling the values.
-        terms[i, ERROR] = scale * np.sqrt(lane_sum(errors)) * (1 + padded * 2.0**-23) + length * 2.0**-20
+        terms[i, ERROR] = code_scale * np.sqrt(lane_sum(errors)) * (1 + padded * 2.0**-23) + length * 2.0**-20
 
 
 def pack(codes: np.ndarray, terms: np.ndarray, chunks: int) -> np.ndarray:
@@ -142,29 +142,29 @@ def _pack(words: np.ndarray, terms: np.ndarray, chunks: int, panels: np.ndarray)
 
 
 @kernel(allocates=False)
-def int8_bounds(screen: Int8Filter, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
-    codes, terms, bounds, count = screen.codes, screen.terms, work.bounds, len(rows)
-    addresses, row_terms, doubt = work.addresses, work.floats, np.float32(-2 * screen.doubt)
+def int8_bounds(prefilter: Int8Filter, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
+    codes, terms, bounds, count = prefilter.codes, prefilter.terms, work.bounds, len(rows)
+    addresses, row_terms, error_weight = work.addresses, work.floats, np.float32(-2 * prefilter.error_weight)
     for r in range(-(-count // ROWS) * ROWS):
         i = rows[min(r, count - 1)]
         addresses[r] = np.int64(codes.ctypes.data) + i * codes.shape[1]
         prefetch(addresses[r], min(codes.shape[1], 256))
         square, length, error = terms[i, SQUARE], terms[i, LENGTH], terms[i, ERROR]
         row_terms[4 * r], row_terms[4 * r + 1] = -2 * terms[i, SCALE], square
-        row_terms[4 * r + 2], row_terms[4 * r + 3] = doubt * error, doubt * (length + error)
-        greatest = screen.greatest
+        row_terms[4 * r + 2], row_terms[4 * r + 3] = error_weight * error, error_weight * (length + error)
+        greatest = prefilter.greatest
         spread = 4 * (error * greatest[LENGTH] + (length + error) * greatest[ERROR])
         spread += 4 * (SLACK * (length**2 + greatest[LENGTH] ** 2) + TINY)
         work.widths[r] = spread if square > OVERFLOW / 2 else np.inf
-    steps = codes.shape[1] // (STEP * screen.chunks)
+    steps = codes.shape[1] // (STEP * prefilter.chunks)
     for j in range(first, last, PANEL):
-        panel = np.int64(screen.panels.ctypes.data) + j // PANEL * screen.panels.strides[0]
+        panel = np.int64(prefilter.panels.ctypes.data) + j // PANEL * prefilter.panels.strides[0]
         for r in range(0, count, ROWS):
             bound_tile(
                 np.int64(addresses.ctypes.data) + 8 * r,
                 np.int64(row_terms.ctypes.data) + 16 * r,
                 panel,
-                screen.chunks,
+                prefilter.chunks,
                 steps,
                 np.int64(bounds.ctypes.data) + r * bounds.strides[0] + 4 * (j - first),
                 bounds.strides[0],

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuclust.backend.cpu.filters import Screen, lower_bounds
+from gpuclust.backend.cpu.filters import Filter, lower_bounds
 from gpuclust.backend.cpu.tile import PANEL, Workspace, panel_at_most, top_two
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
@@ -21,14 +21,14 @@ from gpuclust.host.simd import (
 
 
 @kernel(allocates=False)
-def screened(
-    screen: Screen,
+def filtered(
+    prefilter: Filter,
     points: Rows,
     rows: np.ndarray,
     centres: np.ndarray,
     penalties: np.ndarray,
-    unit: float,
-    confirm: bool,
+    scale: float,
+    refine: bool,
     work: Workspace,
     out: Assignment,
 ) -> int:
@@ -37,45 +37,45 @@ def screened(
     The centre with the least bound is measured first. Any centre as near has a bound within that distance,
     so only those are measured too. Without `confirm`, the screen's values are taken as they are.
     """
-    k, block, framed, measured = len(centres), len(work.bounds), unit * unit, 0
+    k, block, squared_scale, refined = len(centres), len(work.bounds), scale * scale, 0
     wants_distance, wants_runner_up = len(out.squared) > 0, len(out.runner_up) > 0
     for start in range(0, len(rows), block):
         chosen = rows[start : start + block]
-        lower_bounds(screen, chosen, 0, k, work)
+        lower_bounds(prefilter, chosen, 0, k, work)
         for r in range(len(chosen)):
             line = work.bounds[r]
             label, least, next_least = top_two(line, k)
-            best, second, other = max(least, 0.0) / framed, max(next_least, 0.0) / framed, 0
+            best, second, other = max(least, 0.0) / squared_scale, max(next_least, 0.0) / squared_scale, 0
             if wants_runner_up and k > 1:
                 line[label] = np.inf
                 other = _first_at_most(line, k, next_least)
-            if confirm and (wants_distance or next_least <= least + work.widths[r]):
+            if refine and (wants_distance or next_least <= least + work.widths[r]):
                 read_row(points, chosen[r], work.row)
                 prefetch_row(points, rows[min(start + r + 1, len(rows) - 1)])
                 best, second = squared_distance(work.row, centres[label]) + penalties[label], np.inf
-                first, limit = label, best * framed
+                first, limit = label, best * squared_scale
                 if wants_runner_up and k > 1:
-                    limit = max(best, squared_distance(work.row, centres[other]) + penalties[other]) * framed
+                    limit = max(best, squared_distance(work.row, centres[other]) + penalties[other]) * squared_scale
                 for panel in range(0, k if next_least <= limit else 0, PANEL):
-                    doubtful = panel_at_most(line, panel, limit)
-                    while doubtful:
-                        j = panel + lowest_bit(doubtful)
-                        doubtful &= doubtful - 1
+                    candidates = panel_at_most(line, panel, limit)
+                    while candidates:
+                        j = panel + lowest_bit(candidates)
+                        candidates &= candidates - 1
                         if j == first or j >= k or line[j] > limit:
                             continue
                         squared = squared_distance(work.row, centres[j]) + penalties[j]
-                        measured += 1
+                        refined += 1
                         if squared < best or (squared == best and j < label):
                             best, label, squared, j = squared, j, best, label
                         if squared < second or (squared == second and j < other):
                             second, other = squared, j
-                        limit = min(limit, (second if wants_runner_up else best) * framed)
+                        limit = min(limit, (second if wants_runner_up else best) * squared_scale)
             out.labels[start + r] = label
             if wants_distance:
                 out.squared[start + r] = best
             if wants_runner_up:
                 out.runner_up[start + r], out.second[start + r] = second, other
-    return measured
+    return refined
 
 
 @kernel(allocates=False)

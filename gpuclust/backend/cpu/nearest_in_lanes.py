@@ -46,7 +46,7 @@ class Scratch(NamedTuple):
     stretch: np.ndarray  # (3, BLOCK) float32: the three least bounds of a stretch
     tags: np.ndarray  # the same memory as int32
     least: np.ndarray  # (3, BLOCK) float32: those of all stretches so far
-    leaders: np.ndarray  # (3, BLOCK): their fours
+    top_fours: np.ndarray  # (3, BLOCK): their fours
     reduced: np.ndarray  # (BLOCK, 2, 4) float64: of the first two of those
 
 
@@ -61,24 +61,24 @@ def scratch(d: int) -> Scratch:
 class Fours(NamedTuple):
     """Centres as (fours, 1 + d, 4) arrays: a constant to start from, and then the coordinates."""
 
-    screened: np.ndarray  # float32, from a FloatScreen's columns
+    filtered: np.ndarray  # float32, from a FloatScreen's columns
     exact: np.ndarray  # float64, with the penalties, which are infinite past the last centre
 
 
-def in_fours(screen: Float32Filter, centres: np.ndarray, penalties: np.ndarray) -> Fours:
+def in_fours(prefilter: Float32Filter, centres: np.ndarray, penalties: np.ndarray) -> Fours:
     (k, d), count = centres.shape, -(-len(centres) // 4)
     exact = np.zeros((4 * count, 1 + d))
     exact[:k, 1:], exact[:k, 0], exact[k:, 0] = centres, penalties, np.inf
-    both = screen.columns[: 4 * count, np.r_[d + 1, :d]], exact
+    both = prefilter.columns[: 4 * count, np.r_[d + 1, :d]], exact
     return Fours(*(np.ascontiguousarray(values.reshape(count, 4, 1 + d).transpose(0, 2, 1)) for values in both))
 
 
 @kernel(allocates=False)
-def search(screen: Float32Filter, rows: np.ndarray, fours: Fours, work: Scratch, out: Assignment) -> None:
+def search(prefilter: Float32Filter, rows: np.ndarray, fours: Fours, work: Scratch, out: Assignment) -> None:
     """Fill `out` as `nearest.direct` does, but label rows in doubt -1. It needs over four centres, and none wild."""
-    points, d, wants_runner_up = screen.rows, screen.rows.width, len(out.runner_up) > 0
+    points, d, wants_runner_up = prefilter.rows, prefilter.rows.width, len(out.runner_up) > 0
     # Twice the share also covers the rounding of a row's square, which is summed in float32 here.
-    lowering, margin = np.float32(1 - 2 * rounding_fraction(d)), (1 - 2 * TAG_ERROR) / screen.unit**2
+    lowering, margin = np.float32(1 - 2 * rounding_fraction(d)), (1 - 2 * TAG_ERROR) / prefilter.scale**2
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
         for r in range(count):
@@ -86,7 +86,7 @@ def search(screen: Float32Filter, rows: np.ndarray, fours: Fours, work: Scratch,
             read_row(points, rows[start + r], work.rows[r])
         for u in range(d):
             for r in range(BLOCK):
-                work.across[u, r] = (work.rows[r, u] - screen.origin[u]) * screen.unit
+                work.across[u, r] = (work.rows[r, u] - prefilter.origin[u]) * prefilter.scale
         for half in range(0, BLOCK, 8):
             squares = splat(np.float32(0))
             for u in range(d):
@@ -94,33 +94,35 @@ def search(screen: Float32Filter, rows: np.ndarray, fours: Fours, work: Scratch,
                 squares = multiply_add(values, values, squares)
             store(work.squares, half, squares * splat(lowering) - splat(np.float32(TINY)))
         for first in range(0, len(fours.exact), STRETCH):
-            _screen_stretch(fours.screened, first, min(first + STRETCH, len(fours.exact)), work)
+            _filter_stretch(fours.filtered, first, min(first + STRETCH, len(fours.exact)), work)
             _merge_stretch(first, work)
         for r in range(BLOCK):
             # Fours that do not exist come from bounds that overflowed.
-            one, two = min(work.leaders[0, r], len(fours.exact) - 1), min(work.leaders[1, r], len(fours.exact) - 1)
-            work.leaders[0, r], work.leaders[1, r] = (min(one, two), max(one, two)) if wants_runner_up else (one, two)
+            one, two = min(work.top_fours[0, r], len(fours.exact) - 1), min(work.top_fours[1, r], len(fours.exact) - 1)
+            work.top_fours[0, r], work.top_fours[1, r] = (
+                (min(one, two), max(one, two)) if wants_runner_up else (one, two)
+            )
         for rank in range(1 + wants_runner_up):
-            _measure(fours.exact, rank, work)
+            _refine(fours.exact, rank, work)
         for r in range(count):
-            i, one, two = start + r, work.leaders[0, r], work.leaders[1, r]
+            i, one, two = start + r, work.top_fours[0, r], work.top_fours[1, r]
             if wants_runner_up:
                 a, b = load(work.reduced, 8 * r), load(work.reduced, 8 * r + 4)
                 best, place = _least(a, b)
-                reach, other = _least(a + load(RULE_OUT, 8 * place), b + load(RULE_OUT, 8 * place + 4))
-                out.runner_up[i], out.second[i] = reach, 4 * (one if other < 4 else two) + other % 4
+                farthest, other = _least(a + load(RULE_OUT, 8 * place), b + load(RULE_OUT, 8 * place + 4))
+                out.runner_up[i], out.second[i] = farthest, 4 * (one if other < 4 else two) + other % 4
             else:
                 a = load(work.reduced, 8 * r)
                 best, place = _least(a, a)
-                reach = best
+                farthest = best
             if len(out.squared):
                 out.squared[i] = best
-            sure = work.squares[r] < LONGEST_SQUARE and reach < work.least[2 if wants_runner_up else 1, r] * margin
+            sure = work.squares[r] < LONGEST_SQUARE and farthest < work.least[2 if wants_runner_up else 1, r] * margin
             out.labels[i] = 4 * (one if place < 4 else two) + place % 4 if sure else -1
 
 
 @kernel(allocates=False)
-def _screen_stretch(terms: np.ndarray, first: int, last: int, work: Scratch) -> None:
+def _filter_stretch(terms: np.ndarray, first: int, last: int, work: Scratch) -> None:
     d, low, high, none = len(work.across), load(work.squares, 0), load(work.squares, 8), splat(np.float32(PADDING))
     of_low = of_high = none, none, none
     for four in range(first, last):
@@ -155,7 +157,7 @@ def _keep(kept: Any, a: Any, b: Any, c: Any, e: Any, tag: int) -> Any:
 
 @kernel(allocates=False)
 def _merge_stretch(first: int, work: Scratch) -> None:
-    least, leaders = work.least, work.leaders
+    least, top_fours = work.least, work.top_fours
     for rank in range(3):
         for r in range(BLOCK):
             bound, four, place = work.stretch[rank, r], first + (work.tags[rank, r] & STRETCH - 1), rank
@@ -164,18 +166,18 @@ def _merge_stretch(first: int, work: Scratch) -> None:
                     continue
                 place = 2
                 while place and bound < least[place - 1, r]:
-                    least[place, r], leaders[place, r] = least[place - 1, r], leaders[place - 1, r]
+                    least[place, r], top_fours[place, r] = least[place - 1, r], top_fours[place - 1, r]
                     place -= 1
-            least[place, r], leaders[place, r] = bound, four
+            least[place, r], top_fours[place, r] = bound, four
 
 
 @kernel(allocates=False)
-def _measure(fours: np.ndarray, rank: int, work: Scratch) -> None:
+def _refine(fours: np.ndarray, rank: int, work: Scratch) -> None:
     """Measure each row's four of this rank. Four rows go at a time, so that no sum waits for its last term."""
-    d, leaders = len(work.across), work.leaders[rank]
+    d, top_fours = len(work.across), work.top_fours[rank]
     for r in range(0, BLOCK, 4):
         size = 4 * (d + 1)
-        p, q, s, t = size * leaders[r], size * leaders[r + 1], size * leaders[r + 2], size * leaders[r + 3]
+        p, q, s, t = size * top_fours[r], size * top_fours[r + 1], size * top_fours[r + 2], size * top_fours[r + 3]
         a, b, c, e = load(fours, p), load(fours, q), load(fours, s), load(fours, t)
         for u in range(d):
             at, step = r * d + u, 4 * u + 4

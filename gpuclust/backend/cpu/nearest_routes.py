@@ -23,7 +23,7 @@ DIRECT_VALUES, DIRECT_PAIRS = 128, 2**16
 # In few dimensions a tree of the centres pays from this many for each dimension, if there are rows enough to build it.
 TREE_WIDTH, TREE_CENTRES, TREE_ROWS = 4, 1280, 2048
 # A measurement costs as much as about this many pairs save in the byte screen over the float screen.
-PAIRS_PER_MEASUREMENT = 8
+PAIRS_PER_REFINEMENT = 8
 PROBE_ROWS = 48
 
 
@@ -59,9 +59,9 @@ def search(
         out = Assignment(*(np.empty(n * want, kind) for want, kind in zip(wanted, "iddi", strict=True)))
         job = _Search(points, centres, rows, np.zeros(k) if penalties is None else np.array(penalties, np.float64), out)
         if d > LANES_WIDTH:
-            _by_screen(job)
+            _by_filter(job)
         elif k <= 12 or k * (d + 2) <= DIRECT_VALUES or n * k <= DIRECT_PAIRS:
-            job.run(lambda *part: _measure_all(job, *part), k * (d + 2) / 6 + 30, 8)
+            job.run(lambda *part: _direct(job, *part), k * (d + 2) / 6 + 30, 8)
         elif d <= TREE_WIDTH and k >= TREE_CENTRES * d and n >= TREE_ROWS:
             _by_tree(job)
         else:
@@ -69,7 +69,7 @@ def search(
     return Assignment(*(column if want else None for want, column in zip(wanted, out, strict=True)))
 
 
-def _measure_all(job: _Search, rows: np.ndarray, out: Assignment) -> None:
+def _direct(job: _Search, rows: np.ndarray, out: Assignment) -> None:
     d = job.centres.shape[1]
     nearest.direct(job.points.rows, rows, job.centres, job.penalties, np.empty(d), np.zeros((d, 8)), out)
 
@@ -81,34 +81,38 @@ def _by_tree(job: _Search) -> None:
 
 
 def _in_lanes(job: _Search) -> None:
-    (k, d), screen = job.centres.shape, job.points.screen(job.centres, fine=True, penalties=job.penalties)
-    assert isinstance(screen, Float32Filter)
-    fours = nearest_in_lanes.in_fours(screen, job.centres, job.penalties)
+    (k, d), prefilter = job.centres.shape, job.points.make_filter(job.centres, fine=True, penalties=job.penalties)
+    assert isinstance(prefilter, Float32Filter)
+    fours = nearest_in_lanes.in_fours(prefilter, job.centres, job.penalties)
 
     def task(rows: np.ndarray, out: Assignment) -> None:
-        if screen.greatest_square == np.inf:
-            return _measure_all(job, rows, out)
-        nearest_in_lanes.search(screen, rows, fours, nearest_in_lanes.scratch(d), out)
-        if len(doubtful := np.flatnonzero(out.labels < 0)):
-            settled = Assignment(*(column[: len(doubtful)].copy() for column in out))
-            _measure_all(job, rows[doubtful], settled)
+        if prefilter.greatest_square == np.inf:
+            return _direct(job, rows, out)
+        nearest_in_lanes.search(prefilter, rows, fours, nearest_in_lanes.scratch(d), out)
+        if len(candidates := np.flatnonzero(out.labels < 0)):
+            settled = Assignment(*(column[: len(candidates)].copy() for column in out))
+            _direct(job, rows[candidates], settled)
             for column, values in zip(out, settled, strict=True):
-                column[doubtful[: len(values)]] = values
+                column[candidates[: len(values)]] = values
 
     job.run(task, k * (d + 6) / 20 + 2 * d + 30, nearest_in_lanes.BLOCK)
 
 
-def _by_screen(job: _Search) -> None:
+def _by_filter(job: _Search) -> None:
     points, centres, n, (k, d) = job.points, job.centres, len(job.out.labels), job.centres.shape
-    screen, unit, confirm = points.screen(centres, penalties=job.penalties), points.frame[1], not points.trusts_screen
+    prefilter, scale, refine = (
+        points.make_filter(centres, penalties=job.penalties),
+        points.scaling[1],
+        not points.trusts_screen,
+    )
 
     def task(rows: np.ndarray, out: Assignment) -> int:
         # Bytes reuse a block of rows from the first-level cache; BLAS repacks the centres for each block.
-        block = max(8 * ROWS, 16_384 // d) if isinstance(screen, Int8Filter) else 256
+        block = max(8 * ROWS, 16_384 // d) if isinstance(prefilter, Int8Filter) else 256
         work = workspace(min(block, 96 + 2**18 // k, max(2**21 // k, ROWS), len(rows)), k, d)
-        return nearest.screened(screen, points.rows, rows, centres, job.penalties, unit, confirm, work, out)
+        return nearest.filtered(prefilter, points.rows, rows, centres, job.penalties, scale, refine, work, out)
 
-    probed = isinstance(screen, Int8Filter) and confirm and n > 20 * PROBE_ROWS and k > 32
-    if probed and task(*job.part(n // 2, n // 2 + PROBE_ROWS)) * PAIRS_PER_MEASUREMENT > PROBE_ROWS * (k + 64):
-        screen = points.screen(centres, fine=True, penalties=job.penalties)
-    job.run(task, k * (d / (50 if isinstance(screen, Int8Filter) else 14) + 0.5) + d + 50, 8 * ROWS)
+    probed = isinstance(prefilter, Int8Filter) and refine and n > 20 * PROBE_ROWS and k > 32
+    if probed and task(*job.part(n // 2, n // 2 + PROBE_ROWS)) * PAIRS_PER_REFINEMENT > PROBE_ROWS * (k + 64):
+        prefilter = points.make_filter(centres, fine=True, penalties=job.penalties)
+    job.run(task, k * (d / (50 if isinstance(prefilter, Int8Filter) else 14) + 0.5) + d + 50, 8 * ROWS)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust.backend.arrays import choose_centre_and_scale, unusable_row
 from gpuclust.backend.cpu import int8_filter, nearest, nearest_routes
-from gpuclust.backend.cpu.filters import Screen, has_int8_filter
+from gpuclust.backend.cpu.filters import Filter, has_int8_filter
 from gpuclust.backend.cpu.float32_filter import float32_filter
 from gpuclust.backend.cpu.int8_filter import ERROR, LENGTH, SCALE, SLACK, SQUARE, Int8Filter
 from gpuclust.backend.cpu.sums import add_sums
@@ -24,9 +24,9 @@ UNCODED_WIDTH = 6
 RUN_VALUES = 2048  # that are checked together
 
 
-def keeps_codes(width: int) -> bool:
+def keeps_codes(n_features: int) -> bool:
     """Whether searches for centres screen bytes."""
-    return width > nearest_routes.LANES_WIDTH and has_int8_filter()
+    return n_features > nearest_routes.LANES_WIDTH and has_int8_filter()
 
 
 class CpuPoints:
@@ -49,7 +49,7 @@ class CpuPoints:
 
     def _encodes_soundly(self) -> bool:
         """Encoding reads every row, and marks as wild any that could be unusable, which spares a pass to check them."""
-        return keeps_codes(self.shape[1]) and self.terms[:, SQUARE].min() > OVERFLOW / 2 and self.frame[1] > 1e-130
+        return keeps_codes(self.shape[1]) and self.terms[:, SQUARE].min() > OVERFLOW / 2 and self.scaling[1] > 1e-130
 
     @cached_property
     def _coded(self) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +67,7 @@ class CpuPoints:
         return CpuPoints, (self.values, self.factors is not None)
 
     @cached_property
-    def frame(self) -> tuple[np.ndarray, float]:
+    def scaling(self) -> tuple[np.ndarray, float]:
         return choose_centre_and_scale(self.values, self.factors is not None)
 
     @cached_property
@@ -87,19 +87,19 @@ class CpuPoints:
             return 0.0
         if self.terms[:, SQUARE].min() < OVERFLOW / 2:
             return np.inf
-        return float(np.mean(np.square(self.terms[:, ERROR]), dtype=np.float64)) / self.frame[1] ** 2
+        return float(np.mean(np.square(self.terms[:, ERROR]), dtype=np.float64)) / self.scaling[1] ** 2
 
     def quantized(self) -> CpuPoints:
         if not keeps_codes(self.shape[1]) or self.trusts_screen:
             return self
-        (origin, unit), width = self.frame, self.shape[1]
-        narrow = object.__new__(CpuPoints)
-        vars(narrow).update(vars(self), _coded=self._coded)
-        narrow.values, narrow.trusts_screen = None, True
-        narrow.factors = self.terms[:, SCALE].astype(np.float64) / unit
-        addresses = narrow.factors.ctypes.data, origin.ctypes.data
-        narrow.rows = Rows(self.codes.ctypes.data, self.codes.strides[0], width, CODES, width, *addresses)
-        return narrow
+        (origin, scale), n_features = self.scaling, self.shape[1]
+        copy = object.__new__(CpuPoints)
+        vars(copy).update(vars(self), _coded=self._coded)
+        copy.values, copy.trusts_screen = None, True
+        copy.factors = self.terms[:, SCALE].astype(np.float64) / scale
+        addresses = copy.factors.ctypes.data, origin.ctypes.data
+        copy.rows = Rows(self.codes.ctypes.data, self.codes.strides[0], n_features, CODES, n_features, *addresses)
+        return copy
 
     def take(self, rows: np.ndarray | None = None) -> np.ndarray:
         chosen = self.numbered(rows)
@@ -121,11 +121,11 @@ class CpuPoints:
         centres, labels = np.require(centres, np.float64, ["C", "W"]), np.require(labels, np.int32, ["C", "W"])
         out, d = np.empty(len(labels)), self.shape[1]
 
-        def measure(start: int, stop: int) -> None:
+        def fill(start: int, stop: int) -> None:
             chosen = self.numbered(rows, start, stop)
             nearest.squared_to(self.rows, chosen, centres, labels[start:stop], np.empty(d), out[start:stop])
 
-        map_rows(measure, len(labels), d + 20)
+        map_rows(fill, len(labels), d + 20)
         return out
 
     def add_sums(
@@ -138,24 +138,32 @@ class CpuPoints:
     ) -> None:
         add_sums(self.rows, sums, mass, labels, self.numbered(rows), weights)
 
-    def screen(self, columns: np.ndarray | None, fine: bool = False, penalties: np.ndarray | None = None) -> Screen:
+    def make_filter(
+        self, columns: np.ndarray | None, fine: bool = False, penalties: np.ndarray | None = None
+    ) -> Filter:
         """A screen of these points against `columns`, or None for themselves: of bytes if it can be and not `fine`."""
         if fine or not self.has_codes:
             other, count = (self.rows, self.shape[0]) if columns is None else (rows_of(columns), len(columns))
-            return float32_filter(self.rows, other, np.arange(count), *self.frame, penalties)
+            return float32_filter(self.rows, other, np.arange(count), *self.scaling, penalties)
         codes, terms = (self.codes, self.terms) if columns is None else self.encode_columns(columns, penalties)
         greatest = terms.max(axis=0) if terms[:, SQUARE].min() > OVERFLOW / 2 else np.full(4, np.inf, np.float32)
         chunks = int8_filter.layout(self.shape[1])[0]
         panels = int8_filter.pack(codes, terms, chunks)
         return Int8Filter(self.codes, self.terms, panels, greatest, chunks, float(not self.trusts_screen))
 
+    screen = make_filter
+
+    @property
+    def frame(self) -> tuple[np.ndarray, float]:
+        return self.scaling
+
     def encode_columns(self, columns: np.ndarray, penalties: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """The byte codes of `columns` in this frame, and their terms with the penalties added."""
         codes, terms = self.encode(rows_of(columns), len(columns))
         if penalties is not None:
-            framed = penalties * self.frame[1] ** 2
-            penalise(terms[:, SQUARE], framed, SLACK)
-            terms[:, LENGTH] = np.hypot(terms[:, LENGTH], np.sqrt(np.minimum(framed, LONGEST_SQUARE)))
+            scaled = penalties * self.scaling[1] ** 2
+            penalise(terms[:, SQUARE], scaled, SLACK)
+            terms[:, LENGTH] = np.hypot(terms[:, LENGTH], np.sqrt(np.minimum(scaled, LONGEST_SQUARE)))
         return codes, terms
 
     def numbered(self, rows: np.ndarray | None, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -165,13 +173,13 @@ class CpuPoints:
         return np.ascontiguousarray(rows[start:stop], np.int64)
 
     def encode(self, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
-        d, frame = rows.width, self.frame
+        d, scaling = rows.width, self.scaling
         chunks, padded = int8_filter.layout(d)
         codes, terms = np.empty((count, padded), np.uint8), np.empty((count, 4), np.float32)
 
         def encode(start: int, stop: int) -> None:
             scratch = np.empty(d), np.zeros(padded + 8, np.float32)
-            int8_filter.encode(rows, start, stop, *frame, chunks, codes, terms, *scratch)
+            int8_filter.encode(rows, start, stop, *scaling, chunks, codes, terms, *scratch)
 
         map_rows(encode, count, 1.5 * d + 100)
         return codes, terms

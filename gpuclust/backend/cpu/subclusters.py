@@ -50,9 +50,9 @@ def penalties(clusters: Clusters, weight: float) -> np.ndarray:
 
 def turn(clusters: Clusters) -> np.ndarray:
     k, d = clusters.centres.shape
-    survey = np.empty((4, k))
-    map_rows(lambda start, stop: _turn(clusters, start, stop, np.empty(d), np.empty(d), survey), k, 4 * d + 40)
-    return survey
+    report = np.empty((4, k))
+    map_rows(lambda start, stop: _turn(clusters, start, stop, np.empty(d), np.empty(d), report), k, 4 * d + 40)
+    return report
 
 
 @kernel(allocates=False)
@@ -69,11 +69,11 @@ def move(clusters: Clusters, moves: np.ndarray, apart: np.ndarray, normal: np.nd
             _update(clusters, merge_target, merge_target + 1)
         mass = tallies[2 * parent, MASS] + tallies[2 * parent + 1, MASS]
         squared_mass = tallies[2 * parent, SQUARED_MASS] + tallies[2 * parent + 1, SQUARED_MASS]
-        for cluster, half in ((leaving, 2 * parent + 1), (parent, 2 * parent)):
-            each = tallies[half, MASS] / 2
-            offsets[cluster] = dot(normal, rows[half]) / (2 * each)
+        for cluster, subcluster in ((leaving, 2 * parent + 1), (parent, 2 * parent)):
+            each = tallies[subcluster, MASS] / 2
+            offsets[cluster] = dot(normal, rows[subcluster]) / (2 * each)
             for u in range(len(normal)):
-                rows[2 * cluster, u] = rows[2 * cluster + 1, u] = rows[half, u] / 2
+                rows[2 * cluster, u] = rows[2 * cluster + 1, u] = rows[subcluster, u] / 2
                 centres[cluster, u], normals[cluster, u] = centres[parent, u], normal[u]
             for own in range(2 * cluster, 2 * cluster + 2):
                 tallies[own, MASS], tallies[own, REMOVAL] = each, each * apart[parent]
@@ -112,7 +112,7 @@ def _length_of_sum(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @kernel(allocates=False)
-def _turn(clusters: Clusters, start: int, stop: int, low: np.ndarray, across: np.ndarray, survey: np.ndarray) -> None:
+def _turn(clusters: Clusters, start: int, stop: int, low: np.ndarray, across: np.ndarray, report: np.ndarray) -> None:
     (rows, tallies), centres, (normals, offsets), _ = clusters
     for j in range(start, stop):
         a, b, centre, normal = tallies[2 * j, MASS], tallies[2 * j + 1, MASS], centres[j], normals[j]
@@ -123,5 +123,5 @@ def _turn(clusters: Clusters, start: int, stop: int, low: np.ndarray, across: np
         for u in range(len(centre) if apart > 0 else 0):
             normal[u] = across[u]
         offsets[j] = dot(normal, centre) if min(a, b) < LOPSIDED * (a + b) else dot(normal, low) + apart / 2
-        survey[0, j], survey[1, j] = a + b, tallies[2 * j, REMOVAL] + tallies[2 * j + 1, REMOVAL]
-        survey[2, j], survey[3, j] = a / max(a + b, TINY) * b * apart, apart
+        report[0, j], report[1, j] = a + b, tallies[2 * j, REMOVAL] + tallies[2 * j + 1, REMOVAL]
+        report[2, j], report[3, j] = a / max(a + b, TINY) * b * apart, apart

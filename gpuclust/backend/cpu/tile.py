@@ -36,13 +36,13 @@ class Workspace(NamedTuple):
     addresses: np.ndarray
 
 
-def workspace(rows: int, columns: int, width: int) -> Workspace:
+def workspace(rows: int, columns: int, n_features: int) -> Workspace:
     """Scratch memory for tiles of up to `rows` x `columns`."""
     rows = -(-rows // ROWS) * ROWS
     # An odd number of cache lines to a row spreads a tile's rows over the cache's sets.
     bounds = np.empty((rows, PANEL * (-(-columns // PANEL) | 1)), np.float32)
-    floats = np.empty(rows * (width + 4), np.float32)
-    return Workspace(bounds, np.empty(rows), np.empty(width), floats, np.empty(rows, np.int64))
+    floats = np.empty(rows * (n_features + 4), np.float32)
+    return Workspace(bounds, np.empty(rows), np.empty(n_features), floats, np.empty(rows, np.int64))
 
 
 def penalise(squares: np.ndarray, penalties: np.ndarray, slack: float) -> None:
@@ -51,11 +51,11 @@ def penalise(squares: np.ndarray, penalties: np.ndarray, slack: float) -> None:
 
 
 @kernel(allocates=False, fastmath=REORDER)
-def centre_and_scale(row: np.ndarray, origin: np.ndarray, unit: float, out: np.ndarray) -> float:
+def centre_and_scale(row: np.ndarray, origin: np.ndarray, scale: float, out: np.ndarray) -> float:
     """Write (row - origin) * unit as float32, and return its squared length."""
     square = 0.0
     for u in range(len(origin)):
-        value = (row[u] - origin[u]) * unit
+        value = (row[u] - origin[u]) * scale
         out[u] = value
         square += value * value
     return square

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.filters import Screen, lower_bounds
+from gpuclust.backend.cpu.filters import Filter, lower_bounds
 from gpuclust.backend.cpu.int8_filter import Int8Filter
-from gpuclust.backend.cpu.nearest_routes import PAIRS_PER_MEASUREMENT
+from gpuclust.backend.cpu.nearest_routes import PAIRS_PER_REFINEMENT
 from gpuclust.backend.cpu.pairs.tree import CHILD, MAX_DEPTH, START, STOP, Tree, build_tree, least_by_node
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, panel_at_most, top_two, workspace
@@ -47,7 +47,7 @@ def cheapest_merges(backend: Backend, search: MergeSearch, rows: np.ndarray) -> 
     elif d <= TREE_WIDTH:
         _search_tree(search, rows)
     else:
-        _search_screen(search, rows)
+        _search_filter(search, rows)
 
 
 @kernel(allocates=False)
@@ -126,27 +126,27 @@ def _descend(
                     limit = search.costs[i] * FLOAT64_SLACK
 
 
-def _search_screen(search: MergeSearch, rows: np.ndarray) -> None:
+def _search_filter(search: MergeSearch, rows: np.ndarray) -> None:
     (m, d), points = search.centres.shape, CpuPoints(search.centres)
-    screen, inverses = points.screen(None), np.ones(m + PANEL, np.float32)
+    prefilter, inverses = points.make_filter(None), np.ones(m + PANEL, np.float32)
     inverses[:m] = 1 / search.sizes
 
-    def sift(chosen: np.ndarray) -> int:
-        work = workspace(min(8 * ROWS if isinstance(screen, Int8Filter) else 192, len(chosen)), TILE_COLUMNS, d)
+    def search_rows(chosen: np.ndarray) -> int:
+        work = workspace(min(8 * ROWS if isinstance(prefilter, Int8Filter) else 192, len(chosen)), TILE_COLUMNS, d)
         shape = len(work.bounds), SHORTLIST
         lists = _Shortlists(
             np.empty(shape, np.int64), np.empty(shape), np.empty(shape[0], np.int64), np.empty(shape[0])
         )
-        return _sift(search, screen, points.frame[1] ** 2, inverses, chosen, work, lists)
+        return _filter_and_refine(search, prefilter, points.scaling[1] ** 2, inverses, chosen, work, lists)
 
-    if isinstance(screen, Int8Filter) and len(rows) > 20 * ROWS:
+    if isinstance(prefilter, Int8Filter) and len(rows) > 20 * ROWS:
         probed = np.linspace(0, len(rows) - 1, ROWS).astype(np.int64)
         # A centre comes from memory rather than the cache, which makes its measurement several times dearer.
-        if 4 * PAIRS_PER_MEASUREMENT * sift(rows[probed]) > ROWS * (m + 512):
-            screen = points.screen(None, fine=True)
+        if 4 * PAIRS_PER_REFINEMENT * search_rows(rows[probed]) > ROWS * (m + 512):
+            prefilter = points.make_filter(None, fine=True)
         rows = np.delete(rows, probed)
-    cycles = m * (d / (50 if isinstance(screen, Int8Filter) else 14) + 1)
-    map_rows(lambda start, stop: sift(rows[start:stop]), len(rows), cycles, align=8 * ROWS)
+    cycles = m * (d / (50 if isinstance(prefilter, Int8Filter) else 14) + 1)
+    map_rows(lambda start, stop: search_rows(rows[start:stop]), len(rows), cycles, align=8 * ROWS)
 
 
 class _Shortlists(NamedTuple):
@@ -159,24 +159,24 @@ class _Shortlists(NamedTuple):
 
 
 @kernel(allocates=False)
-def _sift(
+def _filter_and_refine(
     search: MergeSearch,
-    screen: Screen,
-    framed: float,
+    prefilter: Filter,
+    squared_scale: float,
     inverses: np.ndarray,
     rows: np.ndarray,
     work: Workspace,
     lists: _Shortlists,
 ) -> int:
     """Turn the screen's bounds into floors under costs, and measure what they leave. Returns how many that was."""
-    m, measured, scale = len(search.centres), 0, framed * FLOAT32_SLACK
+    m, refined, cost_scale = len(search.centres), 0, squared_scale * FLOAT32_SLACK
     for start in range(0, len(rows), len(work.bounds)):
         chosen = rows[start : start + len(work.bounds)]
         for r in range(len(chosen)):
             lists.counts[r], lists.least[r] = 0, np.inf
         for first in range(0, m, TILE_COLUMNS):
             count, others = min(TILE_COLUMNS, m - first), inverses[first:]
-            lower_bounds(screen, chosen, first, first + count, work)
+            lower_bounds(prefilter, chosen, first, first + count, work)
             for r in range(len(chosen)):
                 i, line = chosen[r], work.bounds[r]
                 own = inverses[i]
@@ -190,21 +190,21 @@ def _sift(
                 if least < lists.least[r]:
                     lists.least[r] = least
                     offer(search, i, first + place)
-                limit = search.costs[i] * scale
+                limit = search.costs[i] * cost_scale
                 for panel in range(0, count if least <= limit else 0, PANEL):
-                    doubtful = panel_at_most(line, panel, limit)
-                    while doubtful:
-                        j = panel + lowest_bit(doubtful)
-                        doubtful &= doubtful - 1
+                    candidates = panel_at_most(line, panel, limit)
+                    while candidates:
+                        j = panel + lowest_bit(candidates)
+                        candidates &= candidates - 1
                         if j < count and lists.counts[r] < lists.columns.shape[1]:
                             lists.columns[r, lists.counts[r]], lists.floors[r, lists.counts[r]] = first + j, line[j]
                             lists.counts[r] += 1
                         elif j < count:
                             offer(search, i, first + j)
-                            measured += 1
+                            refined += 1
         for r in range(len(chosen)):
             for place in range(lists.counts[r]):
-                if lists.floors[r, place] <= search.costs[chosen[r]] * scale:
+                if lists.floors[r, place] <= search.costs[chosen[r]] * cost_scale:
                     offer(search, chosen[r], lists.columns[r, place])
-                    measured += 1
-    return measured
+                    refined += 1
+    return refined

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs import sweep_components, sweep_search, tree_components, tree_search
+from gpuclust.backend.cpu.pairs import brute_force_components, brute_force_search, tree_components, tree_search
 from gpuclust.backend.cpu.pairs.distances import distance_matrix
 from gpuclust.backend.cpu.pairs.planner import Planner, TreeSearch
 from gpuclust.backend.cpu.points import CpuPoints
@@ -42,7 +42,7 @@ class CpuIndex:
         if isinstance(job, TreeSearch):
             own = self.points.numbered(rows) if queries is None else np.empty(0, np.int64)
             return tree_search.neighbors(*job, own, k, progress)
-        return sweep_search.neighbors(*job, k, queries is None, progress)
+        return brute_force_search.neighbors(*job, k, queries is None, progress)
 
     def radius_sums(
         self,
@@ -60,7 +60,9 @@ class CpuIndex:
         if isinstance(job, TreeSearch):
             sums = _placed(tree_search.radius_sums(*job, limit, weights, decay, moments), job.queries.order)
         else:
-            sums = _placed(sweep_search.radius_sums(job.sweep, job.rows, limit, weights, decay, moments), job.slots)
+            sums = _placed(
+                brute_force_search.radius_sums(job.brute, job.rows, limit, weights, decay, moments), job.slots
+            )
         return np.ascontiguousarray(sums[:, 0]), np.ascontiguousarray(sums[:, 1:]) if moments else None
 
     def components(
@@ -70,7 +72,7 @@ class CpuIndex:
         job = self.planner.plan(None, None, limit=limit, halved=True)
         if isinstance(job, TreeSearch):
             return tree_components.components(job.tree, limit, float(least), weights, progress)
-        return sweep_components.components(job.sweep, limit, float(least), weights, progress)
+        return brute_force_components.components(job.brute, limit, float(least), weights, progress)
 
     def lowest_label(
         self,
@@ -91,13 +93,15 @@ class CpuIndex:
             below = self.points.numbered(rows)[slots] if earlier else np.empty(0, np.int64)
             tree_search.lower_labels(*job, limit, labels[job.tree.order], below, best, progress)
         else:
-            sweep_search.lower_labels(job.sweep, job.rows, limit, labels[job.sweep.order], earlier, best, progress)
+            brute_force_search.lower_labels(
+                job.brute, job.rows, limit, labels[job.brute.order], earlier, best, progress
+            )
         return _placed(np.where(best == NO_ROW, -1, best), slots)
 
     def nearest_other(
         self, components: np.ndarray, core: np.ndarray, rows: np.ndarray | None, ceilings: np.ndarray
     ) -> Found:
-        from gpuclust.backend.cpu.pairs.other_component import nearest_other
+        from gpuclust.backend.cpu.pairs.brute_force_boruvka import nearest_other
 
         return nearest_other(self, components, core, rows, ceilings)
 

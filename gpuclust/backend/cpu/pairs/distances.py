@@ -53,7 +53,9 @@ def distance_matrix(
     tiles = [(a, b) for a in range(0, len(rows), height) for b in range(a if mirrors else 0, len(columns), width)]
     # Framed rows are kept for other tiles if they take at most half as much as the matrix.
     sides = (left, rows, height), (right, columns, width)
-    framers = [_framer(*side, right.frame, dtype, 2 * len(side[1]) * d <= out.size) for side in sides if expands]
+    scalers = [
+        _block_scaler(*side, right.scaling, dtype, 2 * len(side[1]) * d <= out.size) for side in sides if expands
+    ]
     outcome = metric.name == "euclidean", metric.name == "cosine"
 
     def fill(tile: int, _stop: int) -> None:
@@ -61,8 +63,8 @@ def distance_matrix(
         target = _Target(out, a, b, min(height, len(rows) - a), min(width, len(columns) - b), *outcome)
         with np.errstate(all="ignore"):
             if expands:
-                of_rows, of_columns = framers[-1 if symmetric else 0](a), framers[1](b)
-                terms = sound_fraction(d, dtype), right.frame[1] ** -2, target, np.empty(target.width + d)
+                of_rows, of_columns = scalers[-1 if symmetric else 0](a), scalers[1](b)
+                terms = sound_fraction(d, dtype), right.scaling[1] ** -2, target, np.empty(target.width + d)
                 _store_expanded(of_rows.values @ of_columns.values.T, of_rows, of_columns, *terms)
             else:
                 reduced = _direct(metric, left, rows[a : a + height], right, columns[b : b + width])
@@ -83,7 +85,7 @@ class _Target(NamedTuple):
     height: int
     width: int
     roots: bool
-    halves: bool
+    cosine: bool
 
 
 @kernel(allocates=False)
@@ -92,7 +94,7 @@ def _store_line(reduced: np.ndarray, target: _Target, r: int) -> None:
     if target.roots:
         for c in range(len(line)):
             line[c] = np.sqrt(reduced[c])
-    elif target.halves:
+    elif target.cosine:
         for c in range(len(line)):
             line[c] = min(reduced[c] / 2, 2.0)
     else:
@@ -148,7 +150,7 @@ def _mend_short_chords(left: np.ndarray, right: np.ndarray, reduced: np.ndarray)
             reduced[r, c] = min(reduced[r, c], 4.0)
 
 
-class _Framed(NamedTuple):
+class _Scaled(NamedTuple):
     """Some rows in the frame."""
 
     source: Rows
@@ -157,41 +159,41 @@ class _Framed(NamedTuple):
     squares: np.ndarray  # NaN for a row that is too long for float32
 
 
-def _framer(points: CpuPoints, numbers: np.ndarray, step: int, frame: Any, dtype: Any, keeps: bool) -> Any:
+def _block_scaler(points: CpuPoints, numbers: np.ndarray, step: int, scaling: Any, dtype: Any, keeps: bool) -> Any:
     """A function from the start of a block of `numbers` to its framed rows."""
 
-    def framed(start: int) -> _Framed:
+    def scaled(start: int) -> _Scaled:
         chosen, d = numbers[start : start + step], points.shape[1]
-        block = _Framed(points.rows, chosen, np.empty((len(chosen), d), dtype), np.empty(len(chosen)))
-        _frame_rows(block, *frame, np.empty(d))
+        block = _Scaled(points.rows, chosen, np.empty((len(chosen), d), dtype), np.empty(len(chosen)))
+        _scale_rows(block, *scaling, np.empty(d))
         return block
 
-    return cache(framed) if keeps else framed
+    return cache(scaled) if keeps else scaled
 
 
 @kernel(allocates=False)
-def _frame_rows(block: _Framed, origin: np.ndarray, unit: float, row: np.ndarray) -> None:
+def _scale_rows(block: _Scaled, origin: np.ndarray, scale: float, row: np.ndarray) -> None:
     for r in range(len(block.numbers)):
         read_row(block.source, block.numbers[r], row)
-        square = centre_and_scale(row, origin, unit, block.values[r])
+        square = centre_and_scale(row, origin, scale, block.values[r])
         block.squares[r] = square if square < 1e34 else np.nan
 
 
 @kernel(allocates=False)
 def _store_expanded(
-    dots: np.ndarray, a: _Framed, b: _Framed, fraction: float, scale: float, target: _Target, scratch: np.ndarray
+    dots: np.ndarray, a: _Scaled, b: _Scaled, fraction: float, scale: float, target: _Target, scratch: np.ndarray
 ) -> None:
     """Squared distances are |a|^2 + |b|^2 - 2 a.b, and are measured again where that cancels."""
     line, row = scratch[: len(b.numbers)], scratch[len(b.numbers) :]
     for r in range(len(dots)):
-        own, products, others, doubtful = a.squares[r], dots[r], b.squares, 0
+        own, products, others, candidates = a.squares[r], dots[r], b.squares, 0
         for c in range(len(line)):
             both = own + others[c]
             value = both - 2.0 * products[c]
             sound = value > fraction * both + 1e-30  # False for NaN.
             line[c] = value * scale if sound else -1.0
-            doubtful += not sound
-        if doubtful:
+            candidates += not sound
+        if candidates:
             read_row(a.source, a.numbers[r], row)
             for c in range(len(line)):
                 if line[c] < 0:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs import sweep_search, tree_search
+from gpuclust.backend.cpu.pairs import brute_force_search, tree_search
+from gpuclust.backend.cpu.pairs.brute_force import BruteForce
 from gpuclust.backend.cpu.pairs.distances import distance_matrix
-from gpuclust.backend.cpu.pairs.sieve import Sieve, projections
-from gpuclust.backend.cpu.pairs.sweep import Sweep
+from gpuclust.backend.cpu.pairs.pair_filter import PairFilter, projections
 from gpuclust.backend.cpu.pairs.tiles import Tiles, grouped_tiles, plain_tiles
 from gpuclust.backend.cpu.pairs.tree import Tree, build_tree, tree_bytes
 from gpuclust.backend.cpu.points import CpuPoints
@@ -36,10 +36,10 @@ class TreeSearch(NamedTuple):
     queries: Tree  # whose `order` counts within the job's queries
 
 
-class BruteForce(NamedTuple):
+class BruteForceSearch(NamedTuple):
     """A job for a sweep. Its queries are put in an order in which those of a block are near each other."""
 
-    sweep: Sweep
+    brute: BruteForce
     rows: np.ndarray  # the queries' row numbers, in that order
     slots: np.ndarray  # the place of each among the job's queries
 
@@ -59,23 +59,23 @@ class Planner:
         k: int = 0,
         halved: bool = False,
         earlier: bool = False,
-    ) -> TreeSearch | BruteForce:
+    ) -> TreeSearch | BruteForceSearch:
         """For finding each query's k nearest rows, or else those within `limit`: of half the pairs, if `halved`."""
         (n, d), source = self.points.shape, queries or self.points
         count = source.shape[0] if rows is None else len(rows)
-        screens = d > ALWAYS_TREE and self._plain_sieves[0].kind != "direct"
-        grouped = screens and min(count, n) >= MANY_QUERIES
+        can_filter = d > ALWAYS_TREE and self._plain_filters[0].kind != "direct"
+        grouped = can_filter and min(count, n) >= MANY_QUERIES
         may_walk = d < NEVER_TREE and tree_bytes(n, d) <= memory_budget() / 2
-        probed = screens and count * n >= PROBED_PAIRS and count >= PROBED_QUERIES
-        if d <= ALWAYS_TREE or (may_walk and not probed and (d <= UNPROBED_TREE or not screens)):
+        probed = can_filter and count * n >= PROBED_PAIRS and count >= PROBED_QUERIES
+        if d <= ALWAYS_TREE or (may_walk and not probed and (d <= UNPROBED_TREE or not can_filter)):
             return self._tree_search(queries, rows)
         if not probed:
-            return self._brute_force(self._plain_sieves[0], grouped and not earlier, source, rows)
+            return self._brute_force(self._plain_filters[0], grouped and not earlier, source, rows)
         chosen = np.random.default_rng(0).choice(count, min(PROBES, count), replace=False)
         probes = CpuPoints(source.take(chosen if rows is None else rows[chosen]))
         probe_tree = build_tree(probes, self.metric) if may_walk else None
         limits = (
-            self._kth_measures(probes, probe_tree, min(k + (queries is None), n)) if k else np.full(len(chosen), limit)
+            self._kth_reduced(probes, probe_tree, min(k + (queries is None), n)) if k else np.full(len(chosen), limit)
         )
         walk = np.inf if probe_tree is None else tree_search.walk_cycles(self.tree, probe_tree, limits)
         # The limits of a search for neighbours start high, which about doubles its work.
@@ -85,16 +85,19 @@ class Planner:
         fraction = self._fraction_of_tiles(probes, limits) if grouped else 1.0
         if earlier and fraction > 0.5:
             grouped, fraction = False, 0.5
-        sieves = self._plain_sieves + (self._projections if grouped + earlier and count * n >= PROJECTED_PAIRS else [])
+        filters = self._plain_filters + (
+            self._projections if grouped + earlier and count * n >= PROJECTED_PAIRS else []
+        )
         if halved:
             probes, limits = self._without_crowded(probes, limits)
         costs = [
-            fraction * sieve.pair_cycles + sieve.doubt_cycles(probes, limits, self._sample, k > 0) * (2 if k else 1)
-            for sieve in sieves
+            fraction * pair_filter.pair_cycles
+            + pair_filter.refine_cycles(probes, limits, self._sample, k > 0) * (2 if k else 1)
+            for pair_filter in filters
         ]
         if walk <= n * min(costs) * (0.5 if halved else 1):
             return self._tree_search(queries, rows)
-        return self._brute_force(sieves[int(np.argmin(costs))], grouped, source, rows)
+        return self._brute_force(filters[int(np.argmin(costs))], grouped, source, rows)
 
     @cached_property
     def tree(self) -> Tree:
@@ -108,7 +111,9 @@ class Planner:
             return TreeSearch(self.tree, self.tree)
         return TreeSearch(self.tree, build_tree(queries or self.points, self.metric, rows))
 
-    def _brute_force(self, sieve: Sieve, grouped: bool, source: CpuPoints, rows: np.ndarray | None) -> BruteForce:
+    def _brute_force(
+        self, pair_filter: PairFilter, grouped: bool, source: CpuPoints, rows: np.ndarray | None
+    ) -> BruteForceSearch:
         tiles, chosen = self._grouped_tiles if grouped else self._plain_tiles, source.numbered(rows)
         if source is self.points:
             slots = tiles.order if rows is None else np.argsort(tiles.positions[chosen], kind="stable")
@@ -116,13 +121,13 @@ class Planner:
             slots = np.argsort(source.quantized().nearest(tiles.centres, chosen).labels, kind="stable")
         else:
             slots = np.arange(len(chosen))
-        return BruteForce(sieve.sweep(tiles, source), chosen[slots], slots)
+        return BruteForceSearch(pair_filter.brute_force(tiles, source), chosen[slots], slots)
 
-    def _kth_measures(self, probes: CpuPoints, probe_tree: Tree | None, k: int) -> np.ndarray:
+    def _kth_reduced(self, probes: CpuPoints, probe_tree: Tree | None, k: int) -> np.ndarray:
         if probe_tree is not None:
             return tree_search.neighbors(self.tree, probe_tree, np.empty(0, np.int64), k, quiet).reduced[:, -1]
-        job = self._brute_force(self._plain_sieves[0], False, probes, None)
-        return sweep_search.neighbors(*job, k, False, quiet).reduced[:, -1]
+        job = self._brute_force(self._plain_filters[0], False, probes, None)
+        return brute_force_search.neighbors(*job, k, False, quiet).reduced[:, -1]
 
     def _without_crowded(self, probes: CpuPoints, limits: np.ndarray) -> tuple[CpuPoints, np.ndarray]:
         """Rows in a crowd are soon united, and then measured no more, so they should not choose the screen."""
@@ -152,13 +157,13 @@ class Planner:
         return CpuPoints(self.points.take(np.random.default_rng(1).choice(n, min(n, SAMPLE), replace=False)))
 
     @cached_property
-    def _plain_sieves(self) -> list[Sieve]:
+    def _plain_filters(self) -> list[PairFilter]:
         """The sieves of full width whose copy of the rows fits the budget, the quickest first."""
         (n, d), budget = self.points.shape, memory_budget()
         kinds = ["bytes"] if self.metric.squares and self.points.has_codes and 2 * n * d <= budget else []
         kinds += ["floats"] if self.metric.squares and 4 * n * (d + 2) <= budget / 2 else []
-        return [Sieve(self.points, self.metric, kind) for kind in kinds or ["direct"]]
+        return [PairFilter(self.points, self.metric, kind) for kind in kinds or ["direct"]]
 
     @cached_property
-    def _projections(self) -> list[Sieve]:
+    def _projections(self) -> list[PairFilter]:
         return projections(self.points, self.metric, self._sample) if self.points.has_codes else []

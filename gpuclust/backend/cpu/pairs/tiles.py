@@ -11,7 +11,7 @@ from gpuclust.host.rows import Rows, read_row, squared_distance
 from gpuclust.host.threads import map_rows
 
 TILE = 512
-MAX_PIVOTS = 1024
+MAX_GROUPS = 1024
 
 
 class Tiles(NamedTuple):
@@ -22,19 +22,19 @@ class Tiles(NamedTuple):
     radii: np.ndarray  # (tiles,) distances, or empty
 
 
-def plain_tiles(n: int, width: int) -> Tiles:
+def plain_tiles(n: int, n_features: int) -> Tiles:
     order = np.arange(n)
-    return Tiles(order, order, np.append(order[::TILE], n), np.empty((0, width)), np.empty(0))
+    return Tiles(order, order, np.append(order[::TILE], n), np.empty((0, n_features)), np.empty(0))
 
 
 def grouped_tiles(points: CpuPoints) -> Tiles:
     """Rows grouped by the nearest of some pivots. How well they are chosen affects speed alone."""
-    (n, d), rough, random = points.shape, points.quantized(), np.random.default_rng(0)
-    count = min(max(n // (2 * TILE), 1), MAX_PIVOTS // 2)
-    first = rough.nearest(points.take(random.choice(n, count, replace=False)), None, Detail.DISTANCES)
+    (n, d), quantized, random = points.shape, points.quantized(), np.random.default_rng(0)
+    count = min(max(n // (2 * TILE), 1), MAX_GROUPS // 2)
+    first = quantized.nearest(points.take(random.choice(n, count, replace=False)), None, Detail.DISTANCES)
     # The second half of the pivots goes to far rows, lest a cluster that has none widen the ball of another.
     far = np.argpartition(-first.squared, n // 8)[: n // 8 + 1]
-    second = rough.nearest(points.take(random.choice(far, count, replace=False)), None, Detail.DISTANCES)
+    second = quantized.nearest(points.take(random.choice(far, count, replace=False)), None, Detail.DISTANCES)
     groups = np.where(second.squared < first.squared, second.labels + count, first.labels).astype(np.uint16)
     # Within a group, rows go to tiles by their distance, which gives copies of a row tiles of their own.
     order, positions = np.lexsort((np.minimum(first.squared, second.squared), groups)), np.empty(n, np.int64)

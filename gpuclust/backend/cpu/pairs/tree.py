@@ -38,9 +38,9 @@ class Tree(NamedTuple):
     p: float
 
 
-def tree_bytes(n: int, width: int) -> int:
+def tree_bytes(n: int, n_features: int) -> int:
     """About the most that `build_tree` holds at once."""
-    return n * (13 * width + 32)
+    return n * (13 * n_features + 32)
 
 
 def build_tree(points: CpuPoints, metric: Metric, rows: np.ndarray | None = None) -> Tree:
@@ -61,7 +61,7 @@ def build_tree(points: CpuPoints, metric: Metric, rows: np.ndarray | None = None
     leaves = leaves[np.argsort(nodes[leaves, START])]
     angles = points.take(order if rows is None else rows[order]) if spherical else np.empty((0, 2))
     spans = np.empty(len(nodes))
-    _measure_spans(metric.p, boxes, spans)
+    _fill_spans(metric.p, boxes, spans)
     return Tree(coordinates, order, nodes, boxes, spans, least_by_node(nodes, order), leaves, angles, metric.p)
 
 
@@ -188,7 +188,7 @@ def _partition(
 
 
 @kernel(allocates=False)
-def _measure_spans(p: float, boxes: np.ndarray, spans: np.ndarray) -> None:
+def _fill_spans(p: float, boxes: np.ndarray, spans: np.ndarray) -> None:
     for node in range(len(boxes)):
         total = splat(0.0)
         for u in range(boxes.shape[2]):

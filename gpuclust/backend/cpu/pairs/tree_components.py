@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuclust.backend.cpu.pairs.tree import CHILD, START, STOP, Tree
 from gpuclust.backend.cpu.pairs.tree_search import lower_labels, radius_sums
-from gpuclust.backend.cpu.pairs.walk import (
+from gpuclust.backend.cpu.pairs.tree_walk import (
     Walk,
     begin,
     inner,
@@ -38,7 +38,7 @@ class _Sets(NamedTuple):
     core: np.ndarray  # by position
     parents: np.ndarray  # by position
     core_masks: np.ndarray  # by node, for leaves
-    delegates: np.ndarray  # by node. What one says stays true, so threads may read and write them freely.
+    representatives: np.ndarray  # by node. What one says stays true, so threads may read and write them freely.
 
 
 def components(tree: Tree, limit: float, least: float, weights: np.ndarray | None, progress: Progress) -> Components:
@@ -77,11 +77,11 @@ def _unite_within(tree: Tree, leaves: np.ndarray, sets: _Sets, walk: Walk) -> No
         start, left = tree.nodes[leaf, START], 0
         for b in range(tree.nodes[leaf, STOP] - start):
             left |= int(sets.core[start + b]) << b
-        sets.core_masks[leaf], sets.delegates[leaf] = left, NO_CORE
+        sets.core_masks[leaf], sets.representatives[leaf] = left, NO_CORE
         dense = tree.spans[leaf] <= inner(tree, sets.limit)
         while left:
             root, frontier = start + lowest_bit(left), left & -left
-            sets.delegates[leaf] = root if sets.delegates[leaf] == NO_CORE else DIVIDED
+            sets.representatives[leaf] = root if sets.representatives[leaf] == NO_CORE else DIVIDED
             left ^= frontier
             while frontier:
                 position = start + lowest_bit(frontier)
@@ -93,9 +93,9 @@ def _unite_within(tree: Tree, leaves: np.ndarray, sets: _Sets, walk: Walk) -> No
 
 
 @inlined
-def _shared_delegate(sets: _Sets, child: int) -> int:
+def _shared_representative(sets: _Sets, child: int) -> int:
     """The delegate of the parent of `child` and `child + 1`, from theirs."""
-    a, b = sets.delegates[child], sets.delegates[child + 1]
+    a, b = sets.representatives[child], sets.representatives[child + 1]
     if min(a, b) == NO_CORE:
         return max(a, b)
     return a if min(a, b) >= 0 and find(sets.parents, a) == find(sets.parents, b) else DIVIDED
@@ -106,10 +106,10 @@ def _unite_dense_nodes(tree: Tree, sets: _Sets) -> None:
     for node in range(len(tree.nodes) - 1, -1, -1):
         child = tree.nodes[node, CHILD]
         if child:
-            a, b = sets.delegates[child], sets.delegates[child + 1]
+            a, b = sets.representatives[child], sets.representatives[child + 1]
             if tree.spans[node] <= inner(tree, sets.limit) and min(a, b) >= 0:
                 unite(sets.parents, a, b)
-            sets.delegates[node] = _shared_delegate(sets, child)
+            sets.representatives[node] = _shared_representative(sets, child)
 
 
 @inlined
@@ -120,13 +120,13 @@ def _settle_leaf(tree: Tree, leaf: int, sets: _Sets) -> None:
     while left and find(sets.parents, start + lowest_bit(left)) == root:
         left &= left - 1
     if not left:
-        sets.delegates[leaf] = root
+        sets.representatives[leaf] = root
 
 
 @kernel(allocates=False)
 def _unite_across(tree: Tree, leaves: np.ndarray, sets: _Sets, walk: Walk) -> None:
     """Unite each leaf's core rows with those of the leaves before it, whose sets are the more complete."""
-    parents, delegates = sets.parents, sets.delegates
+    parents, representatives = sets.parents, sets.representatives
     set_radius(tree, sets.limit, walk)
     for leaf in leaves:
         first = tree.nodes[leaf, START]
@@ -136,15 +136,15 @@ def _unite_across(tree: Tree, leaves: np.ndarray, sets: _Sets, walk: Walk) -> No
             start, child, ours, theirs = (
                 tree.nodes[node, START],
                 tree.nodes[node, CHILD],
-                delegates[leaf],
-                delegates[node],
+                representatives[leaf],
+                representatives[node],
             )
             if start >= first or theirs == NO_CORE:
                 continue
             if theirs == DIVIDED and child:
-                theirs = _shared_delegate(sets, child)
+                theirs = _shared_representative(sets, child)
                 if theirs >= 0:
-                    delegates[node] = theirs
+                    representatives[node] = theirs
             if min(ours, theirs) >= 0 and find(parents, ours) == find(parents, theirs):
                 continue
             live = touching(tree, node, tree, first, live, walk)

@@ -7,7 +7,7 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from gpuclust.backend.cpu.pairs.tree import CHILD, START, STOP, Tree, least_by_node
-from gpuclust.backend.cpu.pairs.walk import (
+from gpuclust.backend.cpu.pairs.tree_walk import (
     Walk,
     begin,
     enclosed,
@@ -75,8 +75,8 @@ def _neighbors(tree: Tree, queries: Tree, leaves: np.ndarray, own: np.ndarray, w
                     b = lowest_bit(hits)
                     hits &= hits - 1
                     if walk.reduced[b] <= outer(tree, reduced[0]) and tree.order[start + b] != itself:
-                        measure = exact(tree, start + b, queries, first + q, walk.reduced[b])
-                        offer(reduced, rows, measure, tree.order[start + b])
+                        value = exact(tree, start + b, queries, first + q, walk.reduced[b])
+                        offer(reduced, rows, value, tree.order[start + b])
                 walk.outer[q] = outer(tree, reduced[0])
         for slot in slots:
             put_in_order(found.reduced[slot], found.rows[slot])
@@ -92,9 +92,9 @@ def _untied(tree: Tree, node: int, queries: Tree, first: int, live: int, walk: W
         q = lowest_bit(left)
         left &= left - 1
         scan(tree, leaf, queries, first + q, np.inf, walk)
-        measure = exact(tree, tree.nodes[leaf, START], queries, first + q, walk.reduced[0])
+        value = exact(tree, tree.nodes[leaf, START], queries, first + q, walk.reduced[0])
         slot = queries.order[first + q]
-        if not precedes(measure, tree.lowest[node], found.reduced[slot, 0], found.rows[slot, 0]):
+        if not precedes(value, tree.lowest[node], found.reduced[slot, 0], found.rows[slot, 0]):
             live ^= 1 << q
     return live
 

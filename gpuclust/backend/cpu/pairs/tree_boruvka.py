@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu.pairs.tree import CHILD, LEAF, START, STOP, Tree
-from gpuclust.backend.cpu.pairs.walk import Walk, begin, exact, inner, map_packets, outer, pop, push_children, scan
+from gpuclust.backend.cpu.pairs.tree_walk import Walk, begin, exact, inner, map_packets, outer, pop, push_children, scan
 from gpuclust.backend.pairs_protocol import Found
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import add_gap, inlined
@@ -34,7 +34,7 @@ from gpuclust.host.top_k import NO_ROW, precedes
 MIXED = -1.0
 
 
-class _Marks(NamedTuple):
+class _Annotations(NamedTuple):
     """Components are float64 here, to be compared in the same vectors as measures."""
 
     components: np.ndarray  # by position, padded for whole vectors
@@ -61,41 +61,43 @@ def nearest_other(
 ) -> Found:
     """See `PairIndex.nearest_other`. It lowers the `ceilings`."""
     n, count = len(tree.order), len(tree.nodes)
-    marks = _Marks(np.empty(n + 8), np.empty(n + 8), np.empty(count), np.empty(count), np.empty(count, np.int64))
-    marks.components[n:], marks.core[n:] = MIXED, np.inf
+    notes = _Annotations(np.empty(n + 8), np.empty(n + 8), np.empty(count), np.empty(count), np.empty(count, np.int64))
+    notes.components[n:], notes.core[n:] = MIXED, np.inf
     asked, found = np.zeros(n, bool), Found(np.empty(n), np.empty(n, np.int64))
     asked[rows] = True
-    map_rows(lambda a, b: _mark_leaves(tree, tree.leaves[a:b], components, core, asked, marks), len(tree.leaves), 400)
-    _mark_branches(tree.nodes, marks)
+    map_rows(
+        lambda a, b: _annotate_leaves(tree, tree.leaves[a:b], components, core, asked, notes), len(tree.leaves), 400
+    )
+    _annotate_branches(tree.nodes, notes)
 
     def search(leaves: np.ndarray, walk: Walk) -> None:
         positions, best = np.zeros((2, LEAF), np.int64)
         own, limits, floors, weights = np.zeros((4, LEAF))
         packet = _Packet(positions, np.zeros((len(tree.coordinates), LEAF)), own, limits, floors, weights, best)
-        _search(tree, leaves, marks, ceilings, walk, packet, found)
+        _search(tree, leaves, notes, ceilings, walk, packet, found)
 
-    map_packets(search, tree._replace(leaves=tree.leaves[marks.wanted[tree.leaves] != 0]))
+    map_packets(search, tree._replace(leaves=tree.leaves[notes.wanted[tree.leaves] != 0]))
     return Found(found.reduced[rows], found.rows[rows])
 
 
 @kernel(allocates=False)
-def _mark_leaves(
-    tree: Tree, leaves: np.ndarray, components: np.ndarray, core: np.ndarray, asked: np.ndarray, marks: _Marks
+def _annotate_leaves(
+    tree: Tree, leaves: np.ndarray, components: np.ndarray, core: np.ndarray, asked: np.ndarray, notes: _Annotations
 ) -> None:
     for leaf in leaves:
         start = tree.nodes[leaf, START]
         shared, least, wanted = components[tree.order[start]], np.inf, 0
         for position in range(start, tree.nodes[leaf, STOP]):
             row = tree.order[position]
-            marks.components[position], marks.core[position] = components[row], core[row]
+            notes.components[position], notes.core[position] = components[row], core[row]
             shared, least = shared if components[row] == shared else -1, min(least, core[row])
             wanted |= np.int64(asked[row]) << position - start
-        marks.node_components[leaf], marks.node_core[leaf], marks.wanted[leaf] = shared, least, wanted
+        notes.node_components[leaf], notes.node_core[leaf], notes.wanted[leaf] = shared, least, wanted
 
 
 @kernel(allocates=False)
-def _mark_branches(nodes: np.ndarray, marks: _Marks) -> None:
-    shared, least = marks.node_components, marks.node_core
+def _annotate_branches(nodes: np.ndarray, notes: _Annotations) -> None:
+    shared, least = notes.node_components, notes.node_core
     for node in range(len(nodes) - 1, -1, -1):
         child = nodes[node, CHILD]
         if child:
@@ -105,10 +107,10 @@ def _mark_branches(nodes: np.ndarray, marks: _Marks) -> None:
 
 
 @inlined
-def _reaching(p: float, tree: Tree, node: int, marks: _Marks, live: int, walk: Walk, packet: _Packet) -> int:
+def _reaching(p: float, tree: Tree, node: int, notes: _Annotations, live: int, walk: Walk, packet: _Packet) -> int:
     """The live queries that could gain from the node. The others take its bound into their floors."""
     zero, never, reaching, v = splat(0.0), splat(np.inf), 0, 0
-    shared, least = splat(marks.node_components[node]), splat(marks.node_core[node])
+    shared, least = splat(notes.node_components[node]), splat(notes.node_core[node])
     while live >> v:
         if live >> v & 15:
             bound = zero
@@ -129,7 +131,7 @@ def _set_limit(tree: Tree, q: int, limit: float, walk: Walk, packet: _Packet) ->
 
 
 @inlined
-def _scan_leaf(tree: Tree, leaf: int, q: int, marks: _Marks, walk: Walk, packet: _Packet) -> None:
+def _scan_leaf(tree: Tree, leaf: int, q: int, notes: _Annotations, walk: Walk, packet: _Packet) -> None:
     position, start, count = (
         packet.positions[q],
         tree.nodes[leaf, START],
@@ -140,8 +142,8 @@ def _scan_leaf(tree: Tree, leaf: int, q: int, marks: _Marks, walk: Walk, packet:
     floor = splat(packet.floors[q])
     # Lanes past the leaf's end hold the next rows, whose edges are as real, or padding with an infinite core.
     for v in range(0, count, 4):
-        weight = maximum(load(walk.reduced, v), load(marks.core, start + v))
-        weight = where_less(zero, absolute(load(marks.components, start + v) - own), weight, never)
+        weight = maximum(load(walk.reduced, v), load(notes.core, start + v))
+        weight = where_less(zero, absolute(load(notes.components, start + v) - own), weight, never)
         floor = minimum(floor, weight)
         hits |= lanes_at_most(weight, limit) << v
     packet.floors[q] = lane_min(floor)
@@ -149,9 +151,9 @@ def _scan_leaf(tree: Tree, leaf: int, q: int, marks: _Marks, walk: Walk, packet:
     while hits:
         b = lowest_bit(hits)
         hits &= hits - 1
-        if walk.reduced[b] <= walk.outer[q] and marks.components[start + b] != packet.components[q]:
-            measure = exact(tree, start + b, tree, position, walk.reduced[b])
-            weight, row = max(measure, max(marks.core[start + b], marks.core[position])), tree.order[start + b]
+        if walk.reduced[b] <= walk.outer[q] and notes.components[start + b] != packet.components[q]:
+            value = exact(tree, start + b, tree, position, walk.reduced[b])
+            weight, row = max(value, max(notes.core[start + b], notes.core[position])), tree.order[start + b]
             if precedes(weight, row, packet.weights[q], packet.rows[q]):
                 packet.weights[q], packet.rows[q] = weight, row
                 _set_limit(tree, q, min(packet.limits[q], weight), walk, packet)
@@ -159,20 +161,20 @@ def _scan_leaf(tree: Tree, leaf: int, q: int, marks: _Marks, walk: Walk, packet:
 
 @kernel(allocates=False)
 def _search(
-    tree: Tree, leaves: np.ndarray, marks: _Marks, ceilings: np.ndarray, walk: Walk, packet: _Packet, found: Found
+    tree: Tree, leaves: np.ndarray, notes: _Annotations, ceilings: np.ndarray, walk: Walk, packet: _Packet, found: Found
 ) -> None:
     for leaf in leaves:
-        wanted, count = marks.wanted[leaf], 0
+        wanted, count = notes.wanted[leaf], 0
         while wanted:
             position = tree.nodes[leaf, START] + lowest_bit(wanted)
             wanted &= wanted - 1
-            ceiling = ceilings[int(marks.components[position])]
-            if marks.core[position] > ceiling:
-                found.reduced[tree.order[position]], found.rows[tree.order[position]] = marks.core[position], -1
+            ceiling = ceilings[int(notes.components[position])]
+            if notes.core[position] > ceiling:
+                found.reduced[tree.order[position]], found.rows[tree.order[position]] = notes.core[position], -1
                 continue
             for u in range(len(tree.coordinates)):
                 packet.coordinates[u, count] = tree.coordinates[u, position]
-            packet.positions[count], packet.components[count] = position, marks.components[position]
+            packet.positions[count], packet.components[count] = position, notes.components[position]
             packet.floors[count], packet.weights[count], packet.rows[count] = np.inf, np.inf, NO_ROW
             _set_limit(tree, count, ceiling, walk, packet)
             count += 1
@@ -180,9 +182,9 @@ def _search(
         while top:
             top, node, live = pop(walk, top)
             if tree.p == 2:
-                live = _reaching(2.0, tree, node, marks, live, walk, packet)
+                live = _reaching(2.0, tree, node, notes, live, walk, packet)
             else:
-                live = _reaching(tree.p, tree, node, marks, live, walk, packet)
+                live = _reaching(tree.p, tree, node, notes, live, walk, packet)
             if live and tree.nodes[node, CHILD]:
                 top = push_children(tree, node, tree, leaf, live, walk, top)
                 continue
@@ -191,7 +193,7 @@ def _search(
                 live &= live - 1
                 own = int(packet.components[q])
                 _set_limit(tree, q, min(packet.limits[q], ceilings[own]), walk, packet)
-                _scan_leaf(tree, node, q, marks, walk, packet)
+                _scan_leaf(tree, node, q, notes, walk, packet)
                 if packet.weights[q] < ceilings[own]:
                     ceilings[own] = packet.weights[q]
         for q in range(count):
@@ -200,4 +202,4 @@ def _search(
                 found.reduced[row], found.rows[row] = packet.weights[q], packet.rows[q]
             else:
                 floor = min(inner(tree, packet.floors[q]), packet.weights[q])
-                found.reduced[row], found.rows[row] = max(floor, marks.core[position]), -1
+                found.reduced[row], found.rows[row] = max(floor, notes.core[position]), -1

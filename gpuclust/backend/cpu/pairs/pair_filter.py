@@ -15,7 +15,7 @@ from gpuclust.backend.cpu.backend import CPU
 from gpuclust.backend.cpu.filters import lower_bounds
 from gpuclust.backend.cpu.float32_filter import float32_filter
 from gpuclust.backend.cpu.int8_filter import SQUARE, Int8Filter
-from gpuclust.backend.cpu.pairs.sweep import NoFilter, Sweep
+from gpuclust.backend.cpu.pairs.brute_force import BruteForce, NoFilter
 from gpuclust.backend.cpu.pairs.tiles import Tiles
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.tile import OVERFLOW, workspace
@@ -25,7 +25,7 @@ from gpuclust.host.threads import map_blocks
 
 PROJECTED_WIDTHS = (16, 32, 64, 96, 128, 192, 256)
 # Rough cycles: for each pair screened, and for each one measured, apart from those for each dimension.
-PAIR_CYCLES, MEASURE_CYCLES = 0.6, 60
+PAIR_CYCLES, REFINE_CYCLES = 0.6, 60
 
 
 class _Coded(NamedTuple):
@@ -34,41 +34,44 @@ class _Coded(NamedTuple):
     error: float  # how far rounding may have moved a projected row, in the frame
 
 
-class Sieve:
+class PairFilter:
     """One way of screening queries against `points`: "direct", "floats" or "bytes", the last with a `basis` or not."""
 
     def __init__(self, points: CpuPoints, metric: Metric, kind: str, basis: np.ndarray | None = None) -> None:
         self.points, self.metric, self.kind, self.basis = points, metric, kind, basis
-        self.width = points.shape[1] if basis is None else basis.shape[1]
-        self.pair_cycles = PAIR_CYCLES + self.width / {"bytes": 50, "floats": 13, "direct": 3}[kind]
-        self.unit = 1.0 if kind == "direct" else points.frame[1]
-        self._screens: dict[bool, tuple[Any, Any, float]] = {}
+        self.n_features = points.shape[1] if basis is None else basis.shape[1]
+        self.pair_cycles = PAIR_CYCLES + self.n_features / {"bytes": 50, "floats": 13, "direct": 3}[kind]
+        self.scale = 1.0 if kind == "direct" else points.scaling[1]
+        self._filters: dict[bool, tuple[Any, Any, float]] = {}
 
-    def sweep(self, tiles: Tiles, queries: CpuPoints) -> Sweep:
+    def brute_force(self, tiles: Tiles, queries: CpuPoints) -> BruteForce:
         grouped = bool(len(tiles.radii))
-        if grouped not in self._screens:
-            screen, error = self._against(self.points, tiles.order)
-            guide, guide_error = self._against(CpuPoints(tiles.centres), None) if grouped else (screen, 0.0)
-            self._screens[grouped] = screen, guide, max(error, guide_error)
-        *screens, column_error = self._screens[grouped]
+        if grouped not in self._filters:
+            prefilter, error = self._against(self.points, tiles.order)
+            tile_filter, tile_error = self._against(CpuPoints(tiles.centres), None) if grouped else (prefilter, 0.0)
+            self._filters[grouped] = prefilter, tile_filter, max(error, tile_error)
+        *filters, column_error = self._filters[grouped]
         side, error = self._side(queries)
         rows = queries.rows, self.points.rows
         layout = tiles.order, tiles.starts, tiles.radii
-        terms = self.metric.p, self.unit, error + column_error, self.kind != "direct" and self.basis is None
-        return Sweep(*(screen._replace(**side) for screen in screens), *rows, *layout, *terms)  # type: ignore[call-arg]
+        terms = self.metric.p, self.scale, error + column_error, self.kind != "direct" and self.basis is None
+        return BruteForce(*(prefilter._replace(**side) for prefilter in filters), *rows, *layout, *terms)  # type: ignore[call-arg]
 
-    def doubt_cycles(self, probes: CpuPoints, limits: np.ndarray, sample: CpuPoints, measures_all: bool) -> float:
+    def refine_cycles(self, probes: CpuPoints, limits: np.ndarray, sample: CpuPoints, refines_all: bool) -> float:
         """Cycles for each pair that go into measuring. Unless it `measures_all`, upper bounds spare some."""
-        (screen, column_error), (side, error) = self._against(sample, None), self._side(probes)
+        (prefilter, column_error), (side, error) = self._against(sample, None), self._side(probes)
         (count, d), columns = probes.shape, sample.shape[0]
         work = workspace(count, columns, d)
-        lower_bounds(screen._replace(**side), np.arange(count), 0, columns, work)
+        lower_bounds(prefilter._replace(**side), np.arange(count), 0, columns, work)
         with np.errstate(over="ignore"):
-            bounds, reach = work.bounds[:count, :columns], (np.sqrt(limits) * self.unit + error + column_error) ** 2
-        doubtful = bounds <= reach[:, None]
-        if self.basis is None and not measures_all:
-            doubtful &= bounds + work.widths[:count, None] >= reach[:, None]
-        return float(doubtful.mean()) * (d + MEASURE_CYCLES)
+            bounds, pruning_radius = (
+                work.bounds[:count, :columns],
+                (np.sqrt(limits) * self.scale + error + column_error) ** 2,
+            )
+        candidates = bounds <= pruning_radius[:, None]
+        if self.basis is None and not refines_all:
+            candidates &= bounds + work.widths[:count, None] >= pruning_radius[:, None]
+        return float(candidates.mean()) * (d + REFINE_CYCLES)
 
     def _side(self, queries: CpuPoints) -> tuple[dict[str, Any], float]:
         """The fields of a screen that stand for its queries, and their error."""
@@ -83,10 +86,10 @@ class Sieve:
         if self.kind == "direct":
             return NoFilter(columns.rows, columns.rows, order, self.metric.p), 0.0
         if self.kind == "floats":
-            return float32_filter(columns.rows, columns.rows, order, *self.points.frame), 0.0
+            return float32_filter(columns.rows, columns.rows, order, *self.points.scaling), 0.0
         codes, terms, error = self._coded(columns)
         greatest = terms.max(axis=0) if terms[:, SQUARE].min() > OVERFLOW / 2 else np.full(4, np.inf, np.float32)
-        chunks = int8_filter.layout(self.width)[0]
+        chunks = int8_filter.layout(self.n_features)[0]
         panels = int8_filter.pack(codes.take(order, axis=0), terms.take(order, axis=0), chunks)
         return Int8Filter(codes, terms, panels, greatest, chunks, 1.0), error
 
@@ -100,37 +103,44 @@ class Sieve:
     def _encode(self, points: CpuPoints) -> _Coded:
         if (basis := self.basis) is None:
             return _Coded(*self.points.encode(points.rows, points.shape[0]), 0.0)
-        (n, d), (origin, unit), (chunks, padded) = points.shape, self.points.frame, int8_filter.layout(self.width)
+        (n, d), (origin, scale), (chunks, padded) = (
+            points.shape,
+            self.points.scaling,
+            int8_filter.layout(self.n_features),
+        )
         codes, terms = np.empty((n, padded), np.uint8), np.empty((n, 4), np.float32)
 
         def encode(start: int, stop: int) -> float:
             centred = points.take(points.numbered(None, start, stop))
             centred -= origin
-            projected, zeros = centred @ basis, np.zeros(self.width)
+            projected, zeros = centred @ basis, np.zeros(self.n_features)
             out, scratch = (codes[start:stop], terms[start:stop]), (zeros.copy(), np.zeros(padded + 8, np.float32))
-            int8_filter.encode(rows_of(projected), 0, stop - start, zeros, unit, chunks, *out, *scratch)
+            int8_filter.encode(rows_of(projected), 0, stop - start, zeros, scale, chunks, *out, *scratch)
             return float(np.einsum("ij,ij->i", centred, centred).max())
 
-        longest = np.sqrt(max(map_blocks(encode, n, 256))) * unit
+        longest = np.sqrt(max(map_blocks(encode, n, 256))) * scale
         # Each coordinate is a dot product with a unit vector, and errs by at most (d + 2) roundings of the length.
-        return _Coded(codes, terms, float(longest * (d + 2) * 2.0**-52 * np.sqrt(self.width)))
+        return _Coded(codes, terms, float(longest * (d + 2) * 2.0**-52 * np.sqrt(self.n_features)))
 
 
-def projections(points: CpuPoints, metric: Metric, sample: CpuPoints) -> list[Sieve]:
+def projections(points: CpuPoints, metric: Metric, sample: CpuPoints) -> list[PairFilter]:
     """A sieve for each width worth trying, on axes found by subspace iteration over the sample."""
-    widths = [width for width in PROJECTED_WIDTHS if 2 * width <= points.shape[1]]
+    widths = [n_features for n_features in PROJECTED_WIDTHS if 2 * n_features <= points.shape[1]]
     if not widths:
         return []
-    (origin, unit), random = points.frame, np.random.default_rng(0)
+    (origin, scale), random = points.scaling, np.random.default_rng(0)
     centred = sample.take() - origin
     # Far rows are pulled in, so that they cannot claim the axes.
-    centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 2 / unit)
+    centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 2 / scale)
     # The axes need only be orthonormal, not accurate, so the products can be narrow.
-    narrow, axes = centred.astype(np.float32), random.standard_normal((points.shape[1], widths[-1]))
+    single, axes = centred.astype(np.float32), random.standard_normal((points.shape[1], widths[-1]))
     for _ in range(3):
-        axes = np.linalg.qr(CPU.matmul(narrow.T, CPU.matmul(narrow, axes.astype(np.float32))).astype(np.float64))[0]
-    shadows = CPU.matmul(narrow, axes.astype(np.float32)).astype(np.float64)
-    axes = axes @ np.linalg.eigh(shadows.T @ shadows)[1][:, ::-1]
+        axes = np.linalg.qr(CPU.matmul(single.T, CPU.matmul(single, axes.astype(np.float32))).astype(np.float64))[0]
+    projected = CPU.matmul(single, axes.astype(np.float32)).astype(np.float64)
+    axes = axes @ np.linalg.eigh(projected.T @ projected)[1][:, ::-1]
     # A rotation within the subspace spreads the variance over the coordinates, which makes for finer bytes.
-    turned = (axes[:, :width] @ np.linalg.qr(random.standard_normal((width, width)))[0] for width in widths)
-    return [Sieve(points, metric, "bytes", basis) for basis in turned]
+    turned = (
+        axes[:, :n_features] @ np.linalg.qr(random.standard_normal((n_features, n_features)))[0]
+        for n_features in widths
+    )
+    return [PairFilter(points, metric, "bytes", basis) for basis in turned]

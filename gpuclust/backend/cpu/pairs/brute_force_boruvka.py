@@ -11,8 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs import other_component_tree, planner
-from gpuclust.backend.cpu.pairs.sweep import Pad, Sweep, map_sweep, may_be_within, measure_hit, plan_tiles, screen_tile
+from gpuclust.backend.cpu.pairs import planner, tree_boruvka
+from gpuclust.backend.cpu.pairs.brute_force import (
+    BruteForce,
+    Scratch,
+    filter_tile,
+    map_query_blocks,
+    may_be_within,
+    plan_tiles,
+    refine_hit,
+)
 from gpuclust.backend.cpu.tile import LONGEST_SQUARE, PANEL, TINY
 from gpuclust.backend.pairs_protocol import Found
 from gpuclust.host.jit import kernel
@@ -47,37 +55,39 @@ class _Queries(NamedTuple):
 def nearest_other(
     index: CpuIndex, components: np.ndarray, core: np.ndarray, rows: np.ndarray | None, ceilings: np.ndarray
 ) -> Found:
-    rows, width = index.points.numbered(rows), index.points.shape[1]
+    rows, n_features = index.points.numbered(rows), index.points.shape[1]
     if not len(rows):
         return Found(np.empty(0), np.empty(0, np.int64))
-    if width > planner.ALWAYS_TREE:
-        if width < planner.NEVER_TREE:
+    if n_features > planner.ALWAYS_TREE:
+        if n_features < planner.NEVER_TREE:
             job = index.planner.plan(None, rows, k=min(LIKE_NEIGHBORS, index.size - 1))
         else:
             job = index.planner.plan(None, rows, limit=float(np.median(ceilings[components[rows]])))
-        if isinstance(job, planner.BruteForce):
-            return _sweep(job, components, core, ceilings.copy())
-    return other_component_tree.nearest_other(index.planner.tree, components, core, rows, ceilings.copy())
+        if isinstance(job, planner.BruteForceSearch):
+            return _by_brute_force(job, components, core, ceilings.copy())
+    return tree_boruvka.nearest_other(index.planner.tree, components, core, rows, ceilings.copy())
 
 
-def _sweep(job: planner.BruteForce, components: np.ndarray, core: np.ndarray, ceilings: np.ndarray) -> Found:
-    sweep, rows, slots = job
-    placed, placed_core = components[sweep.order].astype(np.int32), core[sweep.order]
-    least, greatest = (extreme.reduceat(placed, sweep.starts[:-1]) for extreme in (np.minimum, np.maximum))
+def _by_brute_force(
+    job: planner.BruteForceSearch, components: np.ndarray, core: np.ndarray, ceilings: np.ndarray
+) -> Found:
+    brute, rows, slots = job
+    placed, placed_core = components[brute.order].astype(np.int32), core[brute.order]
+    least, greatest = (extreme.reduceat(placed, brute.starts[:-1]) for extreme in (np.minimum, np.maximum))
     with np.errstate(over="ignore"):
-        bounds = np.minimum(placed_core * sweep.unit**2 * (1 - 2.0**-22), LONGEST_SQUARE) - TINY
+        bounds = np.minimum(placed_core * brute.scale**2 * (1 - 2.0**-22), LONGEST_SQUARE) - TINY
     columns = _Columns(
         placed, placed_core, bounds.astype(np.float32).view(np.int32), np.where(least == greatest, least, -1)
     )
     limits, floors, weights = np.full((3, len(rows)), np.inf)
     queries = _Queries(rows, components[rows], core[rows], limits, floors, weights, np.full(len(rows), NO_ROW))
 
-    def search(start: int, stop: int, pad: Pad) -> None:
-        _search(sweep, columns, _Queries(*(column[start:stop] for column in queries)), ceilings, pad)
+    def search(start: int, stop: int, scratch: Scratch) -> None:
+        _search(brute, columns, _Queries(*(column[start:stop] for column in queries)), ceilings, scratch)
 
-    map_sweep(search, sweep, len(rows))
+    map_query_blocks(search, brute, len(rows))
     certain = (queries.others != NO_ROW) & (queries.weights <= queries.limits)
-    floors = np.square(np.maximum(np.sqrt(np.maximum(queries.floors, 0)) - sweep.margin, 0) / sweep.unit) * (1 - 1e-6)
+    floors = np.square(np.maximum(np.sqrt(np.maximum(queries.floors, 0)) - brute.margin, 0) / brute.scale) * (1 - 1e-6)
     found = Found(np.empty(len(rows)), np.empty(len(rows), np.int64))
     found.reduced[slots] = np.where(
         certain, queries.weights, np.maximum(np.maximum(floors, queries.limits), queries.core)
@@ -97,35 +107,35 @@ def _least_apart(bounds: np.ndarray, core_bounds: np.ndarray, components: np.nda
 
 
 @kernel(allocates=False)
-def _search(sweep: Sweep, columns: _Columns, queries: _Queries, ceilings: np.ndarray, pad: Pad) -> None:
+def _search(brute: BruteForce, columns: _Columns, queries: _Queries, ceilings: np.ndarray, scratch: Scratch) -> None:
     rows, limits, floors = queries.rows, queries.limits, queries.floors
-    for tile in pad.visits[: plan_tiles(sweep, rows, pad)]:
+    for tile in scratch.visits[: plan_tiles(brute, rows, scratch)]:
         for r in range(len(rows)):
-            limits[r], pad.limits[r] = min(limits[r], ceilings[queries.components[r]]), -1.0
+            limits[r], scratch.limits[r] = min(limits[r], ceilings[queries.components[r]]), -1.0
             if columns.shared[tile] == queries.components[r]:
                 continue
-            gap = pad.gaps.bounds[r, tile] if len(sweep.radii) else 0.0
-            if queries.core[r] <= limits[r] and gap <= limits[r] * sweep.unit * sweep.unit:
-                pad.limits[r] = limits[r]
+            gap = scratch.gaps.bounds[r, tile] if len(brute.radii) else 0.0
+            if queries.core[r] <= limits[r] and gap <= limits[r] * brute.scale * brute.scale:
+                scratch.limits[r] = limits[r]
             else:
                 floors[r] = min(floors[r], gap)
-        start, stop, line = sweep.starts[tile], sweep.starts[tile + 1], 0
-        hits = screen_tile(sweep, tile, np.int64(0), rows, pad)
+        start, stop, line = brute.starts[tile], brute.starts[tile + 1], 0
+        hits = filter_tile(brute, tile, np.int64(0), rows, scratch)
         # The screen's lines are those of the queries that saw the tile, from the start of the tile's first panel.
         for r in range(len(rows)):
-            if pad.limits[r] >= 0:
-                bounds, own = pad.work.bounds[line, start % PANEL :].view(np.int32), np.int32(queries.components[r])
+            if scratch.limits[r] >= 0:
+                bounds, own = scratch.work.bounds[line, start % PANEL :].view(np.int32), np.int32(queries.components[r])
                 least = _least_apart(bounds, columns.core_bounds[start:stop], columns.components[start:stop], own)
                 floors[r], line = min(floors[r], least), line + 1
         for hit in range(hits):
-            r, position = pad.slots[hit], pad.positions[hit]
+            r, position = scratch.slots[hit], scratch.positions[hit]
             own = queries.components[r]
             if columns.components[position] == own or columns.core[position] > limits[r]:
                 continue
             limits[r] = min(limits[r], ceilings[own])
-            if may_be_within(sweep, hit, limits[r], pad):
-                weight = max(measure_hit(sweep, hit, rows, pad), max(columns.core[position], queries.core[r]))
-                if precedes(weight, sweep.order[position], queries.weights[r], queries.others[r]):
-                    queries.weights[r], queries.others[r] = weight, sweep.order[position]
+            if may_be_within(brute, hit, limits[r], scratch):
+                weight = max(refine_hit(brute, hit, rows, scratch), max(columns.core[position], queries.core[r]))
+                if precedes(weight, brute.order[position], queries.weights[r], queries.others[r]):
+                    queries.weights[r], queries.others[r] = weight, brute.order[position]
                     if weight < limits[r]:
                         limits[r], ceilings[own] = weight, min(ceilings[own], weight)

@@ -42,21 +42,21 @@ class NoFilter(NamedTuple):
     p: float
 
 
-class Sweep(NamedTuple):
-    screen: Any  # of the queries against the indexed rows by position
-    guide: Any  # of the queries against the tiles' centres, if there are `radii`
+class BruteForce(NamedTuple):
+    prefilter: Any  # of the queries against the indexed rows by position
+    tile_filter: Any  # of the queries against the tiles' centres, if there are `radii`
     queries: Rows
     points: Rows
     order: np.ndarray  # see `Tiles`
     starts: np.ndarray
     radii: np.ndarray
     p: float
-    unit: float  # A pair of measure m has a bound of at most (sqrt(m) * unit + margin)^2.
+    scale: float  # A pair of measure m has a bound of at most (sqrt(m) * unit + margin)^2.
     margin: float
     two_sided: bool  # whether the screen's widths give upper bounds
 
 
-class Pad(NamedTuple):
+class Scratch(NamedTuple):
     """One thread's scratch memory."""
 
     limits: np.ndarray  # (block,)
@@ -75,11 +75,11 @@ class Pad(NamedTuple):
     direct: tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def new_pad(sweep: Sweep, block: int) -> Pad:
-    d, tiles, most = sweep.points.width, len(sweep.starts) - 1, block * TILE + 2
+def new_scratch(brute: BruteForce, block: int) -> Scratch:
+    d, tiles, most = brute.points.width, len(brute.starts) - 1, block * TILE + 2
     work = workspace(block, TILE + PANEL, d)
-    used = isinstance(sweep.screen, NoFilter)
-    return Pad(
+    used = isinstance(brute.prefilter, NoFilter)
+    return Scratch(
         np.empty(block),
         np.arange(tiles),
         np.empty(most, np.int32),
@@ -90,50 +90,54 @@ def new_pad(sweep: Sweep, block: int) -> Pad:
         np.empty(d),
         np.full(1, -1),
         np.empty((2, block), np.int64),
-        workspace(block, len(sweep.radii), d),
+        workspace(block, len(brute.radii), d),
         np.empty(tiles, np.float32),
         work,
         (np.empty((block * used, d)), np.zeros((d * used, PANEL)), np.empty((block * used, work.bounds.shape[1]))),
     )
 
 
-def map_sweep(search: Callable[[int, int, Pad], Any], sweep: Sweep, count: int, progress: Progress = quiet) -> None:
+def map_query_blocks(
+    search: Callable[[int, int, Scratch], Any], brute: BruteForce, count: int, progress: Progress = quiet
+) -> None:
     """search(start, stop, pad) for blocks of `count` queries, on all threads. The blocks are always the same."""
-    block = BLAS_BLOCK if isinstance(sweep.screen, Float32Filter) else BLOCK
-    spare_pads: list[Pad] = []
+    block = BLAS_BLOCK if isinstance(brute.prefilter, Float32Filter) else BLOCK
+    spare: list[Scratch] = []
 
     def task(start: int, stop: int) -> None:
         try:
-            pad = spare_pads.pop()
+            scratch = spare.pop()
         except IndexError:
-            pad = new_pad(sweep, min(block, count))
+            scratch = new_scratch(brute, min(block, count))
         for first in range(start, stop, block):
-            search(first, min(first + block, stop), pad)
-        spare_pads.append(pad)
+            search(first, min(first + block, stop), scratch)
+        spare.append(scratch)
         progress((stop - start) / count)
 
-    map_rows(task, count, len(sweep.order) * (sweep.points.width / 30 + 1), align=block)
+    map_rows(task, count, len(brute.order) * (brute.points.width / 30 + 1), align=block)
 
 
-def _bounds(screen: Any, rows: np.ndarray, first: int, last: int, work: Workspace, direct: Any) -> None:
+def _bounds(prefilter: Any, rows: np.ndarray, first: int, last: int, work: Workspace, direct: Any) -> None:
     """`lower_bounds` for any of the three screens, in compiled code."""
 
 
 @overload(_bounds, inline="always", jit_options={"_nrt": False}, strict=False)
-def _choose_bounds(screen: Any, rows: Any, first: Any, last: Any, work: Any, direct: Any) -> Any:
-    if screen.instance_class is NoFilter:
-        return lambda screen, rows, first, last, work, direct: _direct_bounds(screen, rows, first, last, work, direct)
-    chosen = int8_bounds if screen.instance_class is Int8Filter else float32_bounds
-    return lambda screen, rows, first, last, work, direct: chosen(screen, rows, first, last, work)
+def _choose_bounds(prefilter: Any, rows: Any, first: Any, last: Any, work: Any, direct: Any) -> Any:
+    if prefilter.instance_class is NoFilter:
+        return lambda prefilter, rows, first, last, work, direct: _direct_bounds(
+            prefilter, rows, first, last, work, direct
+        )
+    chosen = int8_bounds if prefilter.instance_class is Int8Filter else float32_bounds
+    return lambda prefilter, rows, first, last, work, direct: chosen(prefilter, rows, first, last, work)
 
 
 @kernel(allocates=False)
-def _direct_bounds(screen: NoFilter, rows: np.ndarray, first: int, last: int, work: Workspace, direct: Any) -> None:
+def _direct_bounds(prefilter: NoFilter, rows: np.ndarray, first: int, last: int, work: Workspace, direct: Any) -> None:
     block, across, reduced = direct
     for r in range(len(rows)):
-        read_row(screen.rows, rows[r], block[r])
+        read_row(prefilter.rows, rows[r], block[r])
     reduced_distance_tile(
-        screen.p, block[: len(rows)], screen.columns, screen.order[first:last], work.row, across, reduced
+        prefilter.p, block[: len(rows)], prefilter.columns, prefilter.order[first:last], work.row, across, reduced
     )
     for r in range(len(rows)):
         for c in range(last - first):
@@ -141,19 +145,19 @@ def _direct_bounds(screen: NoFilter, rows: np.ndarray, first: int, last: int, wo
 
 
 @kernel(allocates=False)
-def plan_tiles(sweep: Sweep, rows: np.ndarray, pad: Pad) -> int:
+def plan_tiles(brute: BruteForce, rows: np.ndarray, scratch: Scratch) -> int:
     """Find how far the block is from each tile, and order `pad.visits`. Returns the number of tiles."""
-    count, visits, nearness = len(sweep.radii), pad.visits, pad.nearness
+    count, visits, nearness = len(brute.radii), scratch.visits, scratch.nearness
     if count:
-        _bounds(sweep.guide, rows, 0, count, pad.gaps, pad.direct)
+        _bounds(brute.tile_filter, rows, 0, count, scratch.gaps, scratch.direct)
     for tile in range(count):
         visits[tile], nearness[tile] = tile, np.inf
     for r in range(len(rows)):
-        line = pad.gaps.bounds[r]
+        line = scratch.gaps.bounds[r]
         for tile in range(count):
             nearness[tile] = min(nearness[tile], line[tile])
-            gap = np.sqrt(max(line[tile], np.float32(0))) * (1 - 2.0**-20) - sweep.margin
-            gap = max(gap - sweep.radii[tile] * sweep.unit, 0.0)
+            gap = np.sqrt(max(line[tile], np.float32(0))) * (1 - 2.0**-20) - brute.margin
+            gap = max(gap - brute.radii[tile] * brute.scale, 0.0)
             line[tile] = gap * gap * (1 - 2.0**-20) - TINY
     for done in range(min(count, SORTED_VISITS)):
         best = done
@@ -165,46 +169,49 @@ def plan_tiles(sweep: Sweep, rows: np.ndarray, pad: Pad) -> int:
 
 
 @inlined
-def reach(sweep: Sweep, limit: float) -> float:
+def pruning_radius(brute: BruteForce, limit: float) -> float:
     """No pair within `limit` has a bound above this."""
-    if sweep.margin and limit >= 0:
-        return (np.sqrt(limit) * sweep.unit + sweep.margin) ** 2 * (1 + 1e-9)
-    return limit * sweep.unit * sweep.unit if limit >= 0 else -np.inf
+    if brute.margin and limit >= 0:
+        return (np.sqrt(limit) * brute.scale + brute.margin) ** 2 * (1 + 1e-9)
+    return limit * brute.scale * brute.scale if limit >= 0 else -np.inf
 
 
 @kernel(allocates=False)
-def screen_tile(sweep: Sweep, tile: int, lowest: int, rows: np.ndarray, pad: Pad) -> int:
+def filter_tile(brute: BruteForce, tile: int, lowest: int, rows: np.ndarray, scratch: Scratch) -> int:
     """List the pairs that may be within their query's limit, among the tile's positions from `lowest` on."""
-    start, stop, count, hits = max(sweep.starts[tile], lowest), sweep.starts[tile + 1], 0, 0
+    start, stop, count, hits = max(brute.starts[tile], lowest), brute.starts[tile + 1], 0, 0
     for r in range(len(rows) if start < stop else 0):
-        limit = pad.limits[r]
-        if limit >= 0 and (not len(sweep.radii) or pad.gaps.bounds[r, tile] <= limit * sweep.unit * sweep.unit):
-            pad.active[0, count], pad.active[1, count] = r, rows[r]
+        limit = scratch.limits[r]
+        if limit >= 0 and (not len(brute.radii) or scratch.gaps.bounds[r, tile] <= limit * brute.scale * brute.scale):
+            scratch.active[0, count], scratch.active[1, count] = r, rows[r]
             count += 1
     first = start - start % PANEL
     if count:
-        _bounds(sweep.screen, pad.active[1, :count], first, stop, pad.work, pad.direct)
+        _bounds(brute.prefilter, scratch.active[1, :count], first, stop, scratch.work, scratch.direct)
     for a in range(count):
-        r, line = pad.active[0, a], pad.work.bounds[a]
-        pad.widths[r], greatest = pad.work.widths[a] if sweep.two_sided else np.inf, reach(sweep, pad.limits[r])
+        r, line = scratch.active[0, a], scratch.work.bounds[a]
+        scratch.widths[r], greatest = (
+            scratch.work.widths[a] if brute.two_sided else np.inf,
+            pruning_radius(brute, scratch.limits[r]),
+        )
         for panel in range(0, stop - first, PANEL):
-            doubtful = panel_at_most(line, panel, greatest)
-            while doubtful:
-                c = panel + lowest_bit(doubtful)
-                doubtful &= doubtful - 1
+            candidates = panel_at_most(line, panel, greatest)
+            while candidates:
+                c = panel + lowest_bit(candidates)
+                candidates &= candidates - 1
                 if start <= first + c < stop:
-                    pad.slots[hits], pad.positions[hits], pad.bounds[hits] = r, first + c, line[c]
+                    scratch.slots[hits], scratch.positions[hits], scratch.bounds[hits] = r, first + c, line[c]
                     hits += 1
     return hits
 
 
 @inlined
-def may_be_within(sweep: Sweep, hit: int, limit: float, pad: Pad) -> bool:
-    return pad.bounds[hit] <= reach(sweep, limit)
+def may_be_within(brute: BruteForce, hit: int, limit: float, scratch: Scratch) -> bool:
+    return scratch.bounds[hit] <= pruning_radius(brute, limit)
 
 
 @kernel(allocates=False)
-def _measure_rows(queries: Rows, row: int, points: Rows, other: int, p: float, vectors: Any) -> float:
+def _reduced_distance(queries: Rows, row: int, points: Rows, other: int, p: float, vectors: Any) -> float:
     query, column, loaded = vectors
     if loaded[0] != row:
         read_row(queries, row, query)
@@ -216,15 +223,15 @@ def _measure_rows(queries: Rows, row: int, points: Rows, other: int, p: float, v
 
 
 @inlined
-def measure_hit(sweep: Sweep, hit: int, rows: np.ndarray, pad: Pad) -> float:
-    prefetch_row(sweep.points, sweep.order[pad.positions[hit + 1]])
-    other, vectors = sweep.order[pad.positions[hit]], (pad.query, pad.column, pad.loaded)
-    return _measure_rows(sweep.queries, rows[pad.slots[hit]], sweep.points, other, sweep.p, vectors)
+def refine_hit(brute: BruteForce, hit: int, rows: np.ndarray, scratch: Scratch) -> float:
+    prefetch_row(brute.points, brute.order[scratch.positions[hit + 1]])
+    other, vectors = brute.order[scratch.positions[hit]], (scratch.query, scratch.column, scratch.loaded)
+    return _reduced_distance(brute.queries, rows[scratch.slots[hit]], brute.points, other, brute.p, vectors)
 
 
 @inlined
-def is_within(sweep: Sweep, hit: int, limit: float, rows: np.ndarray, pad: Pad) -> bool:
+def is_within(brute: BruteForce, hit: int, limit: float, rows: np.ndarray, scratch: Scratch) -> bool:
     """Whether the pair's measure is at most `limit`. It is measured only if the upper bound does not tell."""
-    if pad.bounds[hit] + pad.widths[pad.slots[hit]] < limit * sweep.unit * sweep.unit:
+    if scratch.bounds[hit] + scratch.widths[scratch.slots[hit]] < limit * brute.scale * brute.scale:
         return True
-    return measure_hit(sweep, hit, rows, pad) <= limit
+    return refine_hit(brute, hit, rows, scratch) <= limit

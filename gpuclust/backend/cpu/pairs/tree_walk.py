@@ -33,7 +33,7 @@ from gpuclust.host.threads import TASKS_PER_THREAD, map_blocks
 # A chord c that errs by e < 1e-14 has a square that errs by about 2 c e <= 1e-7 c^2 + 1e7 e^2.
 CHORD_FRACTION, CHORD_FLOOR = 1e-7, 2e-21
 # A task has at most this many packets over the width, so that it ends soon enough for Ctrl-C.
-LONGEST_RUN = 1024
+MAX_RUN = 1024
 
 
 class Walk(NamedTuple):
@@ -60,7 +60,7 @@ def map_packets(
         progress((stop - start) / len(leaves))
         return result
 
-    run = min(len(leaves) // (TASKS_PER_THREAD * thread_count()), LONGEST_RUN // len(queries.coordinates))
+    run = min(len(leaves) // (TASKS_PER_THREAD * thread_count()), MAX_RUN // len(queries.coordinates))
     return map_blocks(task, len(leaves), min(max(run, 4), 16) if costly else max(run, 16))
 
 
@@ -188,12 +188,12 @@ def scan_exactly(tree: Tree, leaf: int, queries: Tree, query: int, limit: float,
     """The mask of the leaf's rows whose exact measure is within `limit`."""
     hits = scan(tree, leaf, queries, query, outer(tree, limit), walk)
     if len(tree.angles):
-        doubtful, sure = hits, splat(inner(tree, limit))
+        candidates, sure = hits, splat(inner(tree, limit))
         for v in range(0, LEAF, 4):
-            doubtful &= ~(lanes_at_most(load(walk.reduced, v), sure) << v)
-        while doubtful:
-            b = lowest_bit(doubtful)
-            doubtful &= doubtful - 1
+            candidates &= ~(lanes_at_most(load(walk.reduced, v), sure) << v)
+        while candidates:
+            b = lowest_bit(candidates)
+            candidates &= candidates - 1
             if exact(tree, tree.nodes[leaf, START] + b, queries, query, 0.0) > limit:
                 hits ^= 1 << b
     return hits

@@ -11,8 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs.sweep import Pad, Sweep, is_within, map_sweep, plan_tiles, screen_tile
-from gpuclust.backend.cpu.pairs.sweep_search import lower_labels, radius_sums
+from gpuclust.backend.cpu.pairs.brute_force import (
+    BruteForce,
+    Scratch,
+    filter_tile,
+    is_within,
+    map_query_blocks,
+    plan_tiles,
+)
+from gpuclust.backend.cpu.pairs.brute_force_search import lower_labels, radius_sums
 from gpuclust.backend.pairs_protocol import Components, Progress, quiet
 from gpuclust.config import memory_budget
 from gpuclust.host.jit import kernel
@@ -20,7 +27,7 @@ from gpuclust.host.reduced_distance import inlined
 from gpuclust.host.top_k import NO_ROW
 from gpuclust.host.union_find import find, lowest_rows, take_number, unite
 
-LONGEST_LIST = 256
+MAX_LIST = 256
 EXCLUDED = -1  # the count of a row that is known not to be core
 
 
@@ -31,31 +38,33 @@ class _Graph(NamedTuple):
     counts: np.ndarray  # of neighbours; they stop at about `need`
     noted: np.ndarray  # (n, need) uint32
     parents: np.ndarray
-    delegates: np.ndarray  # by tile: a member of the set that all its rows are core members of, or -1
+    representatives: np.ndarray  # by tile: a member of the set that all its rows are core members of, or -1
 
 
-def components(sweep: Sweep, limit: float, least: float, weights: np.ndarray | None, progress: Progress) -> Components:
-    order, n = sweep.order, len(sweep.order)
+def components(
+    brute: BruteForce, limit: float, least: float, weights: np.ndarray | None, progress: Progress
+) -> Components:
+    order, n = brute.order, len(brute.order)
     need, counts = max(math.ceil(min(least, n + 1)) - 1, 0), np.zeros(n, np.int64)
-    one_sweep = weights is None and need <= LONGEST_LIST and 4 * n * need <= memory_budget() / 4 and n < 2**32
-    if not one_sweep:
-        need, counts[radius_sums(sweep, order, limit, weights, enough=least)[:, 0] < least] = 0, EXCLUDED
-    graph = _Graph(limit, counts, np.empty((n, need), np.uint32), np.arange(n), np.full(len(sweep.starts) - 1, -1))
+    one_pass = weights is None and need <= MAX_LIST and 4 * n * need <= memory_budget() / 4 and n < 2**32
+    if not one_pass:
+        need, counts[radius_sums(brute, order, limit, weights, enough=least)[:, 0] < least] = 0, EXCLUDED
+    graph = _Graph(limit, counts, np.empty((n, need), np.uint32), np.arange(n), np.full(len(brute.starts) - 1, -1))
 
-    def search(start: int, stop: int, pad: Pad) -> None:
-        _link(sweep, start, stop, graph, pad)
+    def search(start: int, stop: int, scratch: Scratch) -> None:
+        _link(brute, start, stop, graph, scratch)
         progress(((n - start) ** 2 - (n - stop) ** 2) / n**2)
 
-    map_sweep(search, sweep, n)
+    map_query_blocks(search, brute, n)
     core = counts >= need
     _unite_noted(graph, core)
     roots = lowest_rows(graph.parents, core, order)
     labels, others = np.where(core, roots, NO_ROW), np.flatnonzero(~core)
     reached = np.full(len(others), NO_ROW)
-    if one_sweep:
+    if one_pass:
         _lower_to_noted(graph, labels, others, reached)
     else:
-        lower_labels(sweep, order[others], limit, labels, False, reached, quiet)
+        lower_labels(brute, order[others], limit, labels, False, reached, quiet)
     roots[others] = np.where(reached == NO_ROW, -1, reached)
     by_row = Components(np.empty(n, np.int64), np.empty(n, bool))
     by_row.roots[order], by_row.core[order] = roots, core
@@ -81,35 +90,37 @@ def _joined(graph: _Graph, a: int, b: int) -> bool:
 
 
 @kernel(allocates=False)
-def _link(sweep: Sweep, start: int, stop: int, graph: _Graph, pad: Pad) -> None:
-    rows, counts = sweep.order[start:stop], graph.counts
-    for tile in pad.visits[: plan_tiles(sweep, rows, pad)]:
-        first, last, delegate = sweep.starts[tile], sweep.starts[tile + 1], graph.delegates[tile]
+def _link(brute: BruteForce, start: int, stop: int, graph: _Graph, scratch: Scratch) -> None:
+    rows, counts = brute.order[start:stop], graph.counts
+    for tile in scratch.visits[: plan_tiles(brute, rows, scratch)]:
+        first, last, representative = brute.starts[tile], brute.starts[tile + 1], graph.representatives[tile]
         if last <= start:
             continue
         for r in range(len(rows)):
-            useless = counts[start + r] == EXCLUDED or (delegate >= 0 and _joined(graph, start + r, delegate))
-            pad.limits[r] = -1.0 if useless else graph.limit
-        hits = screen_tile(sweep, tile, start, rows, pad)
+            useless = counts[start + r] == EXCLUDED or (
+                representative >= 0 and _joined(graph, start + r, representative)
+            )
+            scratch.limits[r] = -1.0 if useless else graph.limit
+        hits = filter_tile(brute, tile, start, rows, scratch)
         for hit in range(hits):
-            a, b = start + pad.slots[hit], pad.positions[hit]
+            a, b = start + scratch.slots[hit], scratch.positions[hit]
             if b <= a or counts[b] == EXCLUDED or _joined(graph, a, b):
                 continue
-            if is_within(sweep, hit, graph.limit, rows, pad) and not _note(graph, a, b) | _note(graph, b, a):
+            if is_within(brute, hit, graph.limit, rows, scratch) and not _note(graph, a, b) | _note(graph, b, a):
                 unite(graph.parents, a, b)
-        if delegate < 0 and hits >= last - first:
-            graph.delegates[tile] = max(_delegate(graph, first, last), graph.delegates[tile])
+        if representative < 0 and hits >= last - first:
+            graph.representatives[tile] = max(_representative(graph, first, last), graph.representatives[tile])
 
 
 @inlined
-def _delegate(graph: _Graph, first: int, last: int) -> int:
-    delegate = -1
+def _representative(graph: _Graph, first: int, last: int) -> int:
+    representative = -1
     for position in range(first, last):
         if graph.counts[position] != EXCLUDED:
-            delegate = position if delegate < 0 else delegate
-            if not _joined(graph, position, delegate):
+            representative = position if representative < 0 else representative
+            if not _joined(graph, position, representative):
                 return -1
-    return delegate
+    return representative
 
 
 @kernel(allocates=False)
