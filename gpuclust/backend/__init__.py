@@ -3,13 +3,10 @@
 import re
 import warnings
 from importlib import import_module
+from typing import Any
 
-from gpuclust.backend.protocol import Backend
+from gpuclust.backend.protocol import Array, Backend, NoGpuError
 from gpuclust.errors import DeviceError
-
-
-class NoGpuError(DeviceError):
-    """The machine has no NVIDIA driver or no GPU, which for `device="auto"` is nothing to warn of."""
 
 
 def get_backend(device: str = "auto") -> Backend:
@@ -26,3 +23,16 @@ def get_backend(device: str = "auto") -> Backend:
             if not isinstance(error, NoGpuError):
                 warnings.warn(f"Running on the CPU. {error}", RuntimeWarning, stacklevel=2)
     return import_module("gpuclust.backend.cpu.backend").CPU
+
+
+def adopt(values: Any) -> Array:
+    """A CuPy view of an array or a PyTorch tensor that is on a GPU."""
+    return import_module("gpuclust.backend.cuda.device").adopt(values)
+
+
+def cpu_filter_name() -> str:
+    """What this CPU filters with, for people to read."""
+    from gpuclust.backend.cpu.filters import has_int8_filter
+    from gpuclust.backend.cpu.int8_tile import WIDE_SUMS
+
+    return "int8 (AVX-512 VNNI)" if WIDE_SUMS else "int8 (AVX2)" if has_int8_filter() else "float32 (BLAS)"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.protocol import LARGEST_VALUE, Array
+from gpuclust.backend.points_protocol import LARGEST_VALUE, Array
 from gpuclust.errors import RowError
 
 

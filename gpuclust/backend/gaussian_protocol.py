@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, Protocol
 
-from gpuclust.backend.protocol import Array, Points
+from gpuclust.backend.points_protocol import Array, OwnPoints
 
 # A score that overflows, or that of a component with no weight. It keeps differences of scores finite.
 LOWEST_SCORE = -1e300
@@ -56,7 +56,7 @@ def negligible(narrow: bool) -> tuple[float, float]:
     return (2.0**-24, 1e-14) if narrow else (2.0**-53, 1e-30)
 
 
-class GaussianPrimitives(Protocol):
+class GaussianPrimitives(Protocol[OwnPoints]):
     """Scores come from direct differences. Nothing of size n x k is stored unless it is the result.
 
     With `narrow`, which is for rows and means that float32 holds exactly, differences, products and sums of a few
@@ -64,13 +64,15 @@ class GaussianPrimitives(Protocol):
     and 1 on average, or None for ones. Equal calls give equal bits, whatever the thread count.
     """
 
-    def expect(self, points: Points, mixture: Mixture, total: Moments, weights: Array | None, narrow: bool) -> None:
+    def expect(self, points: OwnPoints, mixture: Mixture, total: Moments, weights: Array | None, narrow: bool) -> None:
         """Add the moments of all rows under their responsibilities to `total`, in place."""
 
-    def add_labelled(self, points: Points, means: Array, labels: Array, total: Moments, weights: Array | None) -> None:
+    def add_labelled(
+        self, points: OwnPoints, means: Array, labels: Array, total: Moments, weights: Array | None
+    ) -> None:
         """Add the moments about `means` of rows that belong wholly to their int32 `labels`. No likelihood is added."""
 
     def posterior(
-        self, points: Points, mixture: Mixture, rows: Array | None = None, narrow: bool = False, dtype: Any = None
+        self, points: OwnPoints, mixture: Mixture, rows: Array | None = None, narrow: bool = False, dtype: Any = None
     ) -> Posterior:
         """The scores of `rows` (int64; None for all). With a `dtype`, float32 or float64, also their probabilities."""

@@ -1,16 +1,11 @@
-"""Sums of a tile's distances by groups of its columns, and by groups of its rows.
-
-Each backend has a module `group_sums` with `euclidean_sums`, which need not store the tile:
-
-    euclidean_sums(left: Points, rows: Groups, right: Points, columns: Groups, dtype) -> TileSums
-"""
+"""What `backend.group_sums` offers: sums of a tile's distances by groups of its columns, and of its rows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuclust.backend.protocol import Array
+from gpuclust.backend.points_protocol import Array, OwnPoints
 
 
 class Groups(NamedTuple):
@@ -26,6 +21,11 @@ class TileSums(NamedTuple):
 
     of_rows: Array  # (rows, groups of columns)
     of_columns: Array  # (columns, groups of rows)
+
+
+class GroupSumPrimitives(Protocol[OwnPoints]):
+    def euclidean_sums(self, left: OwnPoints, rows: Groups, right: OwnPoints, columns: Groups, dtype: Any) -> TileSums:
+        """The sums of the Euclidean distances from left's `rows` to right's `columns`, which need not be stored."""
 
 
 def sums_of_tile(distances: Array, rows: Groups, columns: Groups, matmul: Callable[[Array, Array], Array]) -> TileSums:

@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
-from gpuclust.backend.protocol import Array
+from gpuclust.backend.points_protocol import Array
 
 ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev", "p": "minkowski"}
 NAMES = ("euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev", "minkowski", "haversine", "precomputed")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.protocol import Array, Points
+from gpuclust.backend.points_protocol import Array, OwnPoints, Points
 
 Progress: TypeAlias = Callable[[float], None]
 
@@ -33,7 +33,7 @@ class Components(NamedTuple):
     core: Array  # (n,) bool
 
 
-class PairIndex(Protocol):
+class PairIndex(Protocol[OwnPoints]):
     """n rows under a metric, to be asked many times. Making one costs nothing: it builds what a call first needs.
 
     Arrays are on the device. The queries of a call are the rows numbered `rows` (int64; None for all) of the
@@ -47,13 +47,16 @@ class PairIndex(Protocol):
 
     metric: Metric
     size: int  # n
-    points: Points  # None for precomputed distances
+
+    @property
+    def points(self) -> Points:
+        """The indexed rows; None for precomputed distances."""
 
     def distances(
         self,
         rows: Array | None = None,
         columns: Array | None = None,
-        queries: Points | None = None,
+        queries: OwnPoints | None = None,
         dtype: Any = np.float64,
     ) -> Array:
         """A new C-contiguous matrix of distances (not measures) from the queries to the indexed rows `columns`.
@@ -64,7 +67,7 @@ class PairIndex(Protocol):
         """
 
     def neighbors(
-        self, k: int, queries: Points | None = None, rows: Array | None = None, progress: Progress = quiet
+        self, k: int, queries: OwnPoints | None = None, rows: Array | None = None, progress: Progress = quiet
     ) -> Found:
         """(queries, k) arrays of the k nearest rows, nearest first, ties to the lower row.
 
@@ -74,7 +77,7 @@ class PairIndex(Protocol):
     def radius_sums(
         self,
         radius: float,
-        queries: Points | None = None,
+        queries: OwnPoints | None = None,
         rows: Array | None = None,
         weights: Array | None = None,
         bandwidth: float | None = None,
@@ -99,7 +102,7 @@ class PairIndex(Protocol):
         self,
         radius: float,
         labels: Array,
-        queries: Points | None = None,
+        queries: OwnPoints | None = None,
         rows: Array | None = None,
         earlier: bool = False,
         progress: Progress = quiet,
@@ -120,8 +123,8 @@ class PairIndex(Protocol):
         """
 
 
-class PairPrimitives(Protocol):
-    def index(self, points: Points, metric: Metric) -> PairIndex:
+class PairPrimitives(Protocol[OwnPoints]):
+    def index(self, points: OwnPoints, metric: Metric) -> PairIndex[OwnPoints]:
         """An index of Points made with `metric.unit_rows`, for any metric but "precomputed" and "callable".
 
         For "haversine", the points and any queries are (n, 2) latitudes and longitudes in radians.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuclust.backend.protocol import Array, Assignment, Points
+from gpuclust.backend.points_protocol import Array, Assignment, OwnPoints
 
 # The tallies of a half are sums over its rows, of weight w: w, w (runner-up - squared), w^2 and w squared.
 # Of all but the mass, only a cluster's total means anything.
@@ -50,12 +50,12 @@ class Clusters(NamedTuple):
     spherical: bool  # whether centres are directions
 
 
-class SubclusterPrimitives(Protocol):
+class SubclusterPrimitives(Protocol[OwnPoints]):
     """Equal calls give equal bits."""
 
     def add_rows(
         self,
-        points: Points,
+        points: OwnPoints,
         rows: Array | None,
         found: Assignment,
         weights: Array | None,

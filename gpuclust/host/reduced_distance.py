@@ -1,4 +1,4 @@
-"""The measures of metric.py in compiled code. A kernel knows a metric by its power `p` alone."""
+"""The reduced distances of backend/metric.py in compiled code. A kernel knows a metric by its power `p` alone."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def _power(_typing: Any, a: Any, b: Any) -> Any:
 
 @inlined
 def add_gap(p: float, total: Any, gap: Any) -> Any:
-    """Take one more dimension's differences into a vector of measures.
+    """Take one more dimension's differences into a vector of reduced distances.
 
     The product is not fused with the sum, so that ties on a decimal grid fall as they do in SciPy and scikit-learn.
     """
@@ -38,7 +38,7 @@ def add_gap(p: float, total: Any, gap: Any) -> Any:
 
 @kernel(allocates=False)
 def measure(p: float, a: np.ndarray, b: np.ndarray) -> float:
-    """The measure between two float64 vectors."""
+    """The reduced distance between two float64 vectors."""
     if p == 2:
         return squared_distance(a, b)
     whole, totals = len(b) // 4 * 4, splat(0.0)
@@ -52,7 +52,7 @@ def measure(p: float, a: np.ndarray, b: np.ndarray) -> float:
 
 @kernel(allocates=False)
 def haversine(a: np.ndarray, b: np.ndarray) -> float:
-    """The haversine measure between two (latitude, longitude) pairs."""
+    """The reduced haversine distance between two (latitude, longitude) pairs."""
     north, east = np.sin((a[0] - b[0]) / 2), np.sin((a[1] - b[1]) / 2)
     return min(4 * (north * north + abs(np.cos(a[0]) * np.cos(b[0])) * (east * east)), 4.0)
 
@@ -82,7 +82,7 @@ def _fill_panel(p: float, left: np.ndarray, across: np.ndarray, out: np.ndarray,
 def reduced_distance_tile(
     p: float, left: np.ndarray, right: Rows, columns: np.ndarray, row: np.ndarray, across: np.ndarray, out: np.ndarray
 ) -> None:
-    """out[r, c] = the measure from left[r] to right's row columns[c]. `out` is filled to a whole panel.
+    """out[r, c] = the reduced distance from left[r] to right's row columns[c], filled to a whole panel.
 
     `row` is (d,) and `across` (d, PANEL) float64 scratch.
     """

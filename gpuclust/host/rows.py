@@ -16,7 +16,7 @@ from gpuclust.host.jit import REORDER, kernel
 from gpuclust.host.simd import I32, I64, prefetch
 
 DTYPES = ("float64", "float32", "float16", "bfloat16", "uint8", "int8", "uint16", "int16", "int32", "int64")
-CODES = len(DTYPES)  # The kind of the byte screen's codes: bytes that stand for their value minus 128.
+CODES = len(DTYPES)  # The kind of the int8 filter's codes: bytes that stand for their value minus 128.
 CODE_ZERO = 128
 F32, F64 = ir.FloatType(), ir.DoubleType()
 
@@ -28,7 +28,7 @@ class Rows(NamedTuple):
     stride: int  # bytes from one row to the next
     size: int  # bytes in a row
     kind: int  # the place of the dtype in DTYPES, or CODES
-    width: int
+    width: int  # n_features
     factors: int = 0  # the address of a float64 for each row, or 0
     shift: int = 0  # the address of a float64 for each column, or 0
 
@@ -105,7 +105,7 @@ def _squared_to(_typing: Any, rows: Any, row: Any, vector: Any) -> Any:
         other = context.make_array(signature.args[2])(context, builder, args[2]).data
         total = cgutils.alloca_once_value(builder, F64(0))
 
-        # The difference is not fused with the row's factor, which would part a row from its own copy.
+        # The difference is not fused with the row's factor, or a row's distance from its own copy would not be 0.
         def add(u: Any, value: Any) -> None:
             gap = builder.fsub(builder.load(builder.gep(other, [u])), value)
             square = builder.fmul(gap, gap, flags=sorted(REORDER))
@@ -136,7 +136,7 @@ def prefetch_row(rows: Rows, row: int) -> None:
 
 @kernel(allocates=False)
 def are_one_run(rows: Rows) -> bool:
-    """Whether consecutive rows can be read as one long row. For narrow ones, a call costs more than their values."""
+    """Whether consecutive rows can be read as one long row. For short rows, that saves a call for each."""
     return rows.stride == rows.size and not rows.factors and not rows.shift
 
 
@@ -169,7 +169,7 @@ def gather(rows: Rows, chosen: np.ndarray, out: np.ndarray) -> None:
 
 @kernel(allocates=False, fastmath=REORDER)
 def squared_distance(a: np.ndarray, b: np.ndarray) -> float:
-    """The measurement that defines "exact": direct differences of two float64 vectors, over the length of b."""
+    """The computation that defines "exact": direct differences of two float64 vectors, over the length of b."""
     total = 0.0
     for u in range(len(b)):
         total += (a[u] - b[u]) * (a[u] - b[u])

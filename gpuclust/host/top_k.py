@@ -1,4 +1,4 @@
-"""The k best (measure, row) pairs of a query so far, the worst first: a sorted list for a small k, else a heap."""
+"""A query's top-k (reduced distance, row) pairs, the worst first: a sorted list for a small k, else a heap."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def clear(reduced: np.ndarray, rows: np.ndarray) -> None:
 
 
 @inlined
-def _sift(reduced: np.ndarray, rows: np.ndarray, size: int, value: float, row: int) -> None:
+def _sift_down(reduced: np.ndarray, rows: np.ndarray, size: int, value: float, row: int) -> None:
     place, child = 0, 1
     while child < size:
         if child + 1 < size:
@@ -39,7 +39,7 @@ def offer(reduced: np.ndarray, rows: np.ndarray, value: float, row: int) -> None
     if not precedes(value, row, reduced[0], rows[0]):
         return
     if len(rows) > MAX_LIST:
-        _sift(reduced, rows, len(rows), value, row)
+        _sift_down(reduced, rows, len(rows), value, row)
         return
     place = 0
     for i in range(len(rows) - 1):
@@ -61,4 +61,4 @@ def put_in_order(reduced: np.ndarray, rows: np.ndarray) -> None:
     for last in range(k - 1, 0, -1):
         value, row = reduced[last], rows[last]
         reduced[last], rows[last] = reduced[0], rows[0]
-        _sift(reduced, rows, last, value, row)
+        _sift_down(reduced, rows, last, value, row)

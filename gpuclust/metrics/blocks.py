@@ -1,7 +1,6 @@
 """Rows sorted by cluster and cut into blocks, so that a tile of distances touches few clusters."""
 
 import math
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +47,7 @@ def tile_sums(
 ) -> TileSums:
     """The sums by cluster of the distances between `rows`, of the queries if given, and the index's `columns`."""
     if index.metric.name == "euclidean":
-        fused = import_module(f"{backend.package}.group_sums").euclidean_sums
-        return fused(index.points if queries is None else queries, rows.grouped, index.points, columns.grouped, dtype)
+        left = index.points if queries is None else queries
+        return backend.group_sums.euclidean_sums(left, rows.grouped, index.points, columns.grouped, dtype)
     distances = index.distances(rows.rows, columns.rows, queries, dtype)
     return sums_of_tile(distances, rows.grouped, columns.grouped, backend.matmul)

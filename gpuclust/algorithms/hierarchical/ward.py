@@ -6,22 +6,21 @@ of one whose partner did merge stays a floor under its new cost. Only clusters w
 the others would lose their partners once more before their turn came.
 """
 
-from importlib import import_module
-
 import numpy as np
 
 from gpuclust.algorithms.hierarchical.distance_matrix import blank_merges
 from gpuclust.backend.arrays import exact_offset, to_host
-from gpuclust.backend.cpu.ward import TREE_WIDTH, MergeSearch
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Backend, Points
+from gpuclust.backend.ward_protocol import MergeSearch
 from gpuclust.config import require_memory
 from gpuclust.host.jit import kernel
 from gpuclust.structures.dendrogram import linkage_from_edges
 from gpuclust.structures.spanning_tree import Edges
 
-# The share of clusters, those of the lowest costs, that take part in a round where searching is dear.
+# Searches are dear in many dimensions. There, only this fraction of the clusters, the cheapest, take part in a round.
 SEARCHED_FRACTION = 0.4
+MAX_CHEAP_FEATURES = 8
 UNKNOWN, MERGED = -1, -2
 
 
@@ -30,25 +29,25 @@ def ward_linkage(points: Points, backend: Backend, progress: Progress) -> np.nda
     n, d = points.shape
     job, instead = f"Ward's linkage of {n:,} rows", "raise the budget, or reduce the rows with Birch first"
     require_memory(n * (14 * d + 200), job, instead)
-    require_memory(n * 16 * d * (backend.name != "cpu"), job, instead, backend.memory_budget())
-    cheapest_merges = import_module(f"{backend.package}.ward").cheapest_merges
+    if not backend.on_host:
+        require_memory(n * 16 * d, job, instead, backend.memory_budget())
     search = MergeSearch(
         _without_offset(to_host(points.take())), np.ones(n, np.int64), np.full(n, UNKNOWN), np.zeros(n)
     )
     merges = blank_merges(n)
     members, places = np.arange(n), np.empty(n, np.int64)
     _merge_copies(search, members, *_sorted_projection(search.centres), merges)
-    while (m := _close_ranks(search, members, places)) > 1:
+    while (m := _compact(search, members, places)) > 1:
         progress((len(search.sizes) - m) / n)
         search = MergeSearch(*(column[:m] for column in search))
         unknown = search.partners == UNKNOWN
-        if d > TREE_WIDTH and m > 256:
+        if d > MAX_CHEAP_FEATURES and m > 256:
             unknown &= (
                 search.costs <= np.partition(search.costs, int(SEARCHED_FRACTION * m))[int(SEARCHED_FRACTION * m)]
             )
         rows = np.flatnonzero(unknown)
         floors, search.costs[rows] = search.costs[rows], np.inf
-        cheapest_merges(backend, search, rows)
+        backend.ward.cheapest_merges(backend, search, rows)
         # Rounding must not put a merge below one that it contains.
         search.costs[rows] = np.maximum(search.costs[rows], floors)
         _merge_reciprocal(search, members, merges)
@@ -82,7 +81,7 @@ def _merge(search: MergeSearch, members: np.ndarray, kept: int, gone: int, merge
 
 @kernel(allocates=False)
 def _merge_copies(search: MergeSearch, members: np.ndarray, order: np.ndarray, keys: np.ndarray, merges: Edges) -> None:
-    """Copies of a row would each have to measure all the others, to settle their ties."""
+    """Copies of a row would each have to be compared with all the others, to settle their ties."""
     first, number = order[0], 0
     for row in order[1:]:
         u = 0
@@ -109,7 +108,7 @@ def _merge_reciprocal(search: MergeSearch, members: np.ndarray, merges: Edges) -
 
 
 @kernel(allocates=False)
-def _close_ranks(search: MergeSearch, members: np.ndarray, places: np.ndarray) -> int:
+def _compact(search: MergeSearch, members: np.ndarray, places: np.ndarray) -> int:
     """Move the last clusters into the places of those that are gone, and return how many are left."""
     partners, sizes, left = search.partners, search.sizes, len(search.sizes)
     for i in range(left):

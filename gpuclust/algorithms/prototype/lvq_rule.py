@@ -1,20 +1,20 @@
 """Kohonen's LVQ1 rule, one row at a time, on the host.
 
-Each step finds the nearest prototype exactly, from a float32 copy of the prototypes in the frame. The screened
-value |w|^2 - 2 x.w errs by less than slack * (|x|^2 + |w|^2), as in float32_filter.py. Only the prototypes that this
-leaves in doubt are measured in float64.
+Each step finds the nearest prototype exactly. From scaled float32 copies, |w|^2 - 2 x.w errs by less than
+slack * (|x|^2 + |w|^2), by the bound of host/scaling.py. Only the prototypes that this leaves as candidates are refined
+in float64. A prototype moves at every step, so a backend's `nearest`, which packs all centres first, would not do.
 
-Reading the prototypes would be the bottleneck, so BLOCK rows are screened at once. After each step, the rows still
-to come are screened again against the one prototype that has moved.
+Reading the prototypes would be the bottleneck, so BLOCK rows are filtered at once. After each step, the rows still
+to come are filtered again against the one prototype that has moved.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.tile import LONGEST_SQUARE, OVERFLOW, TINY, centre_and_scale
 from gpuclust.host.jit import REORDER, kernel
 from gpuclust.host.rows import Rows, dot, read_row, squared_distance
+from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW, TINY, centre_and_scale, rounding_fraction
 from gpuclust.host.simd import lane_sum, load, multiply_add, prefetch, splat
 
 # BLOCK x GROUP sums, a vector of each prototype and one of a row fill the 16 registers.
@@ -30,8 +30,8 @@ class Learner(NamedTuple):
     origin: np.ndarray
     scale: float
     slack: float
-    scaled: np.ndarray  # (k + BLOCK, d padded to LANES) float32, in the frame
-    squares: np.ndarray  # (k + BLOCK,) float64 squared lengths, in the frame
+    scaled: np.ndarray  # (k + BLOCK, d padded to LANES) float32, scaled
+    squares: np.ndarray  # (k + BLOCK,) float64 scaled squared lengths
     offsets: np.ndarray  # (k,) float32: the prototypes' squares, lowered by the slack
     dots: np.ndarray  # (BLOCK, k + GROUP) float32
     row: np.ndarray  # (d,) float64
@@ -45,7 +45,7 @@ def learner(prototypes: np.ndarray, classes: np.ndarray, spherical: bool, origin
     first = -memory.ctypes.data % 64 // 4
     scaled = memory[first : first - 16].reshape(k + BLOCK, width)
     scratch = np.empty(k + BLOCK), np.empty(k, np.float32), np.empty((BLOCK, k + GROUP), np.float32), np.empty(d)
-    return Learner(prototypes, classes, spherical, origin, scale, (d + 16) * 2.0**-23, scaled, *scratch)
+    return Learner(prototypes, classes, spherical, origin, scale, rounding_fraction.py_func(d), scaled, *scratch)
 
 
 @kernel(allocates=False)
@@ -95,7 +95,7 @@ def _normalise(vector: np.ndarray) -> None:
 
 @kernel(allocates=False, inline="always")
 def _note_square(model: Learner, j: int, square: float) -> None:
-    """A prototype too long for float32 is made to lead every screen, which puts all prototypes in doubt."""
+    """A prototype too long for float32 gets the least bound, and then all prototypes are refined."""
     model.squares[j], model.offsets[j] = square, square * (1 - model.slack)
     if not square < LONGEST_SQUARE:
         model.offsets[j] = OVERFLOW
@@ -173,7 +173,7 @@ def _step(value: float, target: float, rate: float) -> float:
 
 @kernel(allocates=False, fastmath=REORDER)
 def _move(vector: np.ndarray, row: np.ndarray, rate: float, origin: np.ndarray, scale: float, out: np.ndarray) -> float:
-    """Move the prototype and, in the same sweep, do what `into_frame` does."""
+    """Move the prototype and, in the same loop, do what `centre_and_scale` does."""
     square = 0.0
     for u in range(len(row)):
         moved = _step(vector[u], row[u], rate)

@@ -19,18 +19,22 @@ from gpuclust.host.threads import map_blocks, single_threaded_blas
 if TYPE_CHECKING:
     from gpuclust.backend.ann_protocol import AnnPrimitives
     from gpuclust.backend.gaussian_protocol import GaussianPrimitives
+    from gpuclust.backend.group_sums import GroupSumPrimitives
     from gpuclust.backend.layout_protocol import LayoutPrimitives
     from gpuclust.backend.pairs_protocol import PairPrimitives
     from gpuclust.backend.sparse_protocol import SparsePrimitives
     from gpuclust.backend.subcluster_protocol import SubclusterPrimitives
+    from gpuclust.backend.ward_protocol import WardPrimitives
 
 # Multiply-adds in one task of a matrix product, and the fewest rows that keep BLAS near its peak.
 PRODUCT_TASK, PRODUCT_ROWS = 1 << 24, 256
 BLOCK_VALUES = 1 << 16
 
 
-class CpuBackend(Backend):
-    name, xp, package = "cpu", np, "gpuclust.backend.cpu"
+class CpuBackend(Backend[CpuPoints]):
+    name = "cpu"
+    xp = np
+    on_host = True
 
     def active(self) -> AbstractContextManager[object]:
         return single_threaded_blas()
@@ -62,22 +66,34 @@ class CpuBackend(Backend):
         return coded + 8, coded if keeps_codes(n_features) else 0
 
     @property
-    def pairs(self) -> PairPrimitives:
+    def pairs(self) -> PairPrimitives[CpuPoints]:
         from gpuclust.backend.cpu import pairs
 
         return pairs
 
     @property
-    def gaussian(self) -> GaussianPrimitives:
+    def gaussian(self) -> GaussianPrimitives[CpuPoints]:
         from gpuclust.backend.cpu import gaussian
 
         return gaussian
 
     @property
-    def subclusters(self) -> SubclusterPrimitives:
+    def subclusters(self) -> SubclusterPrimitives[CpuPoints]:
         from gpuclust.backend.cpu import subclusters
 
         return subclusters
+
+    @property
+    def ward(self) -> WardPrimitives:
+        from gpuclust.backend.cpu import ward
+
+        return ward
+
+    @property
+    def group_sums(self) -> GroupSumPrimitives[CpuPoints]:
+        from gpuclust.backend.cpu import group_sums
+
+        return group_sums
 
     @property
     def ann(self) -> AnnPrimitives:

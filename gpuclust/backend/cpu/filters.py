@@ -1,4 +1,4 @@
-"""One interface over the two screens. A kernel that calls `lower_bounds` is compiled for the one it is given."""
+"""One interface over the two filters. A kernel that calls `lower_bounds` is compiled for the one it is given."""
 
 from typing import Any
 
@@ -18,10 +18,10 @@ def has_int8_filter() -> bool:
 
 
 def lower_bounds(prefilter: Filter, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
-    """Screen the points numbered `rows` (int64) against columns first..last, with `first` a multiple of PANEL.
+    """Filter the points numbered `rows` (int64) against columns first..last, with `first` a multiple of PANEL.
 
-    Afterwards, with D the float64 squared distance between rows[r] and column j, and `unit` the frame's,
-        work.bounds[r, j - first] <= D * unit^2 <= work.bounds[r, j - first] + work.widths[r].
+    Afterwards, with D the float64 squared distance between rows[r] and column j, and `scale` that of the scaled rows,
+        work.bounds[r, j - first] <= D * scale^2 <= work.bounds[r, j - first] + work.widths[r].
     The last panel is filled to its end: with further columns, or past the last of them with huge values.
     """
     (int8_bounds if isinstance(prefilter, Int8Filter) else float32_bounds)(prefilter, rows, first, last, work)

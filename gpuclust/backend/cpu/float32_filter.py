@@ -1,10 +1,7 @@
-"""Lower bounds on squared distances from float32 BLAS: for any CPU, and for data too fine for bytes.
+"""Lower bounds on squared distances from float32 BLAS: for any CPU, and for data too fine for int8.
 
-In the frame, one matrix product of the rows [x, |x|^2, 1] with the columns [-2 c, 1, |c|^2] gives |x - c|^2.
-In any order of summation, a float32 dot product of m terms errs by at most g = m u / (1 - m u) times the
-sum of the terms' magnitudes, with u = 2^-24 (Higham, Accuracy and Stability of Numerical Algorithms, 3.1).
-That sum is at most (|x| + |c|)^2 <= 2 (|x|^2 + |c|^2). Rounding the operands adds 2 u to g, and m = d + 2.
-So lowering both squares by the share `slack` >= 2 g makes the product a lower bound.
+One matrix product of the scaled rows [x, |x|^2, 1] with the columns [-2 c, 1, |c|^2] gives |x - c|^2. Both squares
+are first lowered by the rounding error, which host/scaling.py proves to be enough.
 """
 
 from functools import cache
@@ -15,18 +12,10 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import get_cython_function_address, intrinsic
 
-from gpuclust.backend.cpu.tile import (
-    LONGEST_SQUARE,
-    OVERFLOW,
-    PADDING,
-    PANEL,
-    TINY,
-    Workspace,
-    centre_and_scale,
-    penalise,
-)
+from gpuclust.backend.cpu.tile import PADDING, PANEL, Workspace, penalise
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, read_row
+from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW, TINY, centre_and_scale, rounding_fraction
 from gpuclust.host.simd import I8, I32
 
 
@@ -35,7 +24,7 @@ class Float32Filter(NamedTuple):
     origin: np.ndarray
     scale: float
     columns: np.ndarray  # (k padded to whole panels, d + 2) float32
-    greatest_square: float  # among the columns; infinite if one is wild
+    greatest_square: float  # among the columns; infinite if one overflows
     sgemm: int  # The routine's address is a value, because code that links to it cannot be cached.
 
 
@@ -47,7 +36,7 @@ def _sgemm_address() -> int:
 def float32_filter(
     rows: Rows, columns: Rows, chosen: np.ndarray, origin: np.ndarray, scale: float, penalties: np.ndarray | None = None
 ) -> Float32Filter:
-    """A screen of `rows` against the `chosen` rows of `columns`, which it copies as float32."""
+    """A filter of `rows` against the `chosen` rows of `columns`, which it copies as float32."""
     count, d = len(chosen), rows.width
     extended = np.zeros((-(-count // PANEL) * PANEL, d + 2), np.float32)
     _extend(columns, chosen, origin, scale, np.empty(d), extended.reshape(-1))
@@ -58,12 +47,6 @@ def float32_filter(
     extended[:, d], extended[:count, d + 1], extended[count:, d + 1] = 1, squares, PADDING
     greatest = float(squares.max()) if squares.min() > OVERFLOW / 2 else np.inf
     return Float32Filter(rows, origin, scale, extended, greatest, _sgemm_address())
-
-
-@kernel(allocates=False, inline="always")
-def rounding_fraction(d: int) -> float:
-    rounding = (d + 8) * 2.0**-24
-    return 2 * rounding / (1 - rounding) if rounding < 0.2 else 1e3
 
 
 @kernel(allocates=False)

@@ -1,6 +1,6 @@
 """Lower bounds on squared distances from 8-bit codes, for CPUs with AVX2.
 
-Encoding. In the frame, a vector x is rounded to s * q with q whole, and we keep upper bounds n >= |x| and
+Encoding. A scaled vector x (host/scaling.py) is rounded to s * q with q whole, and we keep upper bounds n >= |x| and
 e >= |x - s q|. Every vector has its own scale s, so an outlier coarsens no row but itself.
 
 The integer dot product is exact. Dimensions come in chunks of at most 128, and a 16-bit sum takes half of a
@@ -8,7 +8,7 @@ chunk: the first two or the last two dimensions of every four. The scale keeps e
 176.9 before rounding, so at most 176.9 + sqrt(64) / 2 < 181 after, and by Cauchy-Schwarz the half's dot
 product is within 181^2 < 2^15. Points are stored as q + 128, and each sum starts at -128 * sum(q) of the
 centre to cancel that. It may wrap on the way, but arithmetic modulo 2^16 ends on the true value. The scale
-also keeps neighbours to |q1| + |q2| <= 128, so vpmaddubsw's pair of products, at most 255 * 128, does not
+also keeps adjacent codes to |q1| + |q2| <= 128, so vpmaddubsw's pair of products, at most 255 * 128, does not
 saturate. Chunks are added up in 32 bits.
 
 The bound. With X = s q of x and C that of c, x.c - X.C = (x - X).c + X.(c - C), and so
@@ -16,8 +16,8 @@ The bound. With X = s q of x and C that of c, x.c - X.C = (x - X).c + X.(c - C),
     |x - c|^2  >=  |x|^2 + |c|^2 - 2 X.C - 2 E.
 The right side is summed in float32. As e <= n up to rounding, no partial sum passes 8 (|x|^2 + |c|^2), and
 its eight roundings cost under 2^-18 (|x|^2 + |c|^2). We lower both squares by 2^-17, which also covers the
-float64 rounding of the frame and of the confirming measurement, and by TINY, which covers underflow.
-A vector too long for float32 gets the square WILD, which puts all its pairs in doubt.
+float64 rounding of the scaling and of the refined distance, and by TINY, which covers underflow.
+A vector too long for float32 gets the square OVERFLOW, which makes all its pairs candidates.
 """
 
 from typing import NamedTuple
@@ -25,9 +25,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu.int8_tile import STEP, WIDE_SUMS, bound_tile
-from gpuclust.backend.cpu.tile import LONGEST_SQUARE, OVERFLOW, PADDING, PANEL, ROWS, TINY, Workspace, centre_and_scale
+from gpuclust.backend.cpu.tile import PADDING, PANEL, ROWS, Workspace
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import CODE_ZERO, Rows, prefetch_row, read_row
+from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW, TINY, centre_and_scale
 from gpuclust.host.simd import (
     absolute,
     lane,
@@ -42,7 +43,9 @@ from gpuclust.host.simd import (
     store,
 )
 
-CHUNK, HALF_LENGTH, PAIR_SUM = 128, 176.9, 126.9
+CHUNK = 128
+HALF_LENGTH = 176.9
+PAIR_SUM = 126.9
 SLACK = 2.0**-17
 SCALE, SQUARE, LENGTH, ERROR = range(4)  # the terms that go with each vector's codes
 
@@ -51,7 +54,7 @@ class Int8Filter(NamedTuple):
     codes: np.ndarray  # (n, padded width) uint8
     terms: np.ndarray  # (n, 4) float32
     panels: np.ndarray  # the columns, as `pack` lays them out
-    greatest: np.ndarray  # the greatest of each term among the columns; infinite if one is wild
+    greatest: np.ndarray  # the greatest of each term among the columns; infinite if one overflows
     chunks: int
     error_weight: float  # 1 for bounds; 0 leaves the error out, for unbiased estimates
 
@@ -75,7 +78,7 @@ def encode(
     row: np.ndarray,
     scaled: np.ndarray,
 ) -> None:
-    """Fill codes and terms for rows start..stop. `framed` is float32 zeros, 8 longer than a row of codes."""
+    """Fill codes and terms for rows start..stop. `scaled` is float32 zeros, 8 longer than a row of codes."""
     padded, zero = codes.shape[1], splat(np.float32(0))
     chunk = padded // chunks
     for i in range(start, stop):
@@ -111,6 +114,15 @@ def encode(
         terms[i, ERROR] = code_scale * np.sqrt(lane_sum(errors)) * (1 + padded * 2.0**-23) + length * 2.0**-20
 
 
+def against_columns(
+    codes: np.ndarray, terms: np.ndarray, column_codes: np.ndarray, column_terms: np.ndarray, chunks: int
+) -> Int8Filter:
+    """A filter of encoded rows against encoded columns."""
+    overflows = not column_terms[:, SQUARE].min() > OVERFLOW / 2
+    greatest = np.full(4, np.inf, np.float32) if overflows else column_terms.max(axis=0)
+    return Int8Filter(codes, terms, pack(column_codes, column_terms, chunks), greatest, chunks, 1.0)
+
+
 def pack(codes: np.ndarray, terms: np.ndarray, chunks: int) -> np.ndarray:
     """Lay vectors out as the panels that `bound_tile` reads. The columns that pad the last one never win."""
     shape = (-(-len(codes) // PANEL), 4 + chunks + codes.shape[1] // STEP, PANEL)
@@ -143,6 +155,7 @@ def _pack(words: np.ndarray, terms: np.ndarray, chunks: int, panels: np.ndarray)
 
 @kernel(allocates=False)
 def int8_bounds(prefilter: Int8Filter, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
+    """See `lower_bounds` in filters.py."""
     codes, terms, bounds, count = prefilter.codes, prefilter.terms, work.bounds, len(rows)
     addresses, row_terms, error_weight = work.addresses, work.floats, np.float32(-2 * prefilter.error_weight)
     for r in range(-(-count // ROWS) * ROWS):

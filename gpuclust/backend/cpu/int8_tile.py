@@ -1,4 +1,4 @@
-"""The byte screen's inner loop: ROWS x PANEL dot products of 8-bit codes in registers.
+"""The int8 filter's inner loop: ROWS x PANEL dot products of 8-bit codes in registers.
 
 With AVX2, `vpmaddubsw` multiplies 32 unsigned bytes of points by 32 signed bytes of centres and adds neighbouring
 products, and `vpaddw` accumulates them in 16 bits. That is two instructions for 32 multiply-adds, where float32 takes

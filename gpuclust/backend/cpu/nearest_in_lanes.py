@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.float32_filter import Float32Filter, rounding_fraction
-from gpuclust.backend.cpu.tile import LONGEST_SQUARE, PADDING, TINY
+from gpuclust.backend.cpu.float32_filter import Float32Filter
+from gpuclust.backend.cpu.tile import PADDING
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import read_row
+from gpuclust.host.scaling import LONGEST_SQUARE, TINY, rounding_fraction
 from gpuclust.host.simd import (
     bits_maximum,
     bits_minimum,

@@ -117,6 +117,8 @@ class CpuPoints:
     ) -> Assignment:
         return nearest_routes.search(self, np.require(centres, np.float64, ["C", "W"]), rows, detail, penalties, slack)
 
+    estimate_nearest = nearest
+
     def squared_to(self, centres: np.ndarray, labels: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         centres, labels = np.require(centres, np.float64, ["C", "W"]), np.require(labels, np.int32, ["C", "W"])
         out, d = np.empty(len(labels)), self.shape[1]

@@ -1,10 +1,11 @@
-"""What the two screens share: the frame, their scratch memory, and scans along a line of bounds."""
+"""What the int8 and float32 filters share: their scratch memory, and scans along a row of bounds."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.host.jit import REORDER, kernel
+from gpuclust.host.jit import kernel
+from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW, TINY
 from gpuclust.host.simd import (
     PANEL,
     lane,
@@ -20,18 +21,16 @@ from gpuclust.host.simd import (
 
 # The rows of a register tile, which has PANEL columns.
 ROWS = 6
-# Squared lengths in the frame: below TINY float32 underflows, and above LONGEST_SQUARE it may overflow.
-TINY, LONGEST_SQUARE = 1e-30, 1e34
-# Stand-ins for a squared length. WILD makes every bound of a vector negative; PADDING makes it lose.
-OVERFLOW, PADDING = -1e37, 3e38
+# The squared length of a column that only pads a panel, so that it is never the nearest.
+PADDING = 3e38
 
 
 class Workspace(NamedTuple):
-    """One thread's scratch memory for a screen."""
+    """One thread's scratch memory for a filter."""
 
-    bounds: np.ndarray  # (rows, columns) float32: lower bounds on squared distances, in the frame
+    bounds: np.ndarray  # (rows, columns) float32: lower bounds on scaled squared distances
     widths: np.ndarray  # (rows,): bounds[r, j] + widths[r] is an upper bound
-    row: np.ndarray  # (d,) float64, free for the caller between screenings
+    row: np.ndarray  # (d,) float64, free for the caller between calls of the filter
     floats: np.ndarray
     addresses: np.ndarray
 
@@ -50,15 +49,10 @@ def penalise(squares: np.ndarray, penalties: np.ndarray, slack: float) -> None:
     squares[:] = np.where(penalties < LONGEST_SQUARE, squares + penalties * (1 - slack), OVERFLOW)
 
 
-@kernel(allocates=False, fastmath=REORDER)
-def centre_and_scale(row: np.ndarray, origin: np.ndarray, scale: float, out: np.ndarray) -> float:
-    """Write (row - origin) * unit as float32, and return its squared length."""
-    square = 0.0
-    for u in range(len(origin)):
-        value = (row[u] - origin[u]) * scale
-        out[u] = value
-        square += value * value
-    return square
+@kernel(allocates=False, forceinline=True)
+def rounded_down(value: float) -> float:
+    """A number that is finite and at most `value`, which is not negative, even after rounding to float32."""
+    return min(value * (1 - 2.0**-22), 1e37) - TINY
 
 
 @kernel(allocates=False)

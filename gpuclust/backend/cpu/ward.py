@@ -1,9 +1,4 @@
-"""Each cluster's cheapest merge under Ward's criterion: by a screen, by a k-d tree, or directly.
-
-Merging clusters i and j costs |c_i - c_j|^2 / (1 / n_i + 1 / n_j), the rise in their sum of squares. Ties go to
-the least i XOR j. That rule is symmetric, so clusters that are all equally far apart pair off in one round, where
-"the lower index" would point them all at the first.
-"""
+"""`WardPrimitives` on the CPU: by a filter, by a k-d tree, or directly."""
 
 from typing import NamedTuple
 
@@ -17,6 +12,7 @@ from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, panel_at_most, top_two, workspace
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Backend
+from gpuclust.backend.ward_protocol import MergeSearch
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import squared_distance
 from gpuclust.host.simd import lowest_bit
@@ -28,15 +24,6 @@ MIN_QUERIES = 12
 TILE_COLUMNS, SHORTLIST = 1024, 256
 # Covers the rounding of a bound and of the cost that it is compared with.
 FLOAT32_SLACK, FLOAT64_SLACK = 1 + 2.0**-20, 1 + 2.0**-40
-
-
-class MergeSearch(NamedTuple):
-    """Clusters on the host, and the cheapest merge found for each."""
-
-    centres: np.ndarray  # (m, d) float64
-    sizes: np.ndarray  # (m,) int64
-    partners: np.ndarray  # (m,) int64, or -1
-    costs: np.ndarray  # (m,) float64
 
 
 def cheapest_merges(backend: Backend, search: MergeSearch, rows: np.ndarray) -> None:

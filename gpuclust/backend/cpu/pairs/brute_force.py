@@ -19,18 +19,18 @@ from numba.extending import overload
 from gpuclust.backend.cpu.float32_filter import Float32Filter, float32_bounds
 from gpuclust.backend.cpu.int8_filter import Int8Filter, int8_bounds
 from gpuclust.backend.cpu.pairs.tiles import TILE
-from gpuclust.backend.cpu.tile import PANEL, TINY, Workspace, panel_at_most, workspace
+from gpuclust.backend.cpu.tile import PANEL, Workspace, panel_at_most, rounded_down, workspace
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined, measure, reduced_distance_tile
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_to_row
+from gpuclust.host.scaling import TINY
 from gpuclust.host.simd import lowest_bit
 from gpuclust.host.threads import map_rows
 
 # Rows to a block. Bytes keep their bounds in the second-level cache; BLAS repacks the columns for each block.
 BLOCK, BLAS_BLOCK = 96, 192
 SORTED_VISITS = 24
-FLOAT_CEILING = 1e37
 
 
 class NoFilter(NamedTuple):
@@ -141,7 +141,7 @@ def _direct_bounds(prefilter: NoFilter, rows: np.ndarray, first: int, last: int,
     )
     for r in range(len(rows)):
         for c in range(last - first):
-            work.bounds[r, c] = min(reduced[r, c] * (1 - 2.0**-22), FLOAT_CEILING) - TINY
+            work.bounds[r, c] = rounded_down(reduced[r, c])
 
 
 @kernel(allocates=False)

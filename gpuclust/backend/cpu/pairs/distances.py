@@ -7,11 +7,12 @@ import numpy as np
 
 from gpuclust.backend.arrays import sound_fraction
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.tile import PANEL, centre_and_scale
+from gpuclust.backend.cpu.tile import PANEL
 from gpuclust.backend.metric import Metric
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import haversine, on_sphere, reduced_distance_tile
 from gpuclust.host.rows import Rows, gather, read_row, rows_of, squared_to_row
+from gpuclust.host.scaling import LONGEST_SQUARE, TINY, centre_and_scale
 from gpuclust.host.threads import map_blocks
 
 SIDE, DIRECT_ROWS = 512, 128
@@ -176,7 +177,7 @@ def _scale_rows(block: _Scaled, origin: np.ndarray, scale: float, row: np.ndarra
     for r in range(len(block.numbers)):
         read_row(block.source, block.numbers[r], row)
         square = centre_and_scale(row, origin, scale, block.values[r])
-        block.squares[r] = square if square < 1e34 else np.nan
+        block.squares[r] = square if square < LONGEST_SQUARE else np.nan
 
 
 @kernel(allocates=False)
@@ -190,7 +191,7 @@ def _store_expanded(
         for c in range(len(line)):
             both = own + others[c]
             value = both - 2.0 * products[c]
-            sound = value > fraction * both + 1e-30  # False for NaN.
+            sound = value > fraction * both + TINY  # False for NaN.
             line[c] = value * scale if sound else -1.0
             candidates += not sound
         if candidates:
