@@ -18,7 +18,7 @@ pytestmark = pytest.mark.cuda
 
 @pytest.fixture(params=["mma.sync", "wgmma"])
 def either_loop(request, cuda, monkeypatch):
-    """The CUDA backend with each main loop of the screen that its card can run."""
+    """The CUDA backend with each main loop of the filter that its card can run."""
     from gpuclust.backend.cuda import launch
     from tests.emulator.machine import MACHINE
     from tests.emulator.plug import forget_card
@@ -93,16 +93,16 @@ def test_an_iteration_asks_little_of_the_card_and_moves_no_rows(emulator, algori
 
 def test_a_search_of_quantized_points_never_waits(emulator):
     backend, X = get_backend("cuda"), np.random.default_rng(0).normal(size=(200, 30))
-    narrow, centres = backend.points(X).quantized(), backend.asarray(X[:40])
+    quantized, centres = backend.points(X).quantized(), backend.asarray(X[:40])
     emulator.counts.clear()
-    narrow.nearest(centres, detail=Detail.RUNNER_UP)
+    quantized.estimate_nearest(centres, detail=Detail.RUNNER_UP)
     assert emulator.counts["launches"] == 3 and not emulator.counts["synchronisations"] + emulator.counts["uploads"]
 
 
-@pytest.mark.parametrize(("d", "screened"), [(2, False), (12, False), (40, True)])
+@pytest.mark.parametrize(("d", "route"), [(2, "direct"), (12, "tiles"), (40, "fp16 filter"), (2, "fp16 filter")])
 @pytest.mark.parametrize("k", [1, 70])
-def test_every_route_to_the_nearest_centre(cuda, monkeypatch, d, screened, k):
-    monkeypatch.setattr("gpuclust.backend.cuda.nearest.FILTER_OVERHEAD", 0 if screened else 1e12)
+def test_every_route_to_the_nearest_centre(cuda, force_route, d, route, k):
+    force_route("cuda nearest", route)
     random = np.random.default_rng(0)
     X, centres = random.integers(3, size=(130, d)), random.integers(3, size=(k, d)).astype(float)
     rows, penalties = random.integers(130, size=99), random.integers(2, size=k).astype(float)
@@ -114,12 +114,12 @@ def test_every_route_to_the_nearest_centre(cuda, monkeypatch, d, screened, k):
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-9)])
-def test_distances_by_products_in_many_blocks(cuda, monkeypatch, metric, dtype, tolerance):
-    monkeypatch.setattr("gpuclust.backend.cuda.expanded.MIN_WORK", 0)
+def test_distances_by_products_in_many_blocks(cuda, monkeypatch, force_route, metric, dtype, tolerance):
+    force_route("cuda distances", "product")
     monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 120_000)
     random = np.random.default_rng(0)
     X = random.normal(size=(200, 30)) + 50
-    X[:70] = X[0] + 1e-5 * random.normal(size=(70, 30))  # a square in which every pair cancels
+    X[:70] = X[0] + 1e-5 * random.normal(size=(70, 30))  # a tile in which every pair cancels
     X[150], X[199] = X[100], 1e18 * X[199]
     X = X.astype(dtype)
     wide = X / np.linalg.norm(X.astype(float), axis=1, keepdims=True) if metric == "cosine" else X.astype(float)
@@ -169,7 +169,8 @@ def test_requests_to_the_card_grow_far_slower_than_the_rows(emulator, job, d):
 
 
 @pytest.mark.parametrize("splits", [1, 3])
-def test_nearest_centres_in_batches_with_many_tiles_to_a_block(either_loop, monkeypatch, splits):
+def test_nearest_centres_in_batches_with_many_tiles_to_a_block(either_loop, monkeypatch, force_route, splits):
+    force_route("cuda nearest", "fp16 filter")
     cuda = either_loop
     monkeypatch.setattr("gpuclust.backend.cuda.fp16_filter.choose_splits", lambda *_: splits)
     monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 1000)
@@ -180,16 +181,16 @@ def test_nearest_centres_in_batches_with_many_tiles_to_a_block(either_loop, monk
     found = points.nearest(cuda.asarray(centres), detail=Detail.RUNNER_UP)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours.get(), theirs, rtol=1e-12)
-    estimated = points.quantized().nearest(cuda.asarray(centres), detail=Detail.RUNNER_UP)
+    estimated = points.quantized().estimate_nearest(cuda.asarray(centres), detail=Detail.RUNNER_UP)
     for labels, squared in ((estimated.labels, expected.squared), (estimated.second, expected.runner_up)):
         np.testing.assert_allclose(np.square(X - centres[labels.get()]).sum(axis=1), squared, rtol=3e-3)
 
 
-def test_groups_that_are_skipped_still_count_as_doubt(either_loop, monkeypatch):
+def test_groups_that_are_skipped_can_still_hold_a_candidate(either_loop, monkeypatch, force_route):
     monkeypatch.setattr("gpuclust.backend.cuda.fp16_filter.choose_splits", lambda *_: 1)
-    monkeypatch.setattr("gpuclust.backend.cuda.nearest.FILTER_OVERHEAD", 0)
+    force_route("cuda nearest", "fp16 filter")
     random = np.random.default_rng(0)
-    # Each row has four near centres that the screen cannot tell apart: two in early tiles, and two in late ones.
+    # Each row has four near centres that the filter cannot tell apart: two in early tiles, and two in late ones.
     X, centres = random.normal(size=(60, 20)), random.normal(size=(5300, 20))
     near = X + 0.1 * random.normal(size=X.shape)
     for first in (0, 300, 4500, 5200):
@@ -219,9 +220,9 @@ def searches(backend, X, radius, rows, with_components):
 
 @pytest.mark.parametrize(("n", "d", "radius"), [(1500, 2, 0.12), (1100, 5, 1.0), (34_000, 2, 1.0), (700, 20, 4.0)])
 def test_deep_trees_and_many_ranges_of_columns(cuda, monkeypatch, n, d, radius):
-    monkeypatch.setattr("gpuclust.backend.cuda.brute_force.MAX_COLUMNS", 256)
+    monkeypatch.setattr("gpuclust.backend.cuda.tuning.MAX_COLUMNS", 256)
     monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 1000)
-    monkeypatch.setattr("gpuclust.backend.cuda.tree.QUERIES_BETWEEN_WAITS", 100)
+    monkeypatch.setattr("gpuclust.backend.cuda.tuning.QUERIES_BETWEEN_WAITS", 100)
     X, rows = np.random.default_rng(n).normal(size=(n, d)), np.linspace(1, n - 1, 20 if n > 2000 else 140, dtype=int)
     found, expected = (searches(backend, X, radius, rows, n < 2000) for backend in (cuda, get_backend("cpu")))
     for ours, theirs in zip(found, expected, strict=True):
@@ -236,7 +237,7 @@ def test_dense_blobs_are_joined_by_whole_nodes(cuda, spread):
 
 
 @pytest.mark.parametrize("d", [2, 40])
-def test_the_screen_and_the_tree_leave_little_to_measure(emulator, monkeypatch, d):
+def test_the_filter_and_the_tree_leave_little_to_refine(emulator, monkeypatch, d):
     """Every test of results would pass with a bound that ruled out nothing."""
     backend, random = get_backend("cuda"), np.random.default_rng(0)
     points = backend.points(random.normal(size=(4096 if d == 2 else 600, d)) + 1000)
@@ -246,6 +247,6 @@ def test_the_screen_and_the_tree_leave_little_to_measure(emulator, monkeypatch, 
         assert np.median(sides.max(axis=0)) < 0.5
         return
     counted, item = [], backend.xp.ndarray.item
-    monkeypatch.setattr(backend.xp.ndarray, "item", lambda doubtful: counted.append(item(doubtful)) or counted[-1])
+    monkeypatch.setattr(backend.xp.ndarray, "item", lambda counter: counted.append(item(counter)) or counted[-1])
     points.nearest(backend.asarray(random.normal(size=(300, d)) + 1000))
     assert len(counted) == 1 and counted[0] < 6

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import cupy
 import numpy as np
+from cupy._core._routines_linalg import COMPUTE_TYPE_DEFAULT
 
 ASCENDING, DESCENDING, SHUFFLED = ORDERS = range(3)
 GUARD_BYTES = 16 * mmap.PAGESIZE
@@ -22,6 +23,7 @@ class Machine:
     capability: int = 86
     nvrtc_version: tuple = (13, 0)
     memory: int = 4 << 30
+    compute_type: int = COMPUTE_TYPE_DEFAULT  # of float32 products
     order: int = SHUFFLED  # of blocks, of a block's warps, and of a warp's lanes
     # "launches" (of our kernels), "operations" (of CuPy's), "uploads", "downloads", "bytes moved", "synchronisations"
     counts: Counter = field(default_factory=Counter)

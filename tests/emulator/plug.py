@@ -23,7 +23,7 @@ def cuda_modules():
 
 def forget_card():
     """Call it after changing the card or a kernel's source."""
-    for cached in (launch.load_function, launch._compiling, launch.describe_card, backend._tried_backend):
+    for cached in (launch.load_function, launch._compiling, launch.describe_card, backend.backend_of):
         cached.cache_clear()
 
 
@@ -32,11 +32,11 @@ def plugged_in():
     """Inside, the machine has one GPU, and the CUDA backend's `cupy` is the stand-in."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(device, "count_gpus", lambda: 1)
-        # At their usual sizes, the self-check and inputs that reach cuBLAS or the screen would take minutes here.
+        # At their usual sizes, the self-check and inputs that reach cuBLAS or the filter would take minutes here.
         patch.setattr("gpuclust.backend.selfcheck.ROWS", 48)
-        patch.setattr("gpuclust.backend.cuda.expanded.MIN_WORK", 0)
-        patch.setattr("gpuclust.backend.cuda.nearest.FILTER_OVERHEAD", 2 * 64 * 64 * 100)
-        patch.setattr("gpuclust.backend.cuda.points.NEEDED_WITH_NEAREST", ())  # A build could outlast the stand-in.
+        patch.setattr("gpuclust.backend.cuda.tuning.MIN_PRODUCT_WORK", 0)
+        patch.setattr("gpuclust.backend.cuda.tuning.FILTER_OVERHEAD", 2 * 64 * 64 * 100)
+        patch.setattr("gpuclust.backend.cuda.points.COMPILED_AHEAD", ())  # A build could outlast the stand-in.
         for module in cuda_modules():
             for name in [name for name, value in vars(module).items() if value is cupy]:
                 patch.setattr(module, name, stand_in)

@@ -2,6 +2,7 @@
 
 import operator
 from contextlib import suppress
+from types import SimpleNamespace
 
 import cupy as _real
 import numpy as np
@@ -15,6 +16,15 @@ from tests.emulator.raw import RawModule  # noqa: F401
 __version__ = _real.__version__
 _MADE_FROM_NUMBERS = {"arange", "linspace", "logspace", "eye", "identity", "indices", "tri", "triu_indices"}
 _ON_THE_HOST = {"result_type", "can_cast", "shape", "ndim", "size", "isscalar", "may_share_memory", "shares_memory"}
+
+# CuPy's private setting of how float32 products are rounded.
+_core = SimpleNamespace(
+    _routines_linalg=SimpleNamespace(
+        COMPUTE_TYPE_DEFAULT=_real._core._routines_linalg.COMPUTE_TYPE_DEFAULT,
+        get_compute_type=lambda dtype: MACHINE.compute_type,
+        set_compute_type=lambda dtype, compute_type: setattr(MACHINE, "compute_type", compute_type),
+    )
+)
 
 
 def empty(shape, dtype=float, order="C"):

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import cupy
 import numpy as np
 
-from gpuclust.backend.arrays import named_dtype
+from gpuclust.backend import get_backend
 from gpuclust.backend.cuda.codes import code_bytes
-from gpuclust.backend.cuda.device import install_advice
 from gpuclust.backend.cuda.launch import describe_card
 from gpuclust.backend.cuda.memory import contiguous, device_budget, scratch_bytes, to_device
-from gpuclust.backend.cuda.points import MAX_DIRECT_FEATURES, CudaPoints
+from gpuclust.backend.cuda.points import CudaPoints
 from gpuclust.backend.cuda.rows import DTYPES
 from gpuclust.backend.cuda.sums import add_by_segment
+from gpuclust.backend.cuda.tf32 import without_tf32
+from gpuclust.backend.cuda.tuning import MAX_DIRECT_FEATURES
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import format_size
 from gpuclust.errors import BudgetError, DeviceError
@@ -26,24 +27,39 @@ from gpuclust.host.threads import single_threaded_blas
 if TYPE_CHECKING:
     from gpuclust.backend.ann_protocol import AnnPrimitives
     from gpuclust.backend.gaussian_protocol import GaussianPrimitives
+    from gpuclust.backend.group_sums import GroupSumPrimitives
     from gpuclust.backend.layout_protocol import LayoutPrimitives
     from gpuclust.backend.pairs_protocol import PairPrimitives
     from gpuclust.backend.sparse_protocol import SparsePrimitives
     from gpuclust.backend.subcluster_protocol import SubclusterPrimitives
+    from gpuclust.backend.ward_protocol import WardPrimitives
 
-OLDEST_CAPABILITY, OLDEST_CUPY = 75, 14
+MIN_CAPABILITY = 75
 
 
-class CudaBackend(Backend):
-    package, uses_slack, launch_cost = "gpuclust.backend.cuda", False, 5000.0
+class CudaBackend(Backend[CudaPoints]):
+    uses_slack = False
+    launch_cost = 5000.0
 
     def __init__(self, index: int) -> None:
         self.index, self.name, self.xp = index, f"cuda:{index}", cupy
 
+    def __reduce__(self) -> tuple[Any, tuple[str]]:
+        """Travel by name, so that a Dask worker uses a device of its own."""
+        return get_backend, (self.name,)
+
     @contextmanager
     def active(self) -> Iterator[None]:
         # Steps on the host run BLAS on all the pool's threads, as they do on the CPU backend.
-        with single_threaded_blas(), self._on_card():
+        with single_threaded_blas(), self._on_card(), without_tf32():
+            yield
+
+    def as_caller(self) -> AbstractContextManager[object]:
+        return self._on_stream(cupy.cuda.get_current_stream(self.index))
+
+    @contextmanager
+    def _on_stream(self, stream: Any) -> Iterator[None]:
+        with self._on_card(), stream:
             yield
 
     @contextmanager
@@ -70,7 +86,7 @@ class CudaBackend(Backend):
         return cupy.matmul(left, right)
 
     def block_values(self, for_cache: int) -> int:
-        # Each operation is a launch, which few values would not pay for. A block has some temporaries.
+        # Each array operation is a launch, so blocks are large. The divisor allows for four float64 temporaries.
         return max(for_cache, scratch_bytes() // 32)
 
     def sum_by_label(self, labels: Array, values: Array, count: int) -> Array:
@@ -89,22 +105,34 @@ class CudaBackend(Backend):
         return quantized + 8 + (0 if on_device else n_features * dtype.itemsize), quantized
 
     @property
-    def pairs(self) -> PairPrimitives:
+    def pairs(self) -> PairPrimitives[CudaPoints]:
         from gpuclust.backend.cuda import pairs
 
         return pairs
 
     @property
-    def gaussian(self) -> GaussianPrimitives:
+    def gaussian(self) -> GaussianPrimitives[CudaPoints]:
         from gpuclust.backend.cuda import gaussian
 
         return gaussian
 
     @property
-    def subclusters(self) -> SubclusterPrimitives:
+    def subclusters(self) -> SubclusterPrimitives[CudaPoints]:
         from gpuclust.backend.cuda import subclusters
 
         return subclusters
+
+    @property
+    def ward(self) -> WardPrimitives:
+        from gpuclust.backend.cuda import ward
+
+        return ward
+
+    @property
+    def group_sums(self) -> GroupSumPrimitives[CudaPoints]:
+        from gpuclust.backend.cuda import group_sums
+
+        return group_sums
 
     @property
     def ann(self) -> AnnPrimitives:
@@ -125,23 +153,10 @@ class CudaBackend(Backend):
         return layout
 
 
-def backend_of(index: int | None) -> CudaBackend:
-    """The backend of a GPU that the driver has, if CuPy can run a kernel on it."""
-    try:
-        return _tried_backend(cupy.cuda.get_device_id() if index is None else index)
-    except DeviceError:
-        raise
-    except Exception as error:  # CuPy's failures to start share no narrower base class.
-        is_memory = isinstance(error, MemoryError) or "out of memory" in str(error)
-        remedy = "free the GPU of other work" if is_memory else f"update the NVIDIA driver, or {install_advice()}"
-        raise DeviceError(f"CuPy cannot use the GPU ({error}): {remedy}.") from error
-
-
 @cache
-def _tried_backend(index: int) -> CudaBackend:
-    if int(cupy.__version__.partition(".")[0]) < OLDEST_CUPY:
-        raise DeviceError(f"CuPy {cupy.__version__} is older than {OLDEST_CUPY}: {install_advice()}.")
-    if (capability := describe_card(index).capability) < OLDEST_CAPABILITY:
+def backend_of(index: int) -> CudaBackend:
+    """The backend of a GPU that the driver has, if CuPy can run a kernel on it."""
+    if (capability := describe_card(index).capability) < MIN_CAPABILITY:
         raise DeviceError(
             f"cuda:{index} has compute capability {capability / 10}, and gpuclust needs 7.5 (Turing) or newer; "
             "use device='cpu'."
@@ -150,16 +165,3 @@ def _tried_backend(index: int) -> CudaBackend:
         # This compiles a kernel, so it fails now if NVRTC or CUDA's headers are missing.
         cupy.arange(1).get()
     return CudaBackend(index)
-
-
-def view_of(values: Any) -> Array:
-    """See `adopt`. DLPack makes the current stream wait for the work that is pending on the array."""
-    if isinstance(values, cupy.ndarray):
-        return values
-    if hasattr(values, "detach"):  # PyTorch exports no tensor that requires a gradient.
-        values = values.detach()
-        if str(values.dtype) == "torch.bfloat16":
-            import torch
-
-            return cupy.from_dlpack(values.view(torch.int16)).view(named_dtype("bfloat16"))
-    return cupy.from_dlpack(values) if hasattr(values, "__dlpack__") else cupy.asarray(values)

@@ -5,24 +5,18 @@ from collections.abc import Iterator
 import cupy
 import numpy as np
 
-from gpuclust.backend.cuda import tile
-from gpuclust.backend.cuda.codes import TILE_COLUMNS, TILE_ROWS, Codes, encode, round_up
+from gpuclust.backend.cuda import tile, tuning
+from gpuclust.backend.cuda.codes import TILE_COLUMNS, TILE_ROWS, Codes, encode
 from gpuclust.backend.cuda.fp16_filter import FilterJob, FilterKernel
-from gpuclust.backend.cuda.launch import Kernel, Struct
+from gpuclust.backend.cuda.launch import Kernel, Struct, round_up
 from gpuclust.backend.cuda.memory import scratch_bytes
-from gpuclust.backend.cuda.reductions import NAMES, Reduction, metric_descriptor
+from gpuclust.backend.cuda.reductions import NAMES, Reduction
 from gpuclust.backend.cuda.rows import Rows
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.backend.protocol import Array
 
-PAIRS_PER_WORD = 16
-# The codes of the columns that are marked at once. They fix the order of sums, so no budget may change them.
-MAX_COLUMNS, COLUMNS_BYTES = 1 << 15, 16 << 20
-FIRST_COLUMNS = 32
-FEW_QUERIES = 2048  # For these, a range's launches cost more than the candidates that a longer range adds.
-# The host waits for the GPU after this many multiply-adds, so that Ctrl-C and progress keep up.
-WORK_BETWEEN_WAITS = 1e13
+PAIRS_PER_WORD = 16  # as in kernels/candidate_mask.cuh
 
 LIMIT = Kernel("filter_mask.cu", "limit_scores")
 FILTER = FilterKernel("filter_mask.cu", "filter_mask")
@@ -30,7 +24,7 @@ SEARCH = {name: Kernel("search_mask.cu", f"search_mask<{name}>", threads=128) fo
 
 
 class BruteForceSearch:
-    """The queries with these `numbers` against indexed rows. Without the queries' `codes`, pairs are all measured."""
+    """The queries with these `numbers` against indexed rows. With no `codes`, the mask comes from float64 tiles."""
 
     def __init__(self, queries: Rows, codes: Codes | None, numbers: Array, indexed: Rows, metric: Metric) -> None:
         self.queries, self.codes, self.numbers, self.indexed, self.metric = queries, codes, numbers, indexed, metric
@@ -55,21 +49,18 @@ class BruteForceSearch:
             progress(1)
 
     def against(
-        self,
-        rows: Array | None,
-        columns: Codes | None,
-        reduction: str,
-        arguments: Struct,
-        pruning_radii: Array,
-        first: int = 0,
+        self, rows: Array | None, columns: Codes | None, reduction: str, arguments: Struct, radii: Array, first: int = 0
     ) -> None:
-        """Search the indexed `rows` (None for all), whose codes are `columns`, for the queries from `first` on."""
-        width = len(self.indexed.values if rows is None else rows)
-        words = round_up(-(-width // PAIRS_PER_WORD), 4)
-        batch = max(scratch_bytes() // (4 * words if columns else 9 * width) // TILE_ROWS, 1) * TILE_ROWS
-        search, descriptor = SEARCH[reduction], metric_descriptor(self.metric)
+        """Search the indexed `rows` (None for all), whose codes are `columns`, for the queries from `first` on.
+
+        `radii` are the queries' pruning radii, as reduced distances.
+        """
+        n_columns = len(self.indexed.values if rows is None else rows)
+        words = round_up(-(-n_columns // PAIRS_PER_WORD), 4)
+        batch = max(scratch_bytes() // (4 * words if columns else 9 * n_columns) // TILE_ROWS, 1) * TILE_ROWS
+        search, descriptor = SEARCH[reduction], tile.metric_descriptor(self.metric)
         for start in range(first, len(self.numbers), batch):
-            chosen, own_radii = self.numbers[start : start + batch], pruning_radii[start : start + batch]
+            chosen, own_radii = self.numbers[start : start + batch], radii[start : start + batch]
             count, mask = len(chosen), cupy.empty((len(chosen), words), np.uint32)
             if self.codes and columns:
                 job = FilterJob(self.codes, chosen, count, columns)
@@ -78,22 +69,24 @@ class BruteForceSearch:
                 job.run(FILTER, limits, mask, words)
             else:
                 reduced = tile.reduced_distances(self.metric, self.queries, chosen, self.indexed, rows)
-                tile.MASK.over_threads(mask.size, reduced, count, width, own_radii, mask, words)
-            search.over_warps(
-                count, self.queries, chosen, count, start, self.indexed, rows, width, mask, words, descriptor, arguments
+                tile.MASK.over_threads(mask.size, reduced, count, n_columns, own_radii, mask, words)
+            sides = self.queries, chosen, count, start, self.indexed, rows, n_columns
+            search.over_warps(count, *sides, mask, words, descriptor, arguments)
+            self._wait_if_due(
+                count * n_columns * self.indexed.n_features * (1 if columns else tuning.FLOAT64_TILE_COST)
             )
-            self._wait_if_due(count * width * self.indexed.n_features * (1 if columns else 50))
 
-    def _ranges(self, count: int, doubling: bool) -> Iterator[slice]:
-        most = min(MAX_COLUMNS, max(COLUMNS_BYTES // (2 * self.indexed.n_features * TILE_COLUMNS), 1) * TILE_COLUMNS)
-        start, growth = 0, 1 if len(self.numbers) > FEW_QUERIES else 7
+    def _ranges(self, count: int, growing: bool) -> Iterator[slice]:
+        tiles = max(tuning.MAX_COLUMN_BYTES // (2 * self.indexed.n_features * TILE_COLUMNS), 1)
+        longest = min(tuning.MAX_COLUMNS, tiles * TILE_COLUMNS)
+        start, growth = 0, 1 if len(self.numbers) > tuning.FEW_QUERIES else 7
         while start < count:
-            stop = min(count, start + (min(max(growth * start, FIRST_COLUMNS), most) if doubling else most))
+            stop = min(count, start + (min(max(growth * start, tuning.FIRST_COLUMNS), longest) if growing else longest))
             yield slice(start, stop)
             start = stop
 
     def _wait_if_due(self, work: float) -> None:
         self.unwaited_work += work
-        if self.unwaited_work > WORK_BETWEEN_WAITS:
+        if self.unwaited_work > tuning.WORK_BETWEEN_WAITS:
             cupy.cuda.get_current_stream().synchronize()
             self.unwaited_work = 0

@@ -1,4 +1,4 @@
-"""The half-precision copy of rows that the tensor cores screen. kernels/bound.cuh has the proof."""
+"""The fp16 copy of rows (their codes) that the tensor cores' filter reads. kernels/bound.cuh proves its bound."""
 
 from __future__ import annotations
 
@@ -7,20 +7,20 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from gpuclust.backend.cuda.launch import Kernel, Struct
+from gpuclust.backend.cuda.launch import Kernel, Struct, round_up
 from gpuclust.backend.cuda.rows import Rows
 from gpuclust.backend.protocol import Array
 
 # As in kernels/filter_tiles.cuh and kernels/bound.cuh.
 TILE_ROWS, TILE_COLUMNS, SLICE, CLAMP = 128, 256, 32, 60_000
-# Rows of about this length have values far above the subnormal halves, and room below the clamp.
+# Rows of about this length have values far above fp16's subnormals, and room below the clamp.
 TYPICAL_LENGTH = 64
 
 ENCODE = Kernel("prepare.cu", "encode_rows")
 
 
 class Scaling(NamedTuple):
-    """A row's code is (row - origin) * scale, rounded."""
+    """A row's code is (row - centre) * scale, rounded to fp16."""
 
     centre: Array
     scale: float
@@ -44,13 +44,9 @@ class Codes(Struct):
 
 
 def encode(
-    rows: Rows,
-    numbers: Array | None,
-    scaling: Scaling,
-    as_columns: bool = False,
-    penalties: Array | None = None,
+    rows: Rows, numbers: Array | None, scaling: Scaling, as_columns: bool = False, penalties: Array | None = None
 ) -> Codes:
-    """The codes of the rows with these numbers, or of all. Columns are in whole tiles, laid out for the screen."""
+    """The codes of the rows with these numbers, or of all. Columns are in whole tiles, laid out for the filter."""
     count, depth = len(rows.values if numbers is None else numbers), round_up(rows.n_features, SLICE)
     padded = round_up(count, TILE_COLUMNS) if as_columns else count
     squares, errors = cupy.empty(padded, np.float32), cupy.empty(padded, np.float32)
@@ -61,7 +57,3 @@ def encode(
 
 def code_bytes(n_features: int) -> int:
     return 2 * round_up(n_features, SLICE) + 8
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple

@@ -8,12 +8,12 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from gpuclust.backend import NoGpuError
-from gpuclust.backend.protocol import Array, Backend
+from gpuclust.backend.protocol import Array, Backend, NoGpuError
 from gpuclust.errors import DeviceError
 
 DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 STUB_LIBRARY, NO_DEVICE = 34, 100  # the driver's status codes
+MIN_CUPY = 14
 
 
 class Driver(NamedTuple):
@@ -28,12 +28,22 @@ def open_device(index: int | None) -> Backend:
     gpus = count_gpus()
     if index is not None and index >= gpus:
         raise DeviceError(f"There is no cuda:{index}: this process sees {gpus} GPU(s), numbered from cuda:0.")
-    return _backend_module().backend_of(index)
+    module = _module("backend")
+    if int(module.cupy.__version__.partition(".")[0]) < MIN_CUPY:
+        raise DeviceError(f"CuPy {module.cupy.__version__} is older than {MIN_CUPY}: {install_advice()}.")
+    try:
+        return module.backend_of(module.cupy.cuda.get_device_id() if index is None else index)
+    except DeviceError:
+        raise
+    except Exception as error:  # CuPy's failures to start share no narrower base class.
+        is_memory = isinstance(error, MemoryError) or "out of memory" in str(error)
+        remedy = "free the GPU of other work" if is_memory else f"update the NVIDIA driver, or {install_advice()}"
+        raise DeviceError(f"CuPy cannot use the GPU ({error}): {remedy}.") from error
 
 
 def adopt(values: Any) -> Array:
     """A CuPy view of an array or a PyTorch tensor that is on a GPU."""
-    return _backend_module().view_of(values)
+    return _module("memory").view_of(values)
 
 
 def count_gpus() -> int:
@@ -73,9 +83,9 @@ def install_advice() -> str:
     return f'run pip install ".[{extra}]" in a clone of gpuclust, with no other CuPy installed'
 
 
-def _backend_module() -> ModuleType:
+def _module(name: str) -> ModuleType:
     try:
-        return import_module("gpuclust.backend.cuda.backend")
+        return import_module(f"gpuclust.backend.cuda.{name}")
     except ImportError as error:
         cause = "is not installed" if error.name == "cupy" else f"cannot be loaded ({error})"
         raise DeviceError(f"There is a GPU, but CuPy {cause}: {install_advice()}.") from error

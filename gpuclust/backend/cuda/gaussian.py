@@ -6,16 +6,15 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuclust.backend.cuda.launch import LANES, Kernel, Struct
+from gpuclust.backend.cuda.launch import LANES, Kernel, Struct, round_up
 from gpuclust.backend.cuda.memory import contiguous, scratch_bytes
 from gpuclust.backend.cuda.points import CudaPoints
+from gpuclust.backend.cuda.tuning import ENOUGH_WARPS
 from gpuclust.backend.gaussian_protocol import Mixture, Moments, Posterior, negligible
 from gpuclust.backend.protocol import Array
 
 # As in the kernels. A batch is padded to whole blocks of rows.
 BLOCK_ROWS, SCORING_THREADS, GROUP, STRIP = 256, 64, 8, 16
-# Sums are split over segments of a batch until there are this many warps.
-ENOUGH_WARPS = 16_384
 
 
 class _Kernels:
@@ -69,37 +68,33 @@ def posterior(
     return out
 
 
-def _padded(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
-
-
 class _Pass:
     """One pass over the points, in one precision."""
 
     def __init__(self, points: CudaPoints, means: Array, narrow: bool) -> None:
         self.points, self.narrow, (self.k, self.d) = points, narrow, means.shape
         self.kernels, self.dtype = FLOAT32 if narrow else FLOAT64, np.dtype("f4" if narrow else "f8")
-        self.width = _padded(self.d, LANES)
-        self.means = cupy.zeros((self.k, self.width), self.dtype)
+        self.padded_d = round_up(self.d, LANES)
+        self.means = cupy.zeros((self.k, self.padded_d), self.dtype)
         self.means[:, : self.d] = means
 
     def batches(self, rows: Array | None) -> Iterator[tuple[slice, Array]]:
         """Slices of `rows`, with their row numbers."""
-        # Lines, columns and their whitened copies; scores and shares; ranks.
-        row_bytes = self.dtype.itemsize * (self.width + 3 * self.d + self.k) + 8 * (self.k + 8)
-        size, n = _padded(scratch_bytes() // row_bytes + 1, BLOCK_ROWS), self.points.count(rows)
+        # Lines, columns and their whitened copies; scores and responsibilities; ranks.
+        row_bytes = self.dtype.itemsize * (self.padded_d + 3 * self.d + self.k) + 8 * (self.k + 8)
+        size, n = round_up(scratch_bytes() // row_bytes + 1, BLOCK_ROWS), self.points.count(rows)
         for start in range(0, n, size):
             part = slice(start, min(start + size, n))
             yield part, cupy.arange(start, part.stop) if rows is None else contiguous(rows[part], np.int64)
 
     def stage(self, numbers: Array, *, lines: bool, columns: bool) -> tuple[Array, Array]:
         """The padded rows in this precision, as they are and transposed; None for what is not asked for."""
-        pitch = _padded(len(numbers), BLOCK_ROWS)
-        shapes = ((pitch, self.width) if lines else None), ((self.d, pitch) if columns else None)
+        pitch = round_up(len(numbers), BLOCK_ROWS)
+        shapes = ((pitch, self.padded_d) if lines else None), ((self.d, pitch) if columns else None)
         plain, transposed = (shape and cupy.empty(shape, self.dtype) for shape in shapes)
-        squares = pitch * self.width // LANES**2
+        tiles = pitch * self.padded_d // LANES**2
         self.kernels.stage.launch(
-            squares, self.points.rows, numbers, len(numbers), pitch, self.width, plain, transposed
+            tiles, self.points.rows, numbers, len(numbers), pitch, self.padded_d, plain, transposed
         )
         return plain, transposed
 
@@ -109,10 +104,11 @@ class _Pass:
         fields = {"lines": lines, "means": self.means, "resps": resps, "floors": floors, "pitch": len(lines)}
 
         def summed(kernel: Kernel, tiles: int, size: int) -> Array:
+            # Sums are split over segments of the batch until there are enough warps to fill the card.
             affordable = scratch_bytes() // (8 * k * size)
             segments = max(1, min(ENOUGH_WARPS // (k * tiles), len(lines) // BLOCK_ROWS, affordable))
             sums = cupy.zeros((segments, k, size))
-            batch = Struct(**fields, width=self.width, d=d, k=k, segments=segments)
+            batch = Struct(**fields, width=self.padded_d, d=d, k=k, segments=segments)
             kernel.over_warps(segments * k * tiles, batch, tiles, sums)
             return sums.sum(axis=0) if segments > 1 else sums[0]
 
@@ -121,7 +117,8 @@ class _Pass:
         total.squares[...] += sums[:, d : 2 * d]
         total.mass[...] += sums[:, 2 * d]
         if total.products.size:
-            total.products[...] += summed(self.kernels.sum_products, (self.width // LANES) ** 2, d * d).reshape(k, d, d)
+            tiles = (self.padded_d // LANES) ** 2
+            total.products[...] += summed(self.kernels.sum_products, tiles, d * d).reshape(k, d, d)
 
 
 class _Scorer:
@@ -131,24 +128,24 @@ class _Scorer:
         self.run, self.kind, self.constants = run, mixture.covariance_type, contiguous(mixture.constants, np.float64)
         k, d, centres = run.k, run.d, mixture.means
         if self.kind == "full":
-            padded = cupy.zeros((k, d, _padded(d, STRIP)), run.dtype)
+            padded = cupy.zeros((k, d, round_up(d, STRIP)), run.dtype)
             padded[:, :, :d] = mixture.factors
             self.terms = cupy.ascontiguousarray(padded.reshape(k, d, -1, STRIP).transpose(0, 2, 1, 3))
             return
         if self.kind == "tied":
             self.origin = run.means[int(mixture.constants.argmax()), :d]
             self.whitening, centres = mixture.factors.T.astype(run.dtype), (centres - self.origin) @ mixture.factors
-        padded = cupy.zeros((2, _padded(k, GROUP), d), run.dtype)
+        padded = cupy.zeros((2, round_up(k, GROUP), d), run.dtype)
         padded[0, :k], padded[1, :k] = centres, 1.0 if self.kind == "tied" else mixture.factors.reshape(k, -1)
         self.terms = cupy.ascontiguousarray(padded.reshape(2, -1, GROUP, d).transpose(1, 3, 0, 2))
 
     def __call__(self, columns: Array, count: int, weights: Array | None, with_resp: bool) -> tuple[Array, Array]:
-        """The (4, count) ranks that `score_rows` describes, and the padded (k, pitch) shares if asked for."""
+        """The (4, count) ranks of `rank_scores`, and the (k, pitch) weighted responsibilities or None."""
         run, (d, pitch) = self.run, columns.shape
         if self.kind == "tied":
             columns = cupy.ascontiguousarray(self.whitening @ (columns - self.origin[:, None]))
         ranks, scores, resps = cupy.empty((4, pitch)), cupy.empty((run.k, pitch)), None
-        full, model = self.kind == "full", (run.k, run.means, run.width, self.terms, self.constants)
+        full, model = self.kind == "full", (run.k, run.means, run.padded_d, self.terms, self.constants)
         kernel, parts = (run.kernels.score_full, run.k) if full else (run.kernels.score_diagonal, -(-run.k // GROUP))
         kernel.over_threads(pitch * run.dtype.itemsize // 16 * parts, columns, pitch, d, *model, scores)
         run.kernels.rank.over_threads(pitch, scores, run.k, pitch, ranks)

@@ -1,11 +1,11 @@
-"""See backend/group_sums.py. A GPU writes the tile, and sums it by two products."""
+"""`GroupSumPrimitives` on a GPU, which stores the tile and sums it by two products."""
 
 from typing import Any
 
 import cupy
 
+from gpuclust.backend.cuda.distances import distances
 from gpuclust.backend.cuda.points import CudaPoints
-from gpuclust.backend.cuda.tile import distances
 from gpuclust.backend.group_sums import Groups, TileSums, sums_of_tile
 from gpuclust.backend.metric import Metric
 

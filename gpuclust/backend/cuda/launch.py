@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +13,13 @@ import cupy
 import numpy as np
 
 from gpuclust.errors import DeviceError
+from gpuclust.progress import COMPILING
 
 LANES = 32
 # CuPy adds -arch=sm_90 after our -arch=sm_90a. From this version on NVRTC keeps ours; before, it refuses both.
 NVRTC_FOR_WARPGROUPS = (12, 9)
+# CuPy does not say whether its cache has a kernel. A longer wait than this is taken to be compiling.
+CACHE_HIT_SECONDS = 0.2
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 SOURCES = _PACKAGE / "_kernels" if (_PACKAGE / "_kernels").is_dir() else _PACKAGE.parent / "kernels"
@@ -29,12 +32,12 @@ class Card(NamedTuple):
     capability: int  # 90 for sm_90
     multiprocessors: int
     memory: int  # bytes in all
-    float64_slowness: int  # beside float32: 2 on an H100, 64 on most consumer cards
+    float64_slowness: int  # float32's rate over float64's: 2 on an H100, 64 on most consumer cards
     warpgroups: bool = False  # whether kernels use Hopper's wgmma
 
 
 class Shape(NamedTuple):
-    """Of a block."""
+    """The size of a kernel's blocks."""
 
     threads: int
     shared_bytes: int = 0  # dynamic
@@ -165,10 +168,14 @@ def _compiling(file: str, names: tuple[str, ...], index: int) -> Future[Any]:
 @cache
 def load_function(kernel: Kernel, index: int) -> tuple[Any, Shape]:
     """The kernel on the current GPU, whose number is `index`, and the shape of its blocks."""
+    building = _compiling(kernel.file, kernel.unit(), index)
+    if wait([building], CACHE_HIT_SECONDS).not_done:
+        with COMPILING:
+            wait([building])
     try:
-        function = _compiling(kernel.file, kernel.unit(), index).result().get_function(kernel.name)
+        function = building.result().get_function(kernel.name)
     except Exception as error:
-        _compiling.cache_clear()  # A lack of memory, for one, may pass.
+        _compiling.cache_clear()  # The cause, such as a lack of memory, may be gone at the next try.
         if not isinstance(error, cupy.cuda.compiler.CompileException):
             raise
         raise DeviceError(
@@ -178,3 +185,7 @@ def load_function(kernel: Kernel, index: int) -> tuple[Any, Shape]:
     if shape.shared_bytes:  # A block must opt in to more than 48 KiB, static memory included.
         function.max_dynamic_shared_size_bytes = shape.shared_bytes
     return function, shape
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

@@ -6,6 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from gpuclust.backend.arrays import named_dtype, on_gpu
 from gpuclust.backend.cuda.launch import current_card
 from gpuclust.backend.protocol import Array
 from gpuclust.config import chosen_memory
@@ -15,7 +16,7 @@ from gpuclust.host.threads import map_blocks
 FRACTION_OF_FREE_MEMORY = 0.8
 # Each of the two pinned buffers, and one thread's part in filling it: one core cannot keep PCIe busy.
 STAGING_BYTES, COPY_BYTES = 32 << 20, 4 << 20
-# A primitive's temporary array takes at most this share of the card's memory, and of a budget that the user set.
+# A primitive's temporary array takes at most this fraction of the card's memory, and of a budget that the user set.
 SCRATCH_FRACTION, SCRATCH_FRACTION_OF_BUDGET, SCRATCH_BYTES = 1 / 32, 1 / 8, 1 << 30
 
 
@@ -33,7 +34,7 @@ def scratch_bytes() -> int:
 def to_device(values: Any) -> Array:
     """The values on the current GPU, in their own dtype. Host rows of any layout arrive C-contiguous."""
     if not isinstance(values, np.ndarray):
-        return cupy.asarray(values)
+        return cupy.asarray(view_of(values) if on_gpu(values) else values)
     if values.nbytes <= STAGING_BYTES:
         return cupy.asarray(np.asarray(values, values.dtype.newbyteorder("="), order="C"))
     return _upload_in_turns(values)
@@ -61,7 +62,8 @@ def _upload_in_turns(values: np.ndarray) -> Array:
 
 
 def download(values: Array) -> np.ndarray:
-    """The values on the host. Large ones go through pinned buffers, and all threads share the page faults."""
+    """The values on the host. Large ones go through pinned buffers, and all threads copy out of those."""
+    values = view_of(values)
     if values.nbytes <= 2 * COPY_BYTES or not values.flags.c_contiguous:
         return values.get()
     out = np.empty(values.shape, values.dtype)
@@ -91,3 +93,19 @@ def _copy_on_all_threads(target: np.ndarray, source: np.ndarray, block: int) -> 
 def contiguous(values: Array | None, dtype: Any) -> Array | None:
     """A device array as a kernel takes it. None stays None, which is a null pointer."""
     return None if values is None else cupy.ascontiguousarray(values, dtype)
+
+
+def view_of(values: Any) -> Array:
+    """A CuPy view of an array or a PyTorch tensor on a GPU.
+
+    DLPack makes the current stream wait for the work that is pending on the array.
+    """
+    if isinstance(values, cupy.ndarray):
+        return values
+    if hasattr(values, "detach"):  # PyTorch exports no tensor that requires a gradient.
+        values = values.detach()
+        if str(values.dtype) == "torch.bfloat16":
+            import torch
+
+            return cupy.from_dlpack(values.view(torch.int16)).view(named_dtype("bfloat16"))
+    return cupy.from_dlpack(values) if hasattr(values, "__dlpack__") else cupy.asarray(values)

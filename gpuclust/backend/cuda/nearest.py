@@ -4,22 +4,17 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.cuda.brute_force import BruteForceSearch
-from gpuclust.backend.cuda.codes import Codes, encode, round_up
-from gpuclust.backend.cuda.expanded import SIDE
+from gpuclust.backend.cuda.codes import Codes, encode
 from gpuclust.backend.cuda.fp16_filter import FilterJob, FilterKernel
-from gpuclust.backend.cuda.launch import LANES, Kernel, Struct, current_card
+from gpuclust.backend.cuda.launch import LANES, Kernel, Struct
 from gpuclust.backend.cuda.memory import scratch_bytes
 from gpuclust.backend.cuda.rows import Rows
+from gpuclust.backend.cuda.tuning import ENOUGH_WARPS, MAX_DIRECT_FEATURES, TILE_SIDE
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Array, Assignment, Detail
 
-# Up to this width, measuring every pair costs about what the screen's epilogue alone would.
-MAX_DIRECT_FEATURES = 8
-TOP2_WORDS, REFINE_BYTES = 5, 24  # a row's part of `Top2` and `RowsToRefine` in kernels/nearest.cu
-ENOUGH_WARPS = 16_384
-# The screen's launches and waits take as long as this many differences would, if float64 were as quick as float32.
-FILTER_OVERHEAD = 4e9
-TWO_NEAREST_BYTES = 24  # a row's `TwoNearest` in kernels/assignment.cuh
+# The sizes, for each row, of `Top2` and `RowsToRefine` in kernels/nearest.cu, and of `TwoNearest`.
+TOP2_WORDS, REFINE_BYTES, TWO_NEAREST_BYTES = 5, 24, 24
 
 DIRECT = {d: Kernel("nearest_direct.cu", f"nearest_direct<{d}>") for d in (2, 4, MAX_DIRECT_FEATURES)}
 NEAREST_IN_TILES = Kernel("nearest_tiles.cu", "nearest_in_tiles")
@@ -37,27 +32,23 @@ def empty_assignment(n: int, detail: Detail) -> Assignment:
 
 
 def direct(rows: Rows, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment) -> None:
-    n, kernel = len(out.labels), next(kernel for n_features, kernel in DIRECT.items() if rows.n_features <= n_features)
+    n = len(out.labels)
+    kernel = next(kernel for d, kernel in DIRECT.items() if rows.n_features <= d)
     kernel.over_threads(n, rows, numbers, n, centres, len(centres), penalties, Struct(*out))
 
 
-def suits_tiles(n: int, k: int, d: int) -> bool:
-    few = round_up(n, SIDE) * round_up(k, SIDE) * (d + SIDE) <= FILTER_OVERHEAD / current_card().float64_slowness
-    return few and n * -(-k // SIDE) * TWO_NEAREST_BYTES <= 1 << 24
-
-
 def by_tiles(rows: Rows, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment) -> None:
-    n, parts = len(out.labels), -(-len(centres) // SIDE)
+    n, parts = len(out.labels), -(-len(centres) // TILE_SIDE)
     nearest = cupy.empty(n * parts * TWO_NEAREST_BYTES, np.uint8)
     sides = Struct(rows, numbers, n), Struct(Rows(centres), None, len(centres))
-    NEAREST_IN_TILES.launch(-(-n // SIDE) * parts, *sides, penalties, nearest)
+    NEAREST_IN_TILES.launch(-(-n // TILE_SIDE) * parts, *sides, penalties, nearest)
     MERGE_TILES.over_threads(n, nearest, n, parts, Struct(*out))
 
 
 def by_filter(
     rows: Rows | None, codes: Codes, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment
 ) -> None:
-    """Fill `out` exactly from `rows`, which waits for the GPU. If they are None, with the screen's estimates."""
+    """Fill `out` exactly from `rows`, which waits for the GPU. If they are None, with the filter's estimates."""
     n, exact_centres = len(out.labels), Rows(centres)
     columns = encode(exact_centres, None, codes.scaling, as_columns=True, penalties=penalties)
     job = FilterJob(codes, numbers, n, columns)
@@ -74,19 +65,15 @@ def by_filter(
         if rows is None:
             ESTIMATE.over_threads(count, job, top2, described)
             continue
-        to_refine = (
-            cupy.zeros(1, np.uint32),
-            cupy.empty(count, np.int64),
-            cupy.empty(count, np.int64),
-            cupy.empty(count),
-        )
+        counter, pruning_radii = cupy.zeros(1, np.uint32), cupy.empty(count)
+        places, row_numbers = cupy.empty((2, count), np.int64)
+        to_refine = Struct(counter, places, row_numbers, pruning_radii)
         rows_in_warp = min(-(-count // ENOUGH_WARPS), LANES)
         exact = rows, exact_centres, penalties
-        REFINE.over_warps(-(-count // rows_in_warp), job, top2, described, *exact, rows_in_warp, Struct(*to_refine))
-        if unresolved := to_refine[0].item():
-            # A third centre may matter to these rows: screen them again, and measure every centre within their reach.
-            _, places, unresolved_rows, pruning_radii = to_refine
-            search = BruteForceSearch(rows, codes, unresolved_rows[:unresolved], exact_centres, Metric())
+        REFINE.over_warps(-(-count // rows_in_warp), job, top2, described, *exact, rows_in_warp, to_refine)
+        if unresolved := counter.item():
+            # A third centre may matter to these rows: filter them again, and refine every candidate.
+            search = BruteForceSearch(rows, codes, row_numbers[:unresolved], exact_centres, Metric())
             search.against(None, columns, "NearestTwo", Struct(described, places, penalties), pruning_radii)
 
 

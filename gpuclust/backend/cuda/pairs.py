@@ -1,4 +1,4 @@
-"""The pair primitives of backend/pairs_protocol.py. Each is a reduction, over a tree's candidates or over marks."""
+"""`PairPrimitives` on a GPU. Each search is a reduction over the candidates that a tree or brute force finds."""
 
 import math
 from functools import cached_property
@@ -7,8 +7,9 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuclust.backend.cuda import tile
+from gpuclust.backend.cuda import tuning
 from gpuclust.backend.cuda.brute_force import BruteForceSearch
+from gpuclust.backend.cuda.distances import distances
 from gpuclust.backend.cuda.launch import Kernel
 from gpuclust.backend.cuda.memory import contiguous
 from gpuclust.backend.cuda.points import CudaPoints
@@ -21,10 +22,12 @@ from gpuclust.backend.cuda.reductions import (
     RadiusSums,
     Reduction,
 )
-from gpuclust.backend.cuda.tree import MAX_TREE_FEATURES, Tree
+from gpuclust.backend.cuda.tree import Tree
+from gpuclust.backend.cuda.tree_search import search_tree
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Components, Found, Progress, quiet
 from gpuclust.backend.protocol import Array
+from gpuclust.backend.routes import take_route
 
 JOIN_FLAGGED = Kernel("union_find.cu", "join_flagged")
 READ_ROOTS = Kernel("union_find.cu", "read_roots")
@@ -39,8 +42,14 @@ class CudaIndex:
             raise ValueError(f"A search on the GPU takes fewer than {NO_ROW:,} rows; use device='cpu'.")
 
     @cached_property
+    def route(self) -> str:
+        preferred = tuning.search_route(self.points.shape[1], self.metric)
+        possible = ("tiles", "fp16 filter") if self.metric.squares else ()
+        return take_route("cuda search", preferred, possible)
+
+    @cached_property
     def tree(self) -> Tree | None:
-        return Tree(self.points, self.metric) if self.points.shape[1] <= MAX_TREE_FEATURES else None
+        return Tree(self.points.rows, self.metric) if self.route == "tree" else None
 
     def distances(
         self,
@@ -51,7 +60,7 @@ class CudaIndex:
     ) -> Array:
         symmetric = queries is None and rows is columns
         rows, columns = self._numbers(queries, rows), self._numbers(None, columns)
-        return tile.distances(self.metric, queries or self.points, rows, self.points, columns, dtype, symmetric)
+        return distances(self.metric, queries or self.points, rows, self.points, columns, dtype, symmetric)
 
     def neighbors(
         self, k: int, queries: CudaPoints | None = None, rows: Array | None = None, progress: Progress = quiet
@@ -127,9 +136,9 @@ class CudaIndex:
         if not len(numbers):
             progress(1)
         elif self.tree:
-            self.tree.search(queries.rows, numbers, reduction, progress)
+            search_tree(self.tree, queries.rows, numbers, reduction, progress)
         else:
-            codes = queries.codes if self.metric.squares else None
+            codes = queries.codes if self.route == "fp16 filter" else None
             BruteForceSearch(queries.rows, codes, numbers, self.points.rows, self.metric).run(reduction, progress)
 
 

@@ -1,47 +1,41 @@
-"""Points on a GPU: checking rows, and keeping their half-precision codes."""
+"""Points on a GPU: checking rows, and keeping their fp16 codes."""
 
 from __future__ import annotations
 
-import copy
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import cupy
 import numpy as np
 
 from gpuclust.backend.arrays import choose_centre_and_scale, unusable_row
-from gpuclust.backend.cuda import brute_force, nearest, subclusters
+from gpuclust.backend.cuda import brute_force, nearest, subclusters, tuning
 from gpuclust.backend.cuda.codes import CLAMP, TYPICAL_LENGTH, Codes, Scaling, encode
-from gpuclust.backend.cuda.launch import Kernel, compile_ahead
+from gpuclust.backend.cuda.launch import Kernel, compile_ahead, current_card
 from gpuclust.backend.cuda.memory import contiguous
-from gpuclust.backend.cuda.nearest import MAX_DIRECT_FEATURES
 from gpuclust.backend.cuda.rows import Rows
 from gpuclust.backend.cuda.sums import SUM_PIECES, add_by_segment
 from gpuclust.backend.protocol import LARGEST_VALUE, Array, Assignment, Detail
+from gpuclust.backend.routes import take_route
 
-# Halves ask little of the frame, and the GPU idles while the host chooses it from a sample.
+# fp16 tolerates a rough centre and scale, and the GPU idles while the host chooses them, so the sample is small.
 SAMPLE_ROWS, SAMPLE_VALUES = 32, 4096
 
 CHECK = Kernel("prepare.cu", "check_rows")
-GATHER = Kernel("prepare.cu", "gather_rows")
-NEEDED_WITH_NEAREST = (
-    SUM_PIECES,
-    nearest.FILTER,
-    subclusters.TALLY,
-    brute_force.FILTER,
-    brute_force.SEARCH["NearestTwo"],
-)
+# A k-means fit soon needs these, so its first search starts to compile them.
+COMPILED_AHEAD = SUM_PIECES, nearest.FILTER, subclusters.TALLY, brute_force.FILTER, brute_force.SEARCH["NearestTwo"]
 
 
 class CudaPoints:
-    """See `Points`. Kernels read `rows`, and screen them through `codes`, which are made on first use."""
+    """See `Points`. Kernels read `rows`, and filter them through `codes`, which are made on first use."""
 
     def __init__(self, values: Array, unit_rows: bool = False) -> None:
         if values.strides[1] != values.itemsize or values.strides[0] % values.itemsize:
             values = values.copy(order="C")
         self.values: Any = values
         self.shape: tuple[int, int] = values.shape
-        self.unit_rows, self.is_quantized = unit_rows, False
+        self.unit_rows = unit_rows
         n = len(values)
         factors, first_unusable = cupy.empty(n) if unit_rows else None, cupy.full(1, n, np.uint64)
         CHECK.over_warps(n, Rows(values), n, LARGEST_VALUE, factors, first_unusable)
@@ -51,10 +45,9 @@ class CudaPoints:
 
     @cached_property
     def scaling(self) -> Scaling:
-        """That in which most rows have a length near 1."""
-        centre, scale = choose_centre_and_scale(
-            self.values, self.unit_rows, max(SAMPLE_ROWS, SAMPLE_VALUES // self.shape[1])
-        )
+        """The centre and scale that give most rows a length near 1."""
+        sampled = max(SAMPLE_ROWS, SAMPLE_VALUES // self.shape[1])
+        centre, scale = choose_centre_and_scale(self.values, self.unit_rows, sampled)
         return Scaling(cupy.asarray(centre), scale)
 
     @cached_property
@@ -63,7 +56,7 @@ class CudaPoints:
 
     @cached_property
     def rounding(self) -> float:
-        if self.shape[1] <= MAX_DIRECT_FEATURES:
+        if self.shape[1] <= tuning.MAX_DIRECT_FEATURES:
             return 0.0
         if float(self.codes.squares.max()) >= (0.999 * CLAMP) ** 2:
             return np.inf
@@ -71,18 +64,10 @@ class CudaPoints:
         return float(cupy.square(self.codes.errors).sum()) / self.shape[0] / self.codes.scaling.scale**2
 
     def quantized(self) -> CudaPoints:
-        if self.shape[1] <= MAX_DIRECT_FEATURES or self.is_quantized:
-            return self
-        centre, scale = self.codes.scaling
-        quantized = copy.copy(self)
-        quantized.values, quantized.is_quantized = None, True
-        quantized.rows = Rows(self.codes.fp16.view(np.float16)[:, : self.shape[1]], None, 1 / scale, centre)
-        return quantized
+        return self if self.shape[1] <= tuning.MAX_DIRECT_FEATURES else CudaQuantizedPoints(self)
 
     def take(self, rows: Array | None = None) -> Array:
-        out = cupy.empty((self.count(rows), self.shape[1]))
-        GATHER.over_threads(out.size, self.rows, contiguous(rows, np.int64), len(out), out)
-        return out
+        return self.rows.gather(contiguous(rows, np.int64))
 
     def nearest(
         self,
@@ -90,18 +75,31 @@ class CudaPoints:
         rows: Array | None = None,
         detail: Detail = Detail.LABELS,
         penalties: Array | None = None,
+    ) -> Assignment:
+        preferred = tuning.nearest_route(self.count(rows), *centres.shape, current_card())
+        route = take_route("cuda nearest", preferred, {preferred, "tiles", "fp16 filter"})
+        if route == "fp16 filter":
+            return self._search(partial(nearest.by_filter, self.rows, self.codes), centres, rows, detail, penalties)
+        search = nearest.direct if route == "direct" else nearest.by_tiles
+        return self._search(partial(search, self.rows), centres, rows, detail, penalties)
+
+    def estimate_nearest(
+        self,
+        centres: Array,
+        rows: Array | None = None,
+        detail: Detail = Detail.LABELS,
+        penalties: Array | None = None,
         slack: float = 0.0,
     ) -> Assignment:
-        n, rows = self.count(rows), contiguous(rows, np.int64)
-        compile_ahead(cupy.cuda.get_device_id(), *NEEDED_WITH_NEAREST)
-        centres, penalties = contiguous(centres, np.float64), contiguous(penalties, np.float64)
-        out = nearest.empty_assignment(n, detail)
-        if self.shape[1] <= MAX_DIRECT_FEATURES:
-            nearest.direct(self.rows, rows, centres, penalties, out)
-        elif not self.is_quantized and nearest.suits_tiles(n, *centres.shape):
-            nearest.by_tiles(self.rows, rows, centres, penalties, out)
-        elif n:
-            nearest.by_filter(None if self.is_quantized else self.rows, self.codes, rows, centres, penalties, out)
+        return self.nearest(centres, rows, detail, penalties)
+
+    def _search(
+        self, search: Callable[..., None], centres: Array, rows: Array | None, detail: Detail, penalties: Array | None
+    ) -> Assignment:
+        compile_ahead(cupy.cuda.get_device_id(), *COMPILED_AHEAD)
+        out = nearest.empty_assignment(self.count(rows), detail)
+        if len(out.labels):
+            search(contiguous(rows, np.int64), contiguous(centres, np.float64), contiguous(penalties, np.float64), out)
         return out
 
     def squared_to(self, centres: Array, labels: Array, rows: Array | None = None) -> Array:
@@ -122,3 +120,26 @@ class CudaPoints:
 
     def count(self, rows: Array | None) -> int:
         return self.shape[0] if rows is None else len(rows)
+
+
+class CudaQuantizedPoints(CudaPoints):
+    """The fp16 codes alone. `rows` decodes them, and is no farther from the codes than the original rows were."""
+
+    def __init__(self, points: CudaPoints) -> None:
+        self.values, self.shape, self.unit_rows = None, points.shape, points.unit_rows
+        self.scaling, self.codes = points.scaling, points.codes
+        centre, scale = self.codes.scaling
+        self.rows = Rows(self.codes.fp16.view(np.float16)[:, : self.shape[1]], None, 1 / scale, centre)
+
+    def quantized(self) -> CudaPoints:
+        return self
+
+    def estimate_nearest(
+        self,
+        centres: Array,
+        rows: Array | None = None,
+        detail: Detail = Detail.LABELS,
+        penalties: Array | None = None,
+        slack: float = 0.0,
+    ) -> Assignment:
+        return self._search(partial(nearest.by_filter, None, self.codes), centres, rows, detail, penalties)

@@ -1,40 +1,24 @@
 """The state and the arguments of the reductions in kernels/reductions.cuh."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
 
 import cupy
 import numpy as np
 
 from gpuclust.backend.cuda.launch import Struct
 from gpuclust.backend.cuda.rows import Rows
-from gpuclust.backend.metric import Metric
+from gpuclust.backend.cuda.tree import Tree
 from gpuclust.backend.protocol import Array
-
-if TYPE_CHECKING:
-    from gpuclust.backend.cuda.tree import Tree
 
 NO_ROW, NO_LABEL = np.iinfo(np.int32).max, np.iinfo(np.int64).max
 NAMES = ("Neighbors", "RadiusSums", "LowestLabel", "NearestOther", "Connect")
-FORMULAS = ("SQUARED_L2", "L1", "LINF", "LP", "HAVERSINE")  # as in kernels/reduced_distance.cuh
-
-
-def formula_of(metric: Metric) -> str:
-    special = {"manhattan": "L1", "chebyshev": "LINF", "haversine": "HAVERSINE"}
-    return "SQUARED_L2" if metric.squares else special.get(metric.name, "LP")
-
-
-def metric_descriptor(metric: Metric) -> Struct:
-    return Struct(power=float(metric.p), formula=FORMULAS.index(formula_of(metric)))
 
 
 class Reduction(ABC):
     """Results with a slot for each query. A subclass has the name of its struct in CUDA."""
 
-    shrinks_radius = False  # whether a query's reach shrinks as rows are found
+    shrinks_radius = False  # whether a query's pruning radius shrinks as rows are found
     earlier = False  # whether a query needs only the rows below it
     columns: Array | None = None  # a mask of the indexed rows that can matter; None for all
 
@@ -43,7 +27,7 @@ class Reduction(ABC):
 
     @abstractmethod
     def pruning_radii(self, count: int) -> Array:
-        """For each of the `count` queries, the measure beyond which no row matters now. Negative if none does."""
+        """For each query, the reduced distance beyond which no row matters now; negative if none does."""
 
 
 class Neighbors(Reduction):

@@ -3,9 +3,10 @@
 from functools import cache
 from typing import Any
 
+import cupy
 import numpy as np
 
-from gpuclust.backend.cuda.launch import Struct
+from gpuclust.backend.cuda.launch import Kernel, Struct
 from gpuclust.backend.protocol import Array
 
 # In the order of `Rows::typed`.
@@ -13,6 +14,8 @@ DTYPES = (
     *("float64", "float32", "float16", "bfloat16"),
     *("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),
 )
+
+GATHER = Kernel("prepare.cu", "gather_rows")
 
 
 class Rows(Struct):
@@ -31,6 +34,12 @@ class Rows(Struct):
             kind=_kind(values.dtype),
             n_features=np.int32(self.n_features),
         )
+
+    def gather(self, numbers: Array | None = None) -> Array:
+        """The rows with these int64 numbers, or all, as float64."""
+        out = cupy.empty((len(self.values if numbers is None else numbers), self.n_features))
+        GATHER.over_threads(out.size, self, numbers, len(out), out)
+        return out
 
 
 @cache  # A dtype works out its name each time, which takes as long as a launch.

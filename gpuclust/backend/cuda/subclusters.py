@@ -1,19 +1,15 @@
 """`SubclusterPrimitives` on a GPU. None of them waits for it. See kernels/subclusters.cu."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import cupy
 import numpy as np
 
 from gpuclust.backend.cuda.launch import Kernel, Struct
+from gpuclust.backend.cuda.rows import Rows
 from gpuclust.backend.cuda.sums import add_by_segment
 from gpuclust.backend.protocol import Array, Assignment
 from gpuclust.backend.subcluster_protocol import TALLIES, Clusters, Planes, Subclusters
-
-if TYPE_CHECKING:
-    from gpuclust.backend.cuda.points import CudaPoints
 
 TALLY = Kernel("subclusters.cu", "tally_rows")
 UPDATE = Kernel("subclusters.cu", "update_centres", threads=128)
@@ -22,8 +18,12 @@ TURN = Kernel("subclusters.cu", "turn_planes", threads=128)
 MOVE = Kernel("subclusters.cu", "move_centres", threads=128)
 
 
+class HasRows(Protocol):
+    rows: Rows
+
+
 def add_rows(
-    points: CudaPoints,
+    points: HasRows,
     rows: Array | None,
     found: Assignment,
     weights: Array | None,

@@ -1,29 +1,21 @@
-"""Searches in few dimensions, through a tree of boxes. kernels/search_tree.cu describes its layout."""
+"""A k-d tree of boxes whose nodes have 32 children. kernels/search_tree.cu describes its layout."""
 
 from functools import cached_property
 
 import cupy
 import numpy as np
 
-from gpuclust.backend.cuda.launch import LANES, Kernel, Struct
-from gpuclust.backend.cuda.points import CudaPoints
-from gpuclust.backend.cuda.reductions import NAMES, Reduction, metric_descriptor
+from gpuclust.backend.cuda.launch import LANES, Struct
 from gpuclust.backend.cuda.rows import Rows
+from gpuclust.backend.cuda.tile import metric_descriptor
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Array
-
-MAX_TREE_FEATURES = 8  # AXES in kernels/search_tree.cu
-# The host waits for the GPU after this many queries, so that Ctrl-C and progress keep up.
-QUERIES_BETWEEN_WAITS = 1 << 20
-
-SEARCH = {name: Kernel("search_tree.cu", f"search_tree<{name}>", threads=128) for name in NAMES}
 
 
 class Tree(Struct):
-    def __init__(self, points: CudaPoints, metric: Metric) -> None:
-        self.rows, self.descriptor, self.size = points.rows, metric_descriptor(metric), points.shape[0]
-        coordinates = _unit_vectors(points.take()) if metric.name == "haversine" else points.take()
+    def __init__(self, rows: Rows, metric: Metric) -> None:
+        self.rows, self.descriptor, self.size = rows, metric_descriptor(metric), len(rows.values)
+        coordinates = _unit_vectors(rows.gather()) if metric.name == "haversine" else rows.gather()
         self.order = _spatial_order(coordinates).astype(np.int32)
         coordinates = coordinates[self.order]
         lows, highs = _levels(coordinates, "min"), _levels(coordinates, "max")
@@ -56,18 +48,6 @@ class Tree(Struct):
     def summarise(self, values: Array, reduction: str) -> Array:
         """For each node, the "min", "max" or "sum" of the values of its rows."""
         return cupy.concatenate(_levels(values[self.order], reduction))
-
-    def search(self, queries: Rows, numbers: Array, reduction: Reduction, progress: Progress) -> None:
-        count, arguments = len(numbers), reduction.arguments(self)
-        # Warps that run together then visit the same nodes, which stay in the cache.
-        slots = cupy.argsort(self.positions[numbers]) if queries is self.rows else cupy.arange(count)
-        for start in range(0, count, QUERIES_BETWEEN_WAITS):
-            if start:
-                cupy.cuda.get_current_stream().synchronize()
-            part = slots[start : start + QUERIES_BETWEEN_WAITS]
-            kernel = SEARCH[type(reduction).__name__]
-            kernel.over_warps(len(part), queries, numbers, part, len(part), self.rows, self, self.descriptor, arguments)
-            progress(len(part) / count)
 
 
 def _unit_vectors(places: Array) -> Array:

@@ -40,7 +40,7 @@ def _nearest(values: np.ndarray, backend: Backend, centres: int = 300) -> list[A
 
 def _estimate(values: np.ndarray, backend: Backend) -> list[Array]:
     centres = backend.asarray(values[:40] * 1.5, np.float64)
-    return [backend.points(values).quantized().nearest(centres, detail=Detail.DISTANCES).squared]
+    return [backend.points(values).quantized().estimate_nearest(centres, detail=Detail.DISTANCES).squared]
 
 
 def _sums(values: np.ndarray, backend: Backend) -> list[Array]:
