@@ -75,8 +75,9 @@ class CudaPoints:
         rows: Array | None = None,
         detail: Detail = Detail.LABELS,
         penalties: Array | None = None,
+        slack: float = 0.0,
     ) -> Assignment:
-        preferred = tuning.nearest_route(self.count(rows), *centres.shape, current_card())
+        preferred = tuning.nearest_route(self.count(rows), len(centres), self.shape[1], current_card())
         route = take_route("cuda nearest", preferred, {preferred, "tiles", "fp16 filter"})
         if route == "fp16 filter":
             return self._search(partial(nearest.by_filter, self.rows, self.codes), centres, rows, detail, penalties)
@@ -143,3 +144,5 @@ class CudaQuantizedPoints(CudaPoints):
         slack: float = 0.0,
     ) -> Assignment:
         return self._search(partial(nearest.by_filter, None, self.codes), centres, rows, detail, penalties)
+
+    nearest = estimate_nearest
