@@ -29,10 +29,10 @@ def open_executor(
     weights: np.ndarray | None = None,
     one_pass: bool = False,
 ) -> Executor:
-    """A feed of the rows. With `one_pass`, nothing is kept for later passes, and only `map` and `fold` are fast."""
+    """An executor over the rows. With `one_pass`, nothing is kept for later passes, and only `map` and `fold` are fast."""
     client = _cluster_for(dataset)
     require_same(
-        "feed",
+        "executor",
         lambda: {"the weights": digest([] if weights is None else [weights]), "the use of Dask": str(not client)},
     )
     open_local = partial(_open_local, backend, unit_rows, one_pass)

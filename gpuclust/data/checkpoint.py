@@ -1,6 +1,6 @@
 """Fits that survive the death of their process.
 
-A resumed fit runs again from its start, and must take the same road. Whatever could differ between two runs
+A resumed fit runs again from its start, and must make the same choices. Whatever could differ between two runs
 (a fresh seed, the free memory) goes through `remembered`, whatever must not goes through `require_same`, and
 each `resumable` loop then jumps to its last saved state.
 """
@@ -25,7 +25,7 @@ from gpuclust.backend.arrays import on_gpu, to_host
 from gpuclust.backend.protocol import Backend
 
 FACTS_FILE, LOOP_FILES = "checkpoint.json", "checkpoint-{}.npz"
-# Saves are spaced so that they take at most this share of the time.
+# Saves are spaced so that they take at most this fraction of the time.
 SAVING_FRACTION = 0.05
 
 

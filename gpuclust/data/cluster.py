@@ -1,4 +1,4 @@
-"""An Executor over Dask workers. Each holds one shard as a feed of its own, and only statistics travel.
+"""An Executor over Dask workers. Each holds one shard with an executor of its own, and only statistics travel.
 
 A shard is a Dask task's result, so Dask sends each step to the worker that has it, and builds it again elsewhere
 if that worker dies. Shards are fixed ranges of rows, added up in order, so such a move changes no bit.
@@ -27,7 +27,7 @@ from gpuclust.data.dataset import ArrayDataset, Dataset, RowRange
 from gpuclust.data.executor import Batch, Chunk, Executor, Statistics, join
 from gpuclust.errors import RowError
 
-# A worker's share of a batch. Sending the model and the sums costs as much as searching about 15,000 rows.
+# A worker's part of a batch. Sending the model and the sums costs as much as searching about 15,000 rows.
 ROWS_PER_TRIP = 2**17
 # Of a worker's memory limit, so that it can also take the shard of one that dies.
 SHARD_FRACTION = 0.3
@@ -45,7 +45,7 @@ class ClusterExecutor(Executor):
         client.wait_for_workers(1, timeout=SECONDS_FOR_A_WORKER)
         workers = sorted(client.nthreads())
         self.edges = remembered("shards", _shard_edges(dataset, len(workers)))
-        self.least_batch = ROWS_PER_TRIP * (len(self.edges) - 1)
+        self.min_batch_rows = ROWS_PER_TRIP * (len(self.edges) - 1)
         self.shards = []
         for number, (start, stop) in enumerate(pairwise(self.edges)):
             rows = (
@@ -69,9 +69,9 @@ class ClusterExecutor(Executor):
         return self.backend.asarray(np.concatenate(self.on_shards(partial(_Shard.take, rows=distinct)))[places])
 
     def quantized(self, tolerance: float) -> Executor:
-        narrow = copy.copy(self)
-        narrow.tolerance = tolerance
-        return narrow
+        executor = copy.copy(self)
+        executor.tolerance = tolerance
+        return executor
 
     def on_shards(self, job: Callable[[_Shard], Any]) -> list[Any]:
         message = cloudpickle.dumps((self.backend, job))
@@ -90,16 +90,16 @@ def _shard_edges(dataset: Dataset, workers: int) -> list[int]:
     return list(np.unique(edges).tolist())
 
 
-BatchName = tuple[float, int, int, int]  # the tolerance, the pass's count and seed, and the batch's number
+BatchKey = tuple[float, int, int, int]  # the tolerance, the pass's count and seed, and the batch's number
 
 
 class _ClusterBatch(Batch):
-    def __init__(self, executor: ClusterExecutor, name: BatchName | None) -> None:
-        self.executor, self.name = executor, name
+    def __init__(self, executor: ClusterExecutor, key: BatchKey | None) -> None:
+        self.executor, self.key = executor, key
 
     def fold(self, step: Callable[[Chunk, Statistics], None], total: Statistics) -> Statistics:
-        forms = [(part.shape, part.dtype) for part in total]
-        job = partial(_Shard.fold, step=step, make=getattr(total, "_make", tuple), forms=forms, batch=self.name)
+        layouts = [(part.shape, part.dtype) for part in total]
+        job = partial(_Shard.fold, step=step, make=getattr(total, "_make", tuple), layouts=layouts, batch=self.key)
         for parts in self.executor.on_shards(job):
             for whole, part in zip(total, parts, strict=True):
                 whole += self.executor.backend.asarray(part)
@@ -114,14 +114,14 @@ class _Shard:
     ) -> None:
         self.start, self.weights, self.open_local, self.memory, self.rows = start, weights, open_local, memory, rows
         self.executor: Any = None
-        self.next_batch: BatchName | None = None
+        self.next_batch: BatchKey | None = None
         self.batches: Iterator[Batch] = iter(())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Shard, (self.start, self.weights, self.open_local, self.memory, self.rows)
 
     def __sizeof__(self) -> int:
-        """What moving it would cost, which keeps Dask from doing so lightly."""
+        """The bytes that a transfer would send, which Dask weighs before it moves a task."""
         return 1 if isinstance(self.rows, Dataset) else int(self.rows.nbytes)
 
     def run(self, message: bytes) -> Any:
@@ -133,14 +133,14 @@ class _Shard:
                 self.executor = self.open_local(self._dataset(), self.weights)
             return job(self)
 
-    def fold(self, step: Any, make: Any, forms: list[Any], batch: BatchName | None) -> tuple[np.ndarray, ...]:
+    def fold(self, step: Any, make: Any, layouts: list[Any], batch: BatchKey | None) -> tuple[np.ndarray, ...]:
         rows = self.executor
         if batch is not None:
             tolerance, count, seed, number = batch
             if batch != self.next_batch:
                 self.batches = self.executor.quantized(tolerance).batches(count, seed + self.start, number)
             rows, self.next_batch = next(self.batches), (tolerance, count, seed, number + 1)
-        total = make(self.executor.backend.xp.zeros(*form) for form in forms)
+        total = make(self.executor.backend.xp.zeros(*layout) for layout in layouts)
         return tuple(map(to_host, rows.fold(lambda chunk, total: step(self._placed(chunk), total), total)))
 
     def map(self, step: Any) -> tuple[np.ndarray, ...]:

@@ -19,9 +19,9 @@ class DaskArrayDataset(Dataset):
             raise ValueError("The Dask array's length is not known; call its compute_chunk_sizes() first.")
         self.array, self.shape, self.dtype = array.rechunk({1: -1}), array.shape, array.dtype
 
-    def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+    def blocks(self, max_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
         for block in self.array[start:stop].blocks:
-            yield from ArrayDataset(to_host(block.compute())).blocks(most_rows)
+            yield from ArrayDataset(to_host(block.compute())).blocks(max_rows)
 
     def fingerprint(self) -> str:
         return str(self.array.map_blocks(_fingerprint, drop_axis=1, chunks=(1,), dtype=object).compute().tolist())

@@ -30,8 +30,8 @@ class Dataset(ABC):
     dtype: np.dtype[Any]
 
     @abstractmethod
-    def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[Array]:
-        """Rows start..stop in order, as matrices of `dtype` of at most `most_rows`, in memory of that order."""
+    def blocks(self, max_rows: int, start: int = 0, stop: int | None = None) -> Iterator[Array]:
+        """Rows start..stop in order, as matrices of `dtype` of at most `max_rows`, in memory of that order."""
 
     def read(self) -> Array:
         """All rows as one matrix. The caller has checked that they fit."""
@@ -68,8 +68,8 @@ class RowRange(Dataset):
         self.whole, self.start, self.stop = whole, start, stop
         self.shape, self.dtype = (stop - start, whole.shape[1]), whole.dtype
 
-    def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[Array]:
-        return self.whole.blocks(most_rows, self.start + start, self.stop if stop is None else self.start + stop)
+    def blocks(self, max_rows: int, start: int = 0, stop: int | None = None) -> Iterator[Array]:
+        return self.whole.blocks(max_rows, self.start + start, self.stop if stop is None else self.start + stop)
 
     def raw_parts(self) -> list[RawPart] | None:
         if (parts := self.whole.raw_parts()) is None:
@@ -92,9 +92,9 @@ class ArrayDataset(Dataset):
     def __init__(self, values: Array) -> None:
         self.values, self.shape, self.dtype = values, values.shape, values.dtype
 
-    def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[Array]:
+    def blocks(self, max_rows: int, start: int = 0, stop: int | None = None) -> Iterator[Array]:
         rows = self.values[start:stop]
-        return (rows[first : first + most_rows] for first in range(0, len(rows), most_rows))
+        return (rows[first : first + max_rows] for first in range(0, len(rows), max_rows))
 
     def read(self) -> Array:
         return self.values

@@ -16,7 +16,8 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend, Points
 
 Statistics = TypeVar("Statistics", bound=tuple[Any, ...])
-DEALT_AT_ONCE = 1 << 14
+# Row numbers that the batch sampler makes in one call, on the CPU.
+INDICES_AT_ONCE = 1 << 14
 
 
 class Chunk(NamedTuple):
@@ -25,7 +26,7 @@ class Chunk(NamedTuple):
     rows: Array | None  # the rows of `points` that the chunk consists of; None (all) except in a batch
     weights: Array | None  # float64, one for each row of the chunk; None for ones
     start: int  # the number of the first row in the dataset; it means nothing in a batch
-    memo: dict[str, Any]  # the step's own notes, which last from pass to pass if the feed `keeps_memo`
+    memo: dict[str, Any]  # the step's cache, which lasts from pass to pass if the executor `keeps_memo`
 
 
 class Batch(ABC):
@@ -57,7 +58,8 @@ class Executor(Batch):
     dtype: np.dtype[Any]
     weights: np.ndarray | None  # on the host
     keeps_memo = False
-    least_batch = 1  # Batches of fewer rows would cost more to hand out than to work on.
+    min_batch_rows = 1  # Batches of fewer rows would cost more to dispatch than to work on.
+    least_batch = property(lambda self: self.min_batch_rows)
 
     @abstractmethod
     def map(self, step: Callable[[Chunk], tuple[Array, ...]]) -> tuple[np.ndarray, ...]:
@@ -72,7 +74,7 @@ class Executor(Batch):
         """The rows with these numbers, in that order, as float64 on the device. It may cost a pass."""
 
     def quantized(self, tolerance: float) -> Executor:
-        """A feed that is quicker and gives estimates, if its rows' mean squared error is within `tolerance`."""
+        """An executor over quantized rows, if their mean squared error is within `tolerance`; else this one."""
         return self
 
     def sample(self, size: int, random: np.random.Generator) -> ResidentExecutor:
@@ -120,33 +122,34 @@ def join(results: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
 
 
 class BatchSampler:
-    """A split of n things into `count` hands, with no shuffle of all n.
+    """A stratified split of the indices 0..n-1 into `count` batches, with no shuffle of all n.
 
-    Each run of `count` consecutive things gives one to every hand, starting from a random one. So each hand
-    covers sorted data evenly, no period in the data can line up with it, and its things ascend.
+    Each stratum of `count` consecutive indices gives one to every batch, rotated by a random offset. So each batch
+    covers sorted data evenly, no period in the data can line up with it, and its indices ascend.
     """
 
     def __init__(self, n: int, count: int, seed: int, backend: Backend) -> None:
-        turns = np.random.default_rng(seed).integers(count, size=-(-n // count))
-        self.count, self.last_turn, self.last_run = count, int(turns[-1]), n - (len(turns) - 1) * count
-        self.backend = backend
-        self.runs, self.turns = backend.xp.arange(0, n, count, dtype=np.int64), backend.asarray(turns)
+        offsets = np.random.default_rng(seed).integers(count, size=-(-n // count))
+        self.count, self.backend = count, backend
+        self.last_offset, self.last_size = int(offsets[-1]), n - (len(offsets) - 1) * count
+        self.starts = backend.xp.arange(0, n, count, dtype=np.int64)
+        self.offsets = backend.asarray(offsets)
 
-    def hands(self, numbers: np.ndarray) -> Iterator[Array]:
-        """The things of each of these hands. Small ones are made many at a time, which spares a GPU launches."""
-        step = max(self.backend.block_values(DEALT_AT_ONCE) // len(self.runs), 1)
+    def indices(self, numbers: np.ndarray) -> Iterator[Array]:
+        """The indices of each of these batches. Small ones are made many at a time, which spares a GPU launches."""
+        step = max(self.backend.block_values(INDICES_AT_ONCE) // len(self.starts), 1)
         for start in range(0, len(numbers), step):
             some = numbers[start : start + step]
-            table = self.turns + self.backend.asarray(some[:, None])
+            table = self.offsets + self.backend.asarray(some[:, None])
             table %= self.count
-            table += self.runs
-            for number, things in zip(some.tolist(), table, strict=True):
-                yield things if (self.last_turn + number) % self.count < self.last_run else things[:-1]
+            table += self.starts
+            for number, indices in zip(some.tolist(), table, strict=True):
+                yield indices if (self.last_offset + number) % self.count < self.last_size else indices[:-1]
 
 
 def sample_chunk(chunk: Chunk, count: int, seed: int, first: int = 0) -> Iterator[Batch]:
     """A whole chunk as `count` batches, from number `first` on."""
-    deal = BatchSampler(chunk.points.shape[0], count, seed, chunk.backend)
-    for rows in deal.hands(np.random.default_rng([seed, 1]).permutation(count)[first:]):
-        hand = chunk._replace(rows=rows, weights=None if chunk.weights is None else chunk.weights[rows], memo={})
-        yield ChunkBatch([hand] if len(rows) else [])
+    sampler = BatchSampler(chunk.points.shape[0], count, seed, chunk.backend)
+    for rows in sampler.indices(np.random.default_rng([seed, 1]).permutation(count)[first:]):
+        batch = chunk._replace(rows=rows, weights=None if chunk.weights is None else chunk.weights[rows], memo={})
+        yield ChunkBatch([batch] if len(rows) else [])

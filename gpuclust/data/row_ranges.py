@@ -1,4 +1,4 @@
-"""Reading any runs of rows of a Dataset, which a stream needs to draw evenly from data that may be sorted."""
+"""Reading any row ranges of a Dataset, which a stream needs to draw evenly from data that may be sorted."""
 
 import shutil
 import tempfile

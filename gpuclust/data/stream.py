@@ -22,10 +22,12 @@ from gpuclust.errors import RowError
 
 Item = TypeVar("Item")
 
-# Three chunks are alive at a time, with their narrow copies and a step's results. That leaves room for the rest.
-CHUNK_FRACTION, NARROW_FRACTION = 1 / 16, 0.45
-LARGEST_CHUNK, MIN_ROWS, STEP_BYTES_PER_ROW = 2**26, 256, 64
-# A mixed chunk is this many runs of rows, from all over the dataset.
+# Three chunks are alive at a time, with their quantized copies and a step's results. That leaves room for the rest.
+CHUNK_FRACTION = 1 / 16
+CACHE_FRACTION = 0.45  # of the budget, for quantized chunks that stay in memory
+MAX_CHUNK_BYTES, MIN_ROWS = 2**26, 256
+STEP_BYTES_PER_ROW = 64
+# A mixed chunk is this many row ranges, from all over the dataset.
 ROW_RANGES = 1024
 
 
@@ -41,13 +43,13 @@ class StreamedExecutor(Executor):
     ) -> None:
         self.dataset, self.backend, self.weights = dataset, backend, weights
         self.shape, self.dtype, self.unit_rows, self.one_pass = dataset.shape, dataset.dtype, unit_rows, one_pass
-        chunk_bytes = min(LARGEST_CHUNK, int(budget * CHUNK_FRACTION))
+        chunk_bytes = min(MAX_CHUNK_BYTES, int(budget * CHUNK_FRACTION))
         self.chunk_rows = max(MIN_ROWS, chunk_bytes // (dataset.row_bytes + STEP_BYTES_PER_ROW))
         self.tolerance = 0.0
-        # Narrow copies of mixed chunks, with their rounding. Keeping one spares a read, and changes no result.
-        self.kept: dict[tuple[int, int], tuple[Points, float]] = {}
-        narrow_bytes = backend.points_bytes(self.shape[1], self.dtype, False)[1]
-        self.most_kept_rows = narrow_bytes and int(budget * NARROW_FRACTION / narrow_bytes)
+        # Quantized mixed chunks, with their mean squared error. Keeping one spares a read, and changes no result.
+        self.cache: dict[tuple[int, int], tuple[Points, float]] = {}
+        quantized_bytes = backend.points_bytes(self.shape[1], self.dtype, False)[1]
+        self.max_cached_rows = quantized_bytes and int(budget * CACHE_FRACTION / quantized_bytes)
 
     @cached_property
     def reader(self) -> RowRangeReader:
@@ -84,9 +86,9 @@ class StreamedExecutor(Executor):
         return points.take(self.backend.asarray(places, np.int64))
 
     def quantized(self, tolerance: float) -> Executor:
-        narrow = copy.copy(self)
-        narrow.reader, narrow.tolerance = self.reader, tolerance
-        return narrow
+        executor = copy.copy(self)
+        executor.reader, executor.tolerance = self.reader, tolerance
+        return executor
 
     def _in_order(self) -> Generator[Chunk, None, None]:
         n, start = self.shape[0], 0
@@ -102,27 +104,30 @@ class StreamedExecutor(Executor):
                 start += len(block)
 
     def _mixed(self, count: int, numbers: list[int]) -> Generator[Chunk, None, None]:
-        """Some of the `count` chunks that are each dealt slabs from everywhere. The deal is the same in every pass."""
+        """Some of `count` chunks, each of row ranges from the whole dataset. They are the same in every pass."""
         n, read = self.shape[0], self.reader
-        row_range_rows = max(1, n // (count * ROW_RANGES))
-        deal = BatchSampler(-(-n // row_range_rows), count, 0, get_backend("cpu"))
+        range_rows = max(1, n // (count * ROW_RANGES))
+        sampler = BatchSampler(-(-n // range_rows), count, 0, get_backend("cpu"))
 
         def row_ranges(number: int) -> tuple[np.ndarray, np.ndarray]:
-            starts = next(deal.hands(np.array([number]))) * row_range_rows
-            return starts, np.minimum(starts + row_range_rows, n)
+            starts = next(sampler.indices(np.array([number]))) * range_rows
+            return starts, np.minimum(starts + range_rows, n)
 
-        at_hand = {
-            key[1]: points for key, (points, error) in self.kept.items() if key[0] == count and error <= self.tolerance
+        usable = {
+            key[1]: points for key, (points, error) in self.cache.items() if key[0] == count and error <= self.tolerance
         }
-        with closing(_one_ahead(read(*row_ranges(number)) for number in numbers if number not in at_hand)) as blocks:
+        with closing(_one_ahead(read(*row_ranges(number)) for number in numbers if number not in usable)) as blocks:
             for number in numbers:
                 rows = row_numbers(*row_ranges(number))
-                if (points := at_hand.get(number)) is None:
+                if (points := usable.get(number)) is None:
                     points = self._checked(next(blocks), rows.__getitem__)
                     if 0 < (error := points.rounding) <= self.tolerance:
                         points = points.quantized()
-                        if len(rows) + sum(kept.shape[0] for kept, _ in self.kept.values()) <= self.most_kept_rows:
-                            self.kept[count, number] = points, error
+                        if (
+                            len(rows) + sum(cached.shape[0] for cached, _ in self.cache.values())
+                            <= self.max_cached_rows
+                        ):
+                            self.cache[count, number] = points, error
                 yield self._chunk(points, rows, 0)
 
     def _checked(self, block: Array, row_in_dataset: Callable[[int], int]) -> Points:
