@@ -15,6 +15,7 @@ from gpuclust.errors import BudgetError, import_extra
 # The rest is left to the caller, the interpreter and the page cache.
 FRACTION_OF_FREE_MEMORY = 0.6
 CGROUP = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 
 _memory: ContextVar[int | None] = ContextVar("memory", default=None)
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -28,7 +29,9 @@ def config_context(
     """Limit the working memory (bytes, or text such as "2GB") and the CPU threads of the calls inside.
 
     The budget covers what gpuclust allocates, not an array that the caller already holds. By default it
-    is 60% of the free memory, and the threads are those of the CPU quota; both heed a container's limits.
+    is 60% of the free memory, and the threads are those of the CPU quota; both heed the limits of
+    a container, Slurm or systemd.
+
     With `scheduler`, a Dask client or address, datasets on files are read and worked on by its workers.
     """
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
@@ -94,7 +97,13 @@ def thread_count() -> int:
 def _cpu_quota() -> int:
     import joblib
 
-    quota = int(joblib.cpu_count())
+    quota = int(joblib.cpu_count())  # It heeds the affinity mask, and the topmost cgroup alone.
+    for folder in _cgroups("cpu"):
+        with suppress(OSError, ValueError):  # No such file, or "max".
+            names = ["cpu.max"] if (folder / "cpu.max").exists() else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            runtime, period = (int(word) for name in names for word in (folder / name).read_text().split())
+            if runtime > 0:
+                quota = min(quota, -(-runtime // period))
     # Job schedulers, joblib and Dask tell their worker processes how many threads they own this way.
     allowed = os.environ.get("OMP_NUM_THREADS", "")
     return min(quota, int(allowed)) if allowed.isdigit() and int(allowed) else quota
@@ -104,13 +113,22 @@ def _free_memory() -> int:
     import psutil
 
     free = int(psutil.virtual_memory().available)
-    for limit, statistics, held in (
-        ("memory.max", "memory.stat", "anon"),
-        ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
-    ):
-        # Absent outside a container, "max" without a limit. Cached file pages can be reclaimed: they are free.
-        with suppress(OSError, ValueError, KeyError):
-            ceiling = int((CGROUP / limit).read_text())
-            used = dict(line.split() for line in (CGROUP / statistics).read_text().splitlines())[held]
-            free = min(free, max(ceiling - int(used), 0))
+    for folder in _cgroups("memory"):
+        for limit, held in (("memory.max", "anon"), ("memory.high", "anon"), ("memory.limit_in_bytes", "total_rss")):
+            # No such file, or "max". Cached file pages can be reclaimed, so they count as free.
+            with suppress(OSError, ValueError, KeyError):
+                ceiling = int((folder / limit).read_text())
+                used = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())[held]
+                free = min(free, max(ceiling - int(used), 0))
     return free
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of all above it, whose limits apply too. Only Linux has any."""
+    with suppress(OSError):
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            # Version 2 has one tree and names no controller; version 1 has a tree for each.
+            if not controllers or controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                yield from (CGROUP / (controllers and controller) / part for part in (own, *own.parents))
