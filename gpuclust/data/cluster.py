@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
+from uuid import uuid4
 
 import cloudpickle
 import dask
@@ -78,7 +79,11 @@ class ClusterExecutor(Executor):
         with warnings.catch_warnings():
             # Scattering a large model instead would lose it with the worker that holds it.
             warnings.filterwarnings("ignore", "Sending large graph")
-            futures = [self.client.submit(_Shard.run, shard, message, pure=False) for shard in self.shards]
+            # Each key starts a task group of its own. Dask spreads the tasks of a large ("root-ish") group
+            # over the workers with no regard to where their inputs are.
+            futures = [
+                self.client.submit(_Shard.run, shard, message, key=(f"step-{uuid4().hex}", 0)) for shard in self.shards
+            ]
         return list(self.client.gather(futures))
 
 

@@ -1,5 +1,6 @@
 import os
 import signal
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -9,8 +10,10 @@ from distributed import Client, LocalCluster
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import DBSCAN, HDBSCAN, GaussianMixture, KMeans, config_context, open_dataset
+from gpuclust.backend import get_backend
 from gpuclust.cli.main import main
 from gpuclust.data import cluster
+from gpuclust.data.binding import open_executor
 from gpuclust.data.cluster import ClusterExecutor
 
 
@@ -86,3 +89,14 @@ def test_a_worker_is_killed_mid_fit(client, shards, replies, monkeypatch, on_fil
         survivor = KMeans(100, random_state=0).fit(source)
     assert killed
     np.testing.assert_array_equal(survivor.cluster_centers_, unbroken.cluster_centers_)
+
+
+def test_steps_stay_with_the_worker_that_holds_the_shard(client, shards):
+    client.wait_for_workers(2)
+    with config_context(scheduler=client):
+        executor = open_executor(open_dataset(shards[0]), get_backend("cpu"))
+    # A running job's finished steps stay in their task group while any one of them is alive.
+    held, submit = [], client.submit
+    with patch.object(client, "submit", lambda *given, **named: held.append(submit(*given, **named)) or held[-1]):
+        places = {tuple(executor.on_shards(lambda shard: (os.getpid(), id(shard.executor)))) for _ in range(40)}
+    assert len(places) == 1 and len({pid for pid, _ in places.pop()}) == 2
