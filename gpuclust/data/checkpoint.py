@@ -62,12 +62,12 @@ class _Checkpoint:
         started = time.monotonic()
         if not self.owns_folder:
             self.remove()
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.owns_folder = True
         with atomic_write(self.folder / FACTS_FILE) as file:
             file.write(json.dumps(self.facts).encode())
         with atomic_write(path) as file:
-            np.savez(file, allow_pickle=False, **dict(_tagged(name, value) for name, value in vars(state).items()))
+            np.savez(file, **dict(_tagged(name, value) for name, value in vars(state).items()))
         self.due = time.monotonic() + (
             self.seconds and max(self.seconds, (time.monotonic() - started) / SAVING_FRACTION)
         )
