@@ -29,7 +29,7 @@ def open_executor(
     weights: np.ndarray | None = None,
     one_pass: bool = False,
 ) -> Executor:
-    """An executor over the rows. With `one_pass`, nothing is kept for later passes, and only `map` and `fold` are fast."""
+    """With `one_pass`, the executor keeps nothing for later passes, and only `map` and `fold` are fast."""
     client = _cluster_for(dataset)
     require_same(
         "executor",
@@ -88,4 +88,4 @@ def resident_bytes(dataset: Dataset, backend: Backend) -> int:
     held = dataset.values if isinstance(dataset, ArrayDataset) else None
     prepared, _ = backend.points_bytes(dataset.shape[1], dataset.dtype, on_gpu(held))
     usable = isinstance(held, np.ndarray) and held.strides[1] == held.itemsize
-    return len(dataset) * (prepared + (dataset.row_bytes if backend.name == "cpu" and not usable else 0))
+    return len(dataset) * (prepared + (dataset.row_bytes if backend.on_host and not usable else 0))

@@ -1,25 +1,26 @@
 """Turning whatever a user passes as X or as weights into a Dataset or an array."""
 
 import sys
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_array
 
+from gpuclust.backend import adopt
 from gpuclust.backend.arrays import named_dtype, on_gpu, to_host
 from gpuclust.data.dask_dataset import DaskArrayDataset
 from gpuclust.data.dataset import ArrayDataset, Dataset
+from gpuclust.data.vector_columns import is_instance, unpack_vectors
 
 
 def as_dataset(X: Any) -> Dataset:
     """Check X's shape and dtype, without copying an array. Its values are checked when they are first read."""
     if isinstance(X, Dataset):
         dataset = X
-    elif _is_instance(X, "dask.array", "Array"):
+    elif is_instance(X, "dask.array", "Array"):
         dataset = DaskArrayDataset(X)
     else:
-        dataset = ArrayDataset(_as_matrix(X))
+        dataset = ArrayDataset(_as_matrix(unpack_vectors(X)))
     if not dataset.shape[0]:
         raise ValueError(f"The input has no rows: found 0 sample(s) (shape={dataset.shape}).")
     return dataset
@@ -27,11 +28,11 @@ def as_dataset(X: Any) -> Dataset:
 
 def _as_matrix(X: Any) -> Any:
     if on_gpu(X):
-        X = import_module("gpuclust.backend.cuda.device").adopt(X)
+        X = adopt(X)
         if X.ndim != 2 or not X.shape[1] or X.dtype.kind == "c":
             raise ValueError(f"Expected a real 2D array with columns, got {X.dtype} of shape {X.shape}.")
         return X
-    if _is_instance(X, "torch", "Tensor"):
+    if is_instance(X, "torch", "Tensor"):
         X, torch = X.detach().cpu(), sys.modules["torch"]
         X = X.view(torch.int16).numpy().view(named_dtype("bfloat16")) if X.dtype == torch.bfloat16 else X.numpy()
     if np.ma.is_masked(X):
@@ -45,17 +46,12 @@ def _as_matrix(X: Any) -> Any:
     return X.view(np.uint8) if X.dtype == bool else X if X.dtype.kind in "fiu" else X.astype(np.float64)
 
 
-def _is_instance(value: object, module: str, name: str) -> bool:
-    """isinstance for a package that we do not import: if the caller has not either, the value is not of it."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
-
-
 def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
     """None, or n finite float64 weights on the host that are not negative and not all zero."""
     if sample_weight is None:
         return None
     if on_gpu(sample_weight):
-        sample_weight = import_module("gpuclust.backend.cuda.device").adopt(sample_weight)
+        sample_weight = adopt(sample_weight)
     weights = np.array(to_host(sample_weight), np.float64)
     weights = np.full(n, weights) if weights.ndim == 0 else weights
     if weights.shape != (n,):
