@@ -1,4 +1,4 @@
-// The results of a nearest-centre search: `Assignment` of backend/protocol.py. What is not wanted is null.
+// The results of a nearest-centre search: `Assignment` of backend/points_protocol.py. What is not wanted is null.
 #pragma once
 #include "warp.cuh"
 
@@ -18,7 +18,7 @@ struct TwoNearest {
     offer(other.second, other.second_at);
   }
 
-  // Each run of so many lanes, a power of two, ends with the two nearest of them all.
+  // Merges within each run of `lanes` lanes, a power of two. Every lane of a run gets its result.
   __device__ __forceinline__ void merge_lanes(int lanes) {
     for (int distance = lanes / 2; distance; distance /= 2) {
       const auto other = [&](auto value) { return __shfl_xor_sync(ALL_LANES, value, distance); };
@@ -32,10 +32,10 @@ struct Assignment {
   double *squared, *runner_up;
   int* second;
 
-  __device__ __forceinline__ void store(i64 i, int label, double least, int second_label, double second_least) const {
+  __device__ __forceinline__ void store(i64 i, int label, double best, int second_label, double second_best) const {
     labels[i] = label;
-    if (squared) squared[i] = least;
-    if (runner_up) runner_up[i] = second_least, second[i] = second_label;
+    if (squared) squared[i] = best;
+    if (runner_up) runner_up[i] = second_best, second[i] = second_label;
   }
 
   __device__ __forceinline__ void store(i64 i, TwoNearest found) const {

@@ -1,4 +1,4 @@
-// A block's square of 64 x 64 pairs, measured by direct differences.
+// The reduced distances of a block's tile of 64 x 64 pairs, by direct differences.
 #pragma once
 #include "reduced_distance.cuh"
 
@@ -21,7 +21,7 @@ struct Side {
   __device__ __forceinline__ i64 number(i64 i) const { return numbered(numbers, min(i, count - 1)); }
 };
 
-// Thread t gets totals[i][j] for row t / STRIDE + STRIDE i and column t % STRIDE + STRIDE j of the square.
+// Thread t gets totals[i][j] for row t / STRIDE + STRIDE i and column t % STRIDE + STRIDE j of the tile.
 __device__ __forceinline__ void reduce_tile(MetricDescriptor metric, const Side& left, const Side& right, Corner corner,
                                             double (&totals)[OWN][OWN]) {
   // The padding puts the four values that neighbouring threads store on different banks.
@@ -37,7 +37,7 @@ __device__ __forceinline__ void reduce_tile(MetricDescriptor metric, const Side&
     __syncthreads();  // The previous slices have been read.
 #pragma unroll
     for (int i = 0; i < DEPTH / 4; i++) left_slice[piece + 4 * i][line] = a[i], right_slice[piece + 4 * i][line] = b[i];
-    __syncthreads();  // These slices are whole.
+    __syncthreads();  // These slices are complete.
     for (int u = 0; u < min(DEPTH, left.rows.n_features - first); u++)
 #pragma unroll
       for (int i = 0; i < OWN; i++)

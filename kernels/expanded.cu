@@ -1,11 +1,11 @@
-// Euclidean and cosine distances from a matrix product in T: |a|^2 + |b|^2 - 2 a.b, measured again where that cancels.
+// Euclidean and cosine distances from a matrix product in T: |a|^2 + |b|^2 - 2 a.b, recomputed where that cancels.
 #include "distance_tile.cuh"
 
 enum Outcome { SQUARED, ROOT, HALVED };
-// Measuring a pair by itself costs as much as this many do in a whole square.
+// Recomputing one pair costs as much as this many pairs do when the whole tile is recomputed.
 constexpr int LONE_COST = 12;
 
-// A warp for each row. A row too long for float32 gets a square of NaN, which puts all its pairs in doubt.
+// A warp for each row. A row too long for float32 gets a square of NaN, so all its pairs are recomputed.
 template <class T>
 __global__ void centre_and_scale_rows(Side side, const double* centre, double scale, T* scaled, T* squares) {
   const i64 i = warp_number();
@@ -26,7 +26,7 @@ struct Target {
   i64 pitch, outcome;
 };
 
-// A block for each square. The expanded form is kept where it is above `share` of the two squares.
+// A block for each tile. The expanded form is kept where it is above `fraction` of |a|^2 + |b|^2.
 template <class T>
 __global__ void __launch_bounds__(TILE_THREADS, 2)
     finish_distances(const T* dots, Side left, const T* left_squares, Side right, const T* right_squares,
@@ -84,14 +84,14 @@ __global__ void __launch_bounds__(TILE_THREADS, 2)
     if (counts(row_of(pair), column_of(pair)))
       ((T*)target.first)[row_of(pair) * target.pitch + column_of(pair)] = found[pair];
   if (!target.mirror) return;
-  // Each 16 rows are turned in shared memory, so that the mirror is written in runs too.
+  // Each 16 rows are transposed in shared memory, so that the mirror's writes are coalesced too.
   __shared__ T turned[STRIDE][SIDE + 2];
 #pragma unroll
   for (int i = 0; i < OWN; i++) {
     __syncthreads();  // The previous rows have been read.
 #pragma unroll
     for (int j = 0; j < OWN; j++) turned[down][across + STRIDE * j] = found[i * OWN + j];
-    __syncthreads();  // These rows are whole.
+    __syncthreads();  // These rows are complete.
 #pragma unroll
     for (int j = 0; j < OWN; j++) {
       const i64 r = corner.row + STRIDE * i + across, c = corner.column + down + STRIDE * j;

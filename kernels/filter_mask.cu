@@ -1,11 +1,11 @@
-// The screen's threshold epilogue: marking the pairs that may be within each row's reach.
+// The fp16 filter's epilogue that writes a candidate mask: the pairs that may be within each row's pruning radius.
 #include "candidate_mask.cuh"
 #include "filter.cuh"
 
 static_assert(GROUP == PAIRS_PER_WORD, "a thread writes whole words");
 
-// A thread for each row: the scores below which a pair may be, and surely is, within the measure `reach`.
-// A negative reach marks nothing.
+// A thread for each row: the scores below which a pair may be, and surely is, within its pruning radius.
+// `radii` are squared distances, and a negative one admits no candidate.
 __global__ void limit_scores(FilterJob job, const double* radii, float* limits) {
   const i64 i = thread_number();
   if (i - i % TILE_ROWS >= job.count) return;
@@ -15,7 +15,7 @@ __global__ void limit_scores(FilterJob job, const double* radii, float* limits) 
   limits[2 * i + 1] = searches ? bound.max_score_within(radii[i]) : -PADDING;
 }
 
-// `limits` is padded to whole blocks of rows. Places count from the thread's first row, which takes the fewest
+// `limits` is padded to whole blocks of rows. Offsets count from the thread's first row, which takes the fewest
 // registers.
 struct MaskEpilogue {
   static constexpr bool HOLDS_LIMITS = OWN_ROWS <= 2;  // More would not fit in the registers.
@@ -53,7 +53,7 @@ struct MaskEpilogue {
   __device__ __forceinline__ void finish() const {}
 };
 
-// `marks` has `words` for each row, a multiple of 4.
+// `mask` has `words` for each row, a multiple of 4.
 __global__ void __launch_bounds__(FILTER_THREADS, 1)
     filter_mask(FilterJob job, const float* limits, unsigned* mask, i64 words) {
   run_filter<MaskEpilogue>(job, limits, mask, words);

@@ -1,7 +1,7 @@
-// The screen's main loop for every card but Hopper, on mma.sync. See filter.cuh.
+// The filter's main loop for every card but Hopper, on mma.sync. See filter.cuh.
 //
-// A block has one share. Each of its 8 warps works on 64 rows by 64 columns, which is one ldmatrix for every four mma.
-// The ring keeps running from one tile into the next, and fragments are loaded half a slice ahead of their use.
+// A block has one work item. Each of its 8 warps works on 64 rows by 64 columns, which is one ldmatrix for every four
+// mma. The ring keeps running from one tile into the next, and fragments are loaded half a slice ahead of their use.
 #pragma once
 #include "filter_tiles.cuh"
 
@@ -83,7 +83,7 @@ __device__ __forceinline__ void run_filter(const FilterJob& job, Arguments... ar
   for (int ahead = 0; ahead < STAGES - 1; ahead++) loader.start_next(stage(ahead));
   Epilogue epilogue(job, item, arguments...);
   wait_for_copies<STAGES - 2>();
-  __syncthreads();  // The first slice is whole.
+  __syncthreads();  // The first slice is complete.
 
   unsigned slice = 0;
   for (int tile = item.first_tile; tile < item.end_tile; tile++) {

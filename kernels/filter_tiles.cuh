@@ -1,6 +1,6 @@
-// What the screen's two main loops share: tiles, their layout in memory, and the division of the work.
+// What the filter's two main loops share: tiles, their layout in memory, and the division of the work.
 //
-// A block works on 128 rows by 256 columns, which is 85 FLOP for each byte read from L2. Slices 32 halves deep go
+// A block works on 128 rows by 256 columns, which is 85 FLOP for each byte read from L2. Slices of 32 fp16 values go
 // through a ring of stages in shared memory. A stage has a line for each row, and then one for each column.
 #pragma once
 #include "bound.cuh"
@@ -21,7 +21,7 @@ __device__ __forceinline__ unsigned swizzled(int line, int piece) {
   return line * LINE_BYTES + (piece ^ (line / 2 % 4)) * 16;
 }
 
-// Where half `u` of a column is kept. Columns are stored as the stages hold them, so a slice is one plain copy.
+// Where value `u` of a column is kept. Columns are stored as the stages hold them, so a slice is one plain copy.
 // The tensor cores give lane t of a quad the lines 8j + 2t + e. Putting column SPAN t + 2j + e there makes its span.
 __device__ __forceinline__ i64 place_in_columns(i64 column, int u, int depth) {
   const int c = column % TILE_COLUMNS;
@@ -29,7 +29,7 @@ __device__ __forceinline__ i64 place_in_columns(i64 column, int u, int depth) {
   return (column - c) * depth + u / SLICE * (COLUMNS_BYTES / 2) + swizzled(line, u % SLICE / 8) / 2 + u % 8;
 }
 
-// The `count` rows with these numbers against all columns, which `splits` shares divide among them.
+// The `count` rows with these numbers against all columns, which are divided among `splits` work items.
 struct FilterJob {
   Codes rows, columns;
   const i64* numbers;
@@ -44,7 +44,7 @@ struct FilterJob {
   }
 };
 
-// A block of rows with a range of tiles. Shares with the same rows are neighbours, so they meet in L2.
+// A block of rows with a range of tiles. Items with the same rows are consecutive, so they find those rows in L2.
 struct WorkItem {
   i64 first_row;
   int split, first_tile, end_tile;

@@ -1,8 +1,8 @@
-// The screen's main loop for Hopper, on wgmma. See filter.cuh.
+// The filter's main loop for Hopper, on wgmma. See filter.cuh.
 //
-// A block stays on its multiprocessor and takes share after share. One warpgroup only fills the ring. The other two
-// each multiply 64 of the rows by all 256 columns, a few slices apart, so that one's epilogue runs beside the other's
-// products.
+// A block stays on its multiprocessor and takes one work item after another. One warpgroup only fills the ring. The
+// other two each multiply 64 of the rows by all 256 columns, a few slices apart, so that one's epilogue runs beside the
+// other's products.
 #pragma once
 #include "filter_tiles.cuh"
 
@@ -15,8 +15,8 @@ __device__ __forceinline__ int own_part() { return 0; }
 __device__ __forceinline__ int own_row(int i) { return threadIdx.x / LANES * 16 + 8 * i + lane_number() / 4; }
 __device__ __forceinline__ int own_column(int g) { return lane_number() % 4 * SPAN + g * GROUP; }
 
-// The stages, then the columns' squares, then the barriers. Slices are numbered through all of the block's shares.
-// A tile's squares come with its last slice, and are read after that is given back, so they have twice the places.
+// The stages, then the columns' squares, then the barriers. Slices are numbered through all of the block's items.
+// A tile's squares come with its last slice, and are read after its stage is freed, so they have twice the slots.
 struct Ring {
   unsigned start;
 
@@ -75,7 +75,7 @@ template <class Epilogue, class... Arguments>
 __device__ __forceinline__ void multiply_from_ring(const FilterJob& job, Ring ring, int side, Arguments... arguments) {
   const int slices = job.slices(), lead = min(slices, LEAD);
   const auto warp_arrives = [](unsigned barrier) {
-    __syncwarp();  // One lane speaks for all.
+    __syncwarp();  // One lane arrives for the whole warp.
     if (lane_number() == 0) arrive(barrier);
   };
   float dots[128] = {};

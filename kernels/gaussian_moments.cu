@@ -1,7 +1,8 @@
 // The moments of a mixture's components about their means, from a staged batch. See gaussian_scores.cu.
 //
 // A warp owns one tile of one component's sums over one segment of the batch, so there are no atomics and the bits
-// repeat. It skips the rows whose share is negligible. Sums are in T over BLOCK_ROWS rows, and then move to float64.
+// repeat. It skips the rows whose responsibility is negligible. Sums are in T over BLOCK_ROWS rows, and then move to
+// float64.
 #include "gaussian.cuh"
 
 constexpr int BLOCK_ROWS = 256;
@@ -11,7 +12,7 @@ struct Batch {
   const T* lines;   // (pitch, width)
   const T* means;   // (k, width)
   const T* resps;   // (k, pitch)
-  const T* floors;  // (k,) the greatest share that is negligible
+  const T* floors;  // (k,) the greatest weighted responsibility that is negligible
   i64 pitch, width, d, k, segments;
 };
 
@@ -25,7 +26,7 @@ struct Job {
   }
 };
 
-// The whole warp calls add(line, share) for each row that matters, and flush() after each block that had one.
+// The whole warp calls add(line, resp) for each row that matters, and flush() after each block that had one.
 template <class T, class Add, class Flush>
 __device__ __forceinline__ void for_each_member(const Batch<T>& batch, const Job& job, Add add, Flush flush) {
   const T* resps = batch.resps + job.component * batch.pitch;

@@ -14,7 +14,7 @@ constexpr int RUN = 128;   // columns that are summed before the sum moves to fl
 constexpr double LOWEST_SCORE = -1e300;
 
 // Write the rows to `lines` (pitch, width) and `columns` (width, pitch), with zeros for the padding of both.
-// A block of 8 warps moves a square of 32 x 32 values.
+// A block of 8 warps transposes a tile of 32 x 32 values.
 template <class T>
 __global__ void stage_rows(Rows rows, const i64* numbers, i64 count, i64 pitch, i64 width, T* lines, T* columns) {
   __shared__ T square[LANES][LANES + 1];
@@ -133,7 +133,7 @@ __global__ void rank_scores(const double* scores, i64 k, i64 pitch, double* rank
   ranks[2 * pitch + row] = ranking.label, ranks[3 * pitch + row] = ranking.summed;
 }
 
-// shares[j, row] = the row's weight times its responsibility, or 0 past `count`. A thread for each.
+// resps[j, row] = the row's weight times its responsibility, or 0 past `count`. A thread for each.
 template <class T>
 __global__ void responsibilities(const double* scores, const double* ranks, const double* weights, i64 count, i64 pitch,
                                  T* resps) {

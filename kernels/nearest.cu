@@ -1,9 +1,9 @@
-// The nearest centre in many dimensions: screen every pair, then confirm what the bound leaves in doubt.
+// The nearest centre in many dimensions: filter every pair in fp16, then refine the candidates in float64.
 #include "assignment.cuh"
 #include "reduced_distance.cuh"
 #include "filter.cuh"
 
-// The two columns with the lowest scores for a row, and a floor under the scores of all the others.
+// The two columns with the lowest scores for a row, and in `rest` a lower bound on the scores of all the others.
 struct Top2 {
   float best = PADDING, second = PADDING, rest = PADDING;
   int best_at = 0, second_at = 0;
@@ -32,7 +32,7 @@ struct Top2 {
 // carries its place in the group in its lowest bits, which bound.cuh allows for, so min and max keep track of it.
 struct GroupTop2 {
   float best = PADDING, next = PADDING;
-  unsigned tiles = 0;  // where they came from: best's in the low half, next's in the high
+  unsigned tiles = 0;  // where they came from: best's in the low 16 bits, next's in the high
 
   __device__ __forceinline__ void take(unsigned tile, const float (&scores)[GROUP]) {
     const unsigned old_best = __float_as_uint(best), old_next = __float_as_uint(next);
@@ -47,7 +47,7 @@ struct GroupTop2 {
     tiles = (new_best ? tile : best_tile) | (demoted ? best_tile : next_tile) << 16;
   }
 
-  // `first` is the group's first column in tile 0. The floor under its other columns is the second score itself.
+  // `first` is the group's first column in tile 0. The second score also bounds the group's other columns.
   __device__ __forceinline__ Top2 with_columns(int first) const {
     const auto column = [&](float score, unsigned tile) {
       return int(first + tile * TILE_COLUMNS + __float_as_uint(score) % GROUP);
@@ -56,36 +56,36 @@ struct GroupTop2 {
   }
 };
 
-// Writes leaders[part * count + i] for each row i. Since a row's columns are in 16 groups, its two leaders usually come
-// from different ones, and the floor is then the third score: a close runner-up costs a measurement, not a new search.
+// Writes top2[part * count + i] for each row i. A row's columns are in 16 groups, so its top two usually come from
+// different ones, and `rest` is then the third score. A close runner-up then costs one refinement, not a new search.
 //
 // Among thousands of columns, most later groups have no score below the row's second so far, in any lane. Finding that
 // out takes one instruction a score. It needs registers that only a thread with few rows has.
 struct Top2Epilogue {
   static constexpr bool SKIPS = OWN_ROWS <= 2;
-  static constexpr int FIRST_SKIPPED_TILE = 16, TILES_BETWEEN_BARS = 4;
+  static constexpr int FIRST_SKIPPED_TILE = 16, TILES_BETWEEN_THRESHOLDS = 4;
   const FilterJob& job;
   const WorkItem item;
   Top2* const top2;
   GroupTop2 lowest[OWN_ROWS][OWN_GROUPS];
-  float bar[OWN_ROWS], least_skipped[OWN_ROWS];
+  float threshold[OWN_ROWS], min_skipped[OWN_ROWS];
 
   __device__ __forceinline__ Top2Epilogue(const FilterJob& job, WorkItem item, Top2* top2)
       : job(job), item(item), top2(top2) {
 #pragma unroll
-    for (int i = 0; i < OWN_ROWS; i++) bar[i] = least_skipped[i] = PADDING;
+    for (int i = 0; i < OWN_ROWS; i++) threshold[i] = min_skipped[i] = PADDING;
   }
 
   __device__ __forceinline__ void take(int i, int g, int tile, const float (&scores)[GROUP]) {
     tile -= item.first_tile;
     if (SKIPS && tile >= FIRST_SKIPPED_TILE) {
-      if (g == 0 && tile % TILES_BETWEEN_BARS == 0) bar[i] = second_so_far(i);
+      if (g == 0 && tile % TILES_BETWEEN_THRESHOLDS == 0) threshold[i] = second_so_far(i);
       float least[4];
 #pragma unroll
       for (int j = 0; j < GROUP; j++) least[j % 4] = j < 4 ? scores[j] : lesser(least[j % 4], scores[j]);
       const float of_group = lesser(lesser(least[0], least[1]), lesser(least[2], least[3]));
-      if (__all_sync(ALL_LANES, of_group >= bar[i])) {
-        least_skipped[i] = lesser(least_skipped[i], of_group);
+      if (__all_sync(ALL_LANES, of_group >= threshold[i])) {
+        min_skipped[i] = lesser(min_skipped[i], of_group);
         return;
       }
     }
@@ -112,7 +112,7 @@ struct Top2Epilogue {
 #pragma unroll
       for (int g = 1; g < OWN_GROUPS; g++)
         merged.merge(lowest[i][g].with_columns(item.first_tile * TILE_COLUMNS + own_column(g)));
-      if (SKIPS) merged.rest = fminf(merged.rest, least_skipped[i]);
+      if (SKIPS) merged.rest = fminf(merged.rest, min_skipped[i]);
       merged.merge(merged.of_lane(1));
       merged.merge(merged.of_lane(2));
       const i64 row = item.first_row + own_row(i);
@@ -131,7 +131,7 @@ __device__ __forceinline__ Top2 merge_parts(const FilterJob& job, const Top2* to
   return merged;
 }
 
-// A thread for each row, which takes the screen at its word.
+// A thread for each row, which reports the filter's estimates with no refinement.
 __global__ void estimate_top2(FilterJob job, const Top2* top2, Assignment out) {
   const i64 i = thread_number();
   if (i >= job.count) return;
@@ -142,15 +142,15 @@ __global__ void estimate_top2(FilterJob job, const Top2* top2, Assignment out) {
             alone ? infinity() : bound.estimate(found.second));
 }
 
-// The rows to search again, in no fixed order: their places in the results, their numbers, and the measure to reach.
+// The rows to search again, in no fixed order: their places in the results, their numbers, and their pruning radii.
 struct RowsToRefine {
   unsigned* count;
   i64 *places, *numbers;
   double* radii;
 };
 
-// A thread decides for each row, and its warp measures for it: nothing, the best column, or both leaders. If a third
-// column could still matter, the row joins `doubts`. A warp measures one pair at a time, so it may have fewer rows.
+// A thread decides for each row, and its warp refines for it: nothing, the best column, or both. If a third column
+// could still matter, the row joins `to_refine`. A warp refines one pair at a time, so it may have fewer than 32 rows.
 __global__ void refine_top2(FilterJob job, const Top2* top2, Assignment out, Rows exact_rows, Rows exact_centres,
                             const double* penalties, i64 rows_in_warp, RowsToRefine to_refine) {
   const i64 own = warp_number() * rows_in_warp + lane_number();

@@ -1,8 +1,8 @@
-// The nearest centre where pairs are too few to pay for the screen: float64 differences, a square of pairs at a time.
+// The nearest centre where pairs are too few to pay for the filter: float64 differences, a tile of pairs at a time.
 #include "assignment.cuh"
 #include "distance_tile.cuh"
 
-// A block for each square. It writes nearest[part * rows.count + i], where part numbers the square's centres.
+// A block for each tile. It writes nearest[part * rows.count + i], where part numbers the tile's centres.
 __global__ void __launch_bounds__(TILE_THREADS)
     nearest_in_tiles(Side rows, Side centres, const double* penalties, TwoNearest* nearest) {
   const Corner corner(centres.count);

@@ -27,7 +27,7 @@ __global__ void check_rows(Rows rows, i64 count, double largest, double* factors
 __global__ void encode_rows(Rows rows, const i64* numbers, const double* centre, const double* penalties,
                             i64 as_columns, Codes out) {
   constexpr double MIN_NORMAL_FP16 = 0x1p-14;
-  constexpr double MAX_PENALTY = 1e28;  // below the padding. Lowering a score only adds doubt.
+  constexpr double MAX_PENALTY = 1e28;  // below the padding. Lowering a score only adds candidates.
   const i64 row = warp_number();
   const bool real = row < out.count;
   if (!real && (!as_columns || row - row % TILE_COLUMNS >= out.count)) return;

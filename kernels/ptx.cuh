@@ -77,7 +77,7 @@ __device__ __forceinline__ void wait_for_copies() {
 #endif
 }
 
-// Four 8 x 8 matrices of halves from shared memory. Lanes 8m..8m+7 give the rows of matrix m.
+// Four 8 x 8 matrices of fp16 from shared memory. Lanes 8m..8m+7 give the rows of matrix m.
 __device__ __forceinline__ void load_matrices(unsigned (&words)[4], unsigned row_address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
@@ -85,7 +85,7 @@ __device__ __forceinline__ void load_matrices(unsigned (&words)[4], unsigned row
                : "memory");
 }
 
-// sums (16 x 8 floats) += a (16 x 16 halves) * b (16 x 8 halves), on the tensor cores.
+// sums (16 x 8 floats) += a (16 x 16 fp16) * b (16 x 8 fp16), on the tensor cores.
 __device__ __forceinline__ void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
 #if __CUDA_ARCH__ >= 800
   asm volatile(
@@ -154,7 +154,7 @@ __device__ __forceinline__ void claim_registers() {
 #define SUMS_64(i) SUMS_16(i), SUMS_16(i + 16), SUMS_16(i + 32), SUMS_16(i + 48)
 
 // A warpgroup starts sums (64 x 256 floats) = (adds ? sums : 0) + rows (64 lines) * columns (256 lines). Lines are 32
-// halves, swizzled. sums[4j + 2i + e] is for row 16 warp + 8i + lane / 4, and for column line 8j + 2 (lane % 4) + e.
+// fp16, swizzled. sums[4j + 2i + e] is for row 16 warp + 8i + lane / 4, and for column line 8j + 2 (lane % 4) + e.
 __device__ __forceinline__ void start_slice_product(float (&sums)[128], unsigned rows, unsigned columns, bool adds) {
   // The PTX ISA's matrix descriptor: the 64-byte swizzle, 512 bytes to each 8 lines, and the address over 16.
   const auto describe = [](unsigned address) { return 2ull << 62 | 32ull << 32 | 1 << 16 | (address >> 4 & 0x3fff); };

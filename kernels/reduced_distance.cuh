@@ -1,4 +1,4 @@
-// The float64 measures that define "exact". backend/metric.py has their formulas.
+// The float64 reduced distances that define "exact". backend/metric.py has their formulas.
 #pragma once
 #include "rows.cuh"
 
@@ -7,7 +7,7 @@ enum Formula { SQUARED_L2, L1, LINF, LP, HAVERSINE };
 // Not inlined: pow is hundreds of instructions, and its callers are unrolled.
 __device__ __noinline__ double raise_to(double magnitude, double power) { return pow(magnitude, power); }
 
-// A measure that is built up axis by axis, which is any but HAVERSINE. It never falls as a difference grows.
+// A reduced distance that is built up axis by axis, as all but HAVERSINE are. It never falls as a difference grows.
 struct MetricDescriptor {
   double power;
   i64 formula;
@@ -41,7 +41,7 @@ __device__ __forceinline__ double own_squares(const Rows& left, i64 i, const Row
   return total;
 }
 
-// The whole warp measures one pair, and every lane gets the result. Both ways add the same terms in the same order.
+// The whole warp works on one pair, and every lane gets the result. Both branches add the same terms in the same order.
 __device__ __forceinline__ double warp_reduced_distance(MetricDescriptor metric, const Rows& left, i64 i,
                                                         const Rows& right, i64 j) {
   if (metric.formula == SQUARED_L2 && left.kind == right.kind && !left.shift && !right.shift)
@@ -57,7 +57,8 @@ __device__ __forceinline__ double warp_reduced_distance(MetricDescriptor metric,
   return warp_reduce(total, [&](double a, double b) { return metric.merge(a, b); });
 }
 
-// Each lane that is `asking` gets the measure of its own pair, and the others 0. The whole warp must call this.
+// Each lane that is `asking` gets the reduced distance of its own pair, and the others 0. The whole warp must call
+// this.
 __device__ __forceinline__ double reduced_distance_per_lane(bool asking, MetricDescriptor metric, const Rows& left,
                                                             i64 i, const Rows& right, int j) {
   double mine = 0;

@@ -1,15 +1,15 @@
-// What a search does with the candidates of one query. A warp works on each query, and finds its candidates from
-// marks (search_mask.cu) or in a tree (search_tree.cu). Each reduction is written once for both, with this interface:
+// What a search does with the candidates of one query. A warp works on each query, and finds its candidates in a mask
+// (search_mask.cu) or in a tree (search_tree.cu). Each reduction is written once for both, with this interface:
 //
-//   Arguments            what the host passes, by value; backend/cuda/reductions.py has the same fields
-//   constructor          takes up the query's state from its `slot` in the results, as marks come in many launches
-//   done()               whether nothing more can matter; the same in all lanes
-//   wants(j)             whether row j could matter, before it is measured
-//   take(has, j, m)      the whole warp offers up to 32 rows with their measures
-//   finish()             stores the state; the whole warp calls it
-//   needs_no_distance()       whether a row that is surely within reach may come with a measure of 0 instead of its own
-//   enters(node, least)  whether a node could matter, if its rows measure at least `least`
-//   absorbs(node, most)  may take a node whole, if its rows measure at most `most`, and says whether it did
+//   Arguments              what the host passes, by value; backend/cuda/reductions.py has the same fields
+//   constructor            loads the query's state from its `slot` in the results, as masks come in many launches
+//   done()                 whether nothing more can matter; the same in all lanes
+//   wants(j)               whether row j could matter, before its distance is computed
+//   take(has, j, reduced)  the whole warp offers up to 32 rows with their reduced distances
+//   finish()               stores the state; the whole warp calls it
+//   needs_no_distance()    whether a row that is surely within the pruning radius may come with a distance of 0
+//   enters(node, lower)    whether a node could matter, given a lower bound on its rows' reduced distances
+//   absorbs(node, upper)   may take a node whole, given an upper bound on them, and says whether it did
 //
 // A node's summaries, such as its lowest row, are null when there is no tree.
 #pragma once
@@ -76,7 +76,7 @@ struct Neighbors : Reduction {
   }
 };
 
-// The two nearest centres of rows that the leaders left in doubt. All its marks come in one launch, and it has no tree.
+// The two nearest centres of rows that their top-2 did not settle. Its mask comes in one launch, and it has no tree.
 struct NearestTwo : Reduction {
   struct Arguments {
     Assignment out;
@@ -100,7 +100,7 @@ struct NearestTwo : Reduction {
 };
 
 // The sum of w, and of w * row if `moments` is not null, over the rows within `limit`. w is the row's weight times
-// exp(-decay * measure). The search may end once the sum is `enough`. Lanes add in a fixed order, so bits repeat.
+// exp(-decay * reduced). The search may end once the sum is `enough`. Lanes add in a fixed order, so bits repeat.
 struct RadiusSums : Reduction {
   struct Arguments {
     Rows indexed;
@@ -198,7 +198,7 @@ struct LowestLabel : Reduction {
   }
 };
 
-// The lightest edge to another component, by max(measure, core[i], core[j]) and then by j.
+// The lightest edge to another component, by max(reduced, core[i], core[j]) and then by j.
 //
 // `ceilings` is a scratch copy that every warp lowers to the edge it has found, and reads when it starts. However
 // stale, a value is the caller's ceiling or the weight of a real edge, so a row that cannot match it may give up.
@@ -258,7 +258,7 @@ struct NearestOther : Reduction {
 struct UnionFind {
   int* parents;
 
-  // Halving writes an ancestor over a parent, never into a root. A lost or stale write only leaves a longer path.
+  // Path halving writes an ancestor over a parent, never into a root. A lost or stale write only leaves a longer path.
   __device__ __forceinline__ int root(int row) const {
     volatile int* up = parents;
     for (int parent = up[row]; parent != row; parent = up[row]) {
@@ -279,7 +279,7 @@ struct UnionFind {
 // Joins a core row to the earlier core rows within `limit`; later ones join it in their turn.
 //
 // If a whole node is within the limit, the query connects all its core rows. It joins just the lowest and flags the
-// node, and `join_flagged` in search_tree.cu does the rest, once for all queries. So dense regions take linear time.
+// node, and `join_flagged` in union_find.cu does the rest, once for all queries. So dense regions take linear time.
 struct Connect : Reduction {
   struct Arguments {
     UnionFind sets;

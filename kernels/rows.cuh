@@ -10,7 +10,7 @@ struct BFloat16 {
   unsigned short bits;
 };
 
-// For its type, which is that of `value` without the const.
+// Never defined: decltype(copy_of(value)) is the type of `value` without its const.
 template <class T>
 __device__ T copy_of(T value);
 
@@ -67,7 +67,7 @@ struct Rows {
 
   __device__ __forceinline__ double factor_of(i64 row) const { return factors ? factors[row] : factor; }
 
-  // Columns first, first + step, ... of a row, with all loads in flight at once. Past the width they are 0.
+  // Columns first, first + step, ... of a row, with all loads in flight at once. Past the last column they are 0.
   template <int COUNT>
   __device__ __forceinline__ void read(i64 row, int first, int step, double (&out)[COUNT]) const {
     typed([&](auto* values) {
@@ -75,7 +75,7 @@ struct Rows {
 #pragma unroll
       for (int i = 0; i < COUNT; i++) out[i] = to_double(line[min(first + i * step, n_features - 1)]);
     });
-    // The product is rounded by itself: fused with a later subtraction, it would part a row from its own copy.
+    // The product is rounded by itself: fused with a later subtraction, it would make a row differ from its own copy.
     if (factors || factor != 1) {
       const double own_factor = factor_of(row);
 #pragma unroll

@@ -1,9 +1,9 @@
-// A search in many dimensions: measuring the marked pairs, and handing them to a reduction.
+// A search in many dimensions: refining the candidates of a mask in float64, and handing them to a reduction.
 #include "candidate_mask.cuh"
 #include "reductions.cuh"
 
 // A warp for each of `count` queries, whose results are in the slots from `first_slot`.
-// Column c of the marks is the indexed row column_rows[c].
+// Column c of the mask is the indexed row column_rows[c].
 template <class Reduce>
 __global__ void search_mask(Rows queries, const i64* numbers, i64 count, i64 first_slot, Rows indexed,
                             const i64* column_rows, i64 columns, const unsigned* mask, i64 words,
@@ -18,7 +18,7 @@ __global__ void search_mask(Rows queries, const i64* numbers, i64 count, i64 fir
     const unsigned word = coming;
     const i64 first = (first_word + lane_number()) * PAIRS_PER_WORD;
     coming = word_at(first_word + LANES + lane_number());
-    // Each round takes one mark from every lane that has any left.
+    // Each round takes one candidate from every lane that has any left.
     for (unsigned maybe = word & 0xffff; __any_sync(ALL_LANES, maybe) && !reduce.done(); maybe &= maybe - 1) {
       const int bit = maybe ? __ffs(maybe) - 1 : 0;
       const bool candidate = maybe && first + bit < columns;

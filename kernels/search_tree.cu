@@ -19,8 +19,8 @@ class Probe {
   const int axes;
   double place[2], at[AXES];
 
-  // Rounding is monotonic, so a bound that is summed as the measure is never passes it. Not so for pow, or for the
-  // haversine, whose boxes hold unit vectors: these are widened by far more than their errors.
+  // Rounding is monotonic, so a bound that is summed as the reduced distance is never crosses it. Not so for pow, or
+  // for the haversine, whose boxes hold unit vectors: these are widened by far more than their errors.
   __device__ __forceinline__ double widened(double bound, double side) const {
     if (metric.formula == LP) return bound * (1 + side * 1e-12);
     if (metric.formula != HAVERSINE) return bound;
@@ -76,7 +76,7 @@ template <class Reduce>
 __global__ void __launch_bounds__(TREE_THREADS, 5)
     search_tree(Rows queries, const i64* numbers, const i64* slots, i64 count, Rows indexed, Tree tree,
                 MetricDescriptor metric, typename Reduce::Arguments arguments) {
-  // The stack: for each level, the least measure of this lane's node, or CLOSED if it needs no visit.
+  // The stack: for each level, the lower bound of this lane's node, or CLOSED if it needs no visit.
   __shared__ double stack[MAX_LEVELS][TREE_THREADS];
   constexpr double CLOSED = -1;
   if (warp_number() >= count) return;
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(TREE_THREADS, 5)
       lower = CLOSED;
       if (node < tree.level_starts[level + 1]) probe.bound_box(tree, node, lower, upper);
     }
-    // The reach may have shrunk since the node was last looked at.
+    // The pruning radius may have shrunk since the node was last looked at.
     if (lower != CLOSED && (!reduce.enters(node, lower) || (descended && reduce.absorbs(node, upper)))) lower = CLOSED;
 
     // The leading bits of a double that is not negative sort as it does. Ties go to the lower lane.

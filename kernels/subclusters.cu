@@ -1,5 +1,4 @@
-// The clusters of the default k-means, kept as two halves each. backend/subcluster_protocol.py says what each step
-// does.
+// The clusters of the default k-means, kept as two sub-clusters each. See backend/subcluster_protocol.py.
 #include "assignment.cuh"
 #include "rows.cuh"
 
@@ -15,7 +14,7 @@ struct Clusters {
   __device__ __forceinline__ double& tally(i64 j, int side, int t) const {
     return tallies[(2 * j + side) * TALLIES + t];
   }
-  __device__ __forceinline__ double whole(i64 j, int t) const { return tally(j, 0, t) + tally(j, 1, t); }
+  __device__ __forceinline__ double combined(i64 j, int t) const { return tally(j, 0, t) + tally(j, 1, t); }
 
   // A warp calls use(u) for each column. Each lane always has the same, so it may read what it wrote.
   template <class Use>
@@ -39,7 +38,7 @@ struct Clusters {
   }
 };
 
-// A warp for each row: its half, and its tallies.
+// A warp for each row: its sub-cluster, and its tallies.
 __global__ void tally_rows(Rows rows, const i64* numbers, i64 count, Assignment found, const double* weights,
                            double gain, const double* normals, const double* offsets, const double* penalties, i64 k,
                            int* subclusters, double* tallies) {
@@ -61,19 +60,19 @@ __global__ void tally_rows(Rows rows, const i64* numbers, i64 count, Assignment 
 
 // A warp for each cluster.
 __global__ void update_centres(Clusters all) {
-  if (warp_number() < all.k) all.centre(warp_number(), all.whole(warp_number(), MASS));
+  if (warp_number() < all.k) all.centre(warp_number(), all.combined(warp_number(), MASS));
 }
 
 // One block.
 __global__ void __launch_bounds__(PENALTY_THREADS) weigh_noise(Clusters all, double weight, double* penalties) {
   __shared__ double of_warps[3][LANES];
   const auto noise = [&](i64 j) {
-    const double mass = all.whole(j, MASS);
-    return 1 / (fmax(mass * mass / fmax(all.whole(j, SQUARED_MASS), TINY), 1.0) + 1);
+    const double mass = all.combined(j, MASS);
+    return 1 / (fmax(mass * mass / fmax(all.combined(j, SQUARED_MASS), TINY), 1.0) + 1);
   };
   double loss = 0, mass = 0, greatest = 0;
   for (i64 j = threadIdx.x; j < all.k; j += PENALTY_THREADS)
-    loss += all.whole(j, LOSS), mass += all.whole(j, MASS), greatest = fmax(greatest, penalties[j] = noise(j));
+    loss += all.combined(j, LOSS), mass += all.combined(j, MASS), greatest = fmax(greatest, penalties[j] = noise(j));
   loss = warp_sum(loss), mass = warp_sum(mass), greatest = -warp_min(-greatest);
   const int lane = lane_number(), warp = threadIdx.x / LANES;
   if (lane == 0) of_warps[0][warp] = loss, of_warps[1][warp] = mass, of_warps[2][warp] = greatest;
@@ -99,7 +98,7 @@ __global__ void turn_planes(Clusters all, double* survey) {
   });
   if (lane_number()) return;
   all.offsets[j] = lopsided ? height : height + apart / 2;
-  survey[j] = a + b, survey[all.k + j] = all.whole(j, REMOVAL);
+  survey[j] = a + b, survey[all.k + j] = all.combined(j, REMOVAL);
   survey[2 * all.k + j] = a / fmax(a + b, TINY) * b * apart, survey[3 * all.k + j] = apart;
 }
 
@@ -109,12 +108,12 @@ __global__ void move_centres(Clusters all, const i64* moves, i64 count, const do
   if (move >= count) return;
   const i64 leaving = moves[move], parent = moves[count + move], merge_target = moves[2 * count + move];
   const double masses[2] = {all.tally(parent, 0, MASS), all.tally(parent, 1, MASS)};
-  const double squared_mass = all.whole(parent, SQUARED_MASS);
+  const double squared_mass = all.combined(parent, SQUARED_MASS);
   if (merge_target >= 0) {
     all.for_each_column([&](int u) {
       for (int side = 0; side < 2; side++) all.sum(merge_target, side, u) += all.sum(leaving, side, u);
     });
-    all.centre(merge_target, all.whole(merge_target, MASS) + all.whole(leaving, MASS));
+    all.centre(merge_target, all.combined(merge_target, MASS) + all.combined(leaving, MASS));
   }
   __syncwarp();  // Every lane has read the tallies.
   if (merge_target >= 0 && lane_number() < 2) {

@@ -1,9 +1,9 @@
-// Matrices of float64 measures by direct differences, for distances themselves and for metrics that have no screen.
+// Float64 reduced distances by direct differences, for distance matrices and for metrics that have no filter.
 #include "candidate_mask.cuh"
 #include "distance_tile.cuh"
 
-// out[i, j] is the measure between left[rows[i]] and right[columns[j]]. Swapping a pair changes no bit.
-// The bound asks for few blocks a multiprocessor: left to itself, the compiler spills to fit more.
+// out[i, j] is the reduced distance between left[rows[i]] and right[columns[j]]. Swapping a pair changes no bit.
+// The launch bound asks for few blocks a multiprocessor: left to itself, the compiler spills to fit more.
 template <Formula FORMULA>
 __global__ void __launch_bounds__(TILE_THREADS, FORMULA == LINF ? 1 : 2)
     distance_tile(Rows left, const i64* rows, i64 row_count, Rows right, const i64* columns, i64 column_count,
@@ -35,7 +35,8 @@ __global__ void haversine_tile(Rows left, const i64* rows, i64 row_count, Rows r
   }
 }
 
-// A thread for each word of marks. The search adds a pair's terms in another order, for which SLACK leaves room.
+// A thread for each word of the candidate mask. The search adds a pair's terms in another order, for which SLACK leaves
+// room.
 __global__ void mask_from_distances(const double* distances, i64 count, i64 columns, const double* radii,
                                     unsigned* mask, i64 words) {
   constexpr double SLACK = 1e-9;

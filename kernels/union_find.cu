@@ -1,7 +1,7 @@
 // The last steps of finding components, after the search with `Connect`.
 #include "reductions.cuh"
 
-// A thread for each place of the tree's order: a core row joins the lowest core row of each flagged node above it.
+// A thread for each position in the tree's order: a core row joins the lowest core row of each flagged node above it.
 __global__ void join_flagged(const int* order, i64 size, const int* level_starts, i64 levels,
                              Connect::Arguments given) {
   const i64 position = thread_number();

@@ -27,7 +27,7 @@ __device__ __forceinline__ Pack<T, COUNT> read_pack(const T* values) {
   return *(const Pack<T, COUNT>*)values;
 }
 
-// The order of candidates everywhere: by measure, with ties to the lower row.
+// The order of candidates everywhere: by reduced distance, with ties to the lower row.
 template <class T>
 __device__ __forceinline__ bool precedes(T reduced, i64 row, T other_reduced, i64 other_row) {
   return reduced < other_reduced || (reduced == other_reduced && row < other_row);
