@@ -82,16 +82,19 @@ def test_a_model_from_any_device_loads_without_cupy(device, tmp_path):
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
-def test_files_of_format_1_keep_opening(name):
+def test_stored_files_keep_opening(name):
     """Each was fitted on the stored rows. Never write these files again: they stand for what users have saved."""
     folder = Path(__file__).with_name("stored_models")
     model, expected = gpuclust.load(folder / f"{name}.npz", device="cpu"), np.load(folder / "expected.npz")
     assert type(model).__name__ == name and model.n_features_in_ == 2
+    wanted = expected[name] if name in expected else np.load(folder / f"{name}.expected.npy")
     if name == "ValueDifferenceEncoder":
-        np.testing.assert_array_equal(model.transform(expected["rows"].round()), expected[name])
-    else:
+        np.testing.assert_array_equal(model.transform(expected["rows"].round()), wanted)
+    elif hasattr(model, "labels_"):
         labels = model.predict(expected["rows"] + 0.01) if hasattr(model, "predict") else model.labels_
-        np.testing.assert_array_equal(labels, expected[name])
+        np.testing.assert_array_equal(labels, wanted)
+    else:
+        np.testing.assert_allclose(model.transform(expected["rows"] + 0.01), wanted, atol=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -22,6 +23,7 @@ from gpuclust.data.executor import Executor
 from gpuclust.data.inputs import as_dataset, as_weights
 from gpuclust.persistence import model_file
 from gpuclust.persistence.state import saved
+from gpuclust.progress import COMPILING
 from gpuclust.sklearn_private import OUTPUT_CONFIG, check_parameters
 
 
@@ -39,6 +41,7 @@ class Estimator(BaseEstimator):
     # How the command line made the fitted rows from a table, so that `gpuclust predict` reads new files likewise.
     input_schema: Mapping[str, Any] = MappingProxyType({})
     _saved = saved("labels_", "n_features_in_", "feature_names_in_", "device_", output_config=OUTPUT_CONFIG)
+    _takes_sparse = False  # whether precomputed input may be a sparse graph
     _parameter_constraints: dict[str, Any] = {"device": [str], "verbose": ["verbose"]}
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -54,6 +57,18 @@ class Estimator(BaseEstimator):
         """The columns of `fit_table` for new rows."""
         return {"label": to_host(self.predict(X))}
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        tags.input_tags.sparse = self._precomputed and self._takes_sparse
+        tags.input_tags.positive_only = getattr(self, "metric", None) == "precomputed"
+        return tags
+
+    @property
+    def _precomputed(self) -> bool:
+        """Whether X holds the distances or similarities between rows, rather than the rows."""
+        return any(str(getattr(self, name, "")).startswith("precomputed") for name in ("metric", "affinity"))
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if not name.startswith("_cached")}
 
@@ -64,7 +79,7 @@ class Estimator(BaseEstimator):
         backend, before = get_backend(self.device), self.__dict__
         self.__dict__ = {name: value for name, value in before.items() if not name.startswith("_cached")}
         try:
-            with backend.active():
+            with backend.active(), COMPILING.announced(getattr(self, "verbose", False)):
                 self.device_ = backend.name
                 yield backend
         except BaseException:
@@ -86,6 +101,12 @@ class Estimator(BaseEstimator):
             vars(self).pop("input_schema", None)
             require_same("fit", lambda: {**self._settings(), "the input": dataset.fingerprint()})
         return dataset
+
+    def _input(self, X: Any, *, reset: bool) -> Any:
+        """`_dataset`, or X itself if it is a sparse graph that this estimator takes."""
+        if not (self._takes_sparse and self._precomputed and scipy.sparse.issparse(X)):
+            return self._dataset(X, reset=reset)
+        return validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _settings(self) -> dict[str, str]:
         """Texts that change with anything of the estimator's that changes its result."""

@@ -69,6 +69,6 @@ def _greatest_diameter(index: PairIndex, backend: Backend, partition: Partition,
             if not index.metric.squares or index.metric.distance((reaches[number] + reaches[other]) ** 2) > greatest:
                 distances = index.distances(rows.rows, columns.rows, dtype=dtype)
                 if rows.first != columns.last:
-                    distances *= rows.codes[:, None] == columns.codes
+                    distances = backend.xp.where(rows.codes[:, None] == columns.codes, distances, 0)
                 greatest = max(greatest, float(distances.max()))
     return greatest

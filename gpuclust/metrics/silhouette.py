@@ -22,8 +22,8 @@ from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 from gpuclust.metrics.blocks import Block, sorted_blocks, tile_sums
 from gpuclust.metrics.partition import NOISE, ROW_RANGE_VALUES, Partition, as_labels, centroids, cluster_means
-from gpuclust.neighbors.index import index_of, open_index
-from gpuclust.neighbors.matrix_index import PrecomputedIndex
+from gpuclust.neighbors.index import capabilities, index_of, open_index
+from gpuclust.neighbors.listed_index import rounding_margin
 from gpuclust.progress import progress_bar
 
 NAME = "The silhouette"
@@ -171,7 +171,7 @@ def from_pairs(
                 other[rows.span], xp.where(is_own, np.inf, sums / sizes[clusters]).min(axis=1)
             )
 
-    symmetric = index.metric.name != "precomputed"
+    symmetric = index.points is not None
     fraction = 2 / (len(blocks) * (len(blocks) + (1 if symmetric else len(blocks))))
     for number, rows in enumerate(blocks):
         for columns in blocks[number if symmetric else 0 :]:
@@ -206,8 +206,8 @@ def _of_all_rows(
     if metric.name in CLOSED_FORMS:
         return from_centroids(open_executor(dataset, backend, unit_rows=metric.unit_rows), partition)
     index = open_index(dataset, backend, metric, "The exact silhouette, unlike silhouette_estimate,")
-    if isinstance(index, PrecomputedIndex):
-        _check_matrix(index.matrix.values)
+    if (matrix := capabilities(index).stored) is not None:
+        _check_matrix(matrix)
     return from_pairs(index, backend, partition, result_dtype(dataset.dtype), progress)
 
 
@@ -263,7 +263,7 @@ def _check_matrix(distances: np.ndarray) -> None:
     if np.isinf(farthest := distances.max(axis=1)).any():
         raise RowError(int(farthest.argmax()), "has an infinite distance, which leaves its mean distance undefined")
     row = int(distances.diagonal().argmax())
-    if distances[row, row] > 1e-5 * farthest[row]:
+    if distances[row, row] > max(1e-5 * farthest[row], rounding_margin(distances[row])):
         raise RowError(row, "is not at distance 0 from itself: precomputed distances need a zero diagonal")
 
 

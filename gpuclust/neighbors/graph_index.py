@@ -10,36 +10,39 @@ from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.errors import RowError
-from gpuclust.neighbors.listed_index import ListedIndex, Pairs
+from gpuclust.neighbors.listed_index import ListedIndex, Pairs, valid_distances
 
 BLOCK_PAIRS = 1 << 18
 
 
 def as_graph(X: Any) -> Any:
-    """X as a checked CSR matrix with no pair stored twice. X is not changed."""
+    """X as a checked CSR matrix with no pair stored twice, and rounding below 0 taken as 0. X is not changed."""
     if X.ndim != 2 or not X.shape[0] or X.dtype.kind == "c":
         raise ValueError(f"Expected a real 2D graph with rows, got {X.dtype} of shape {X.shape}.")
     graph = scipy.sparse.csr_array(X)
+    graph.check_format()
     if not graph.has_canonical_format:
         graph = graph.copy()
         graph.sum_duplicates()
-    if len(bad := np.flatnonzero(~(graph.data >= 0))):
+    if len(bad := np.flatnonzero(~valid_distances(graph.data))):
         row, cause = np.searchsorted(graph.indptr, bad[0], "right") - 1, graph.data[bad[0]]
         cause = "contains NaN" if np.isnan(cause) else "has a negative distance"
         raise RowError(int(row), f"{cause} in column {graph.indices[bad[0]]}")
+    if graph.data.min(initial=0) < 0:
+        graph = scipy.sparse.csr_array((np.maximum(graph.data, 0), graph.indices, graph.indptr), graph.shape)
     return graph
 
 
 class GraphIndex(ListedIndex):
     def __init__(self, graph: Any, backend: Backend, metric: Metric) -> None:
         super().__init__(graph.shape[0], backend, metric)
-        self.graph = graph
+        self.stored = graph
 
     def distances(self, rows: Any = None, columns: Any = None, queries: Any = None, dtype: Any = np.float64) -> Array:
         raise ValueError("This needs the distance of every pair, which a sparse graph lacks; pass a dense matrix.")
 
     def pairs(self, queries: Any, rows: np.ndarray, limit: float, progress: Progress) -> Iterator[Pairs]:
-        graph = self.graph if queries is None else queries
+        graph = self.stored if queries is None else queries
         ends = np.cumsum(np.diff(graph.indptr)[rows] + 1)
         cuts = np.unique(np.searchsorted(ends, np.arange(0, ends[-1] if len(ends) else 0, BLOCK_PAIRS))).tolist()
         for start, stop in zip(cuts, [*cuts[1:], len(rows)], strict=False):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -18,10 +18,25 @@ from gpuclust.data.executor import Chunk
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 from gpuclust.neighbors.graph_index import GraphIndex, as_graph
+from gpuclust.neighbors.listed_index import ListedIndex
 from gpuclust.neighbors.matrix_index import CallableIndex, Matrix, PrecomputedIndex, check_distances
 
 # float32's nearest value to a right angle is a little above it.
 MAX_LATITUDE, MAX_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6
+
+
+class Capabilities(NamedTuple):
+    """What an index offers beyond `PairIndex`. One of precomputed distances has no `points`."""
+
+    all_pairs: bool  # every pair has a distance, which is not so in a sparse graph
+    geometric: bool  # distances come from a built-in metric, so they are symmetric, and equal for copies of a row
+    stored: Any  # the precomputed matrix or sparse graph, on the host, or None
+
+
+def capabilities(index: PairIndex) -> Capabilities:
+    if isinstance(index, ListedIndex):
+        return Capabilities(not scipy.sparse.issparse(index.stored), False, index.stored)
+    return Capabilities(True, True, None)
 
 
 def open_index(X: Any, backend: Backend, metric: Metric, job: str = "This method") -> PairIndex:
@@ -46,7 +61,7 @@ def index_of(points: Points, backend: Backend, metric: Metric, source: Dataset |
 def as_queries(X: Any, index: PairIndex, backend: Backend, job: str = "This method") -> Points:
     """Check X as queries for the index. Under "precomputed", they are distances to each of its rows."""
     sparse = index.metric.name == "precomputed" and scipy.sparse.issparse(X)
-    if sparse != isinstance(index, GraphIndex):
+    if sparse == capabilities(index).all_pairs:
         raise ValueError("Precomputed distances must be sparse for both the indexed rows and the queries, or neither.")
     source: Any = as_graph(X) if sparse else as_dataset(X)
     _require_width(source.shape[1], index)
@@ -81,9 +96,9 @@ def precomputed_queries(X: Any, size: int, backend: Backend) -> tuple[PairIndex,
 
 def given_rows(index: PairIndex, rows: np.ndarray, backend: Backend) -> Any:
     """A copy on the host of these rows of what was indexed, in its own dtype, and sparse if it was."""
-    if isinstance(index, GraphIndex):
-        return index.graph[rows]
-    values = (index.matrix if isinstance(index, PrecomputedIndex) else index.points).values
+    values = capabilities(index).stored if index.points is None else index.points.values
+    if scipy.sparse.issparse(values):
+        return values[rows]
     needed = len(rows) * values.shape[1] * values.dtype.itemsize
     require_memory(needed, f"Keeping {len(rows):,} rows in the model", "raise the budget, or fit on a sample")
     if on_gpu(values):
@@ -117,7 +132,7 @@ def _read(dataset: Dataset, backend: Backend, metric: Metric, job: str) -> Any:
 
 
 def _require_width(width: int, index: PairIndex) -> None:
-    expected = index.size if index.metric.name == "precomputed" else index.points.shape[1]
+    expected = index.size if index.points is None else index.points.shape[1]
     if width != expected:
         raise ValueError(f"X has {width} columns, but the rows that it is compared with call for {expected}.")
 

@@ -20,11 +20,32 @@ from gpuclust.host.union_find import lowest_rows, unite
 # Pairs as three arrays: the query's place among the queries, the indexed row, and their float64 distance.
 Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]
 
+# Precomputed distances may fall this fraction of their scale below 0, as 1 - X @ X.T does in float32.
+ROUNDING = 1e-5
+ROUNDING_IN_16_BITS = {"float16": 2.0**-8, "bfloat16": 2.0**-5}
+
+
+def rounding_margin(values: np.ndarray) -> float:
+    """How far below 0 these distances may be and still count as 0.
+
+    Their scale is their median, so that a huge stand-in for "far" hides no error, but at least 1, since small
+    distances are often differences of numbers near 1.
+    """
+    finite = np.abs(values[np.isfinite(values)].astype(np.float64))
+    return ROUNDING_IN_16_BITS.get(values.dtype.name, ROUNDING) * max(float(np.median(finite)) if len(finite) else 0, 1)
+
+
+def valid_distances(values: np.ndarray) -> np.ndarray:
+    """A mask of the values that are neither NaN nor negative beyond rounding."""
+    valid = values >= 0
+    return valid if valid.all() else values >= -rounding_margin(values)
+
 
 class ListedIndex(ABC):
     """A `PairIndex` of whatever can list its pairs. Query i's distance to row j need not equal j's to i."""
 
     points: Any = None
+    stored: Any = None  # precomputed distances, dense or sparse
 
     def __init__(self, size: int, backend: Backend, metric: Metric) -> None:
         self.size, self.backend, self.metric = size, backend, metric
@@ -38,7 +59,7 @@ class ListedIndex(ABC):
         """See `PairIndex`."""
 
     def neighbors(self, k: int, queries: Any = None, rows: Array | None = None, progress: Progress = quiet) -> Found:
-        """A query with fewer than k pairs listed has its list filled up with row 0, at an infinite measure."""
+        """A query with fewer than k pairs listed has its list padded with row 0, at an infinite distance."""
         rows = self.numbered(queries, rows)
         found = Found(np.empty((len(rows), k)), np.empty((len(rows), k), np.int64))
         clear(found.reduced.reshape(-1), found.rows.reshape(-1))
@@ -74,8 +95,9 @@ class ListedIndex(ABC):
             _unite_pairs(members[slots], others, core, parents)
         roots, reached = lowest_rows(parents, core, np.arange(self.size)), np.full(self.size, NO_ROW)
         # It is the core row's distance that counts: a neighbour graph may list a pair under one end alone.
-        for slots, others, _ in self.pairs(None, members, radius, lambda s: progress(s / 2)) if not core.all() else ():
-            np.minimum.at(reached, others, roots[members[slots]])
+        if not core.all():
+            for slots, others, _ in self.pairs(None, members, radius, lambda fraction: progress(fraction / 2)):
+                np.minimum.at(reached, others, roots[members[slots]])
         roots = np.where(core | (reached == NO_ROW), roots, reached)
         return Components(self.backend.asarray(roots), self.backend.asarray(core))
 

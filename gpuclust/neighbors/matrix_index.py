@@ -15,7 +15,7 @@ from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.config import require_memory
 from gpuclust.data.dataset import ArrayDataset, Dataset
 from gpuclust.errors import RowError
-from gpuclust.neighbors.listed_index import ListedIndex, Pairs
+from gpuclust.neighbors.listed_index import ListedIndex, Pairs, valid_distances
 
 BLOCK_VALUES = 1 << 18
 
@@ -35,15 +35,15 @@ class Matrix(NamedTuple):
 
 
 def check_distances(values: Array) -> None:
-    """Refuse the first row with NaN or a negative value. Infinity stands for a pair that is never near."""
+    """Refuse the first row with NaN or a value below 0 beyond rounding. Infinity is a pair that is never near."""
     step = max(BLOCK_VALUES // values.shape[1], 1)
     for start in range(0, len(values), step):
-        sound = to_host(values[start : start + step]) >= 0
-        if not sound.all():
-            row = start + int(sound.all(axis=1).argmin())
+        valid = valid_distances(to_host(values[start : start + step]))
+        if not valid.all():
+            row = start + int(valid.all(axis=1).argmin())
             if np.isnan(to_host(values[row]).astype(np.float64)).any():
                 raise unusable_row(values, row)
-            raise RowError(row, f"has a negative distance in column {sound[row - start].argmin()}")
+            raise RowError(row, f"has a negative distance in column {valid[row - start].argmin()}")
 
 
 class _DenseIndex(ListedIndex):
@@ -75,14 +75,15 @@ class _DenseIndex(ListedIndex):
 class PrecomputedIndex(_DenseIndex):
     def __init__(self, matrix: Matrix | Points, backend: Backend, metric: Metric) -> None:
         super().__init__(matrix.shape[0], backend, metric)
-        self.matrix = Matrix(None if matrix.values is None else to_host(matrix.values), matrix.shape)
+        self.stored = None if matrix.values is None else to_host(matrix.values)
 
     def block(self, queries: Any, rows: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
-        values = (self.matrix if queries is None else queries).values
+        values = self.stored if queries is None else queries.values
         if on_gpu(values):
             values, rows = to_host(values[self.backend.asarray(rows)]), np.arange(len(rows))
         block = values[rows] if columns is None else values[rows[:, None], columns]
-        return np.ascontiguousarray(block, np.float64)
+        block = np.ascontiguousarray(block, np.float64)
+        return np.maximum(block, 0, out=block)
 
 
 class CallableIndex(_DenseIndex):
@@ -103,9 +104,9 @@ class CallableIndex(_DenseIndex):
                 0 if queries is None and row == other else function(a, b)
                 for row, a in zip(rows.tolist(), left, strict=True)
             ]
-        if len(bad := np.argwhere(~(out >= 0))):
+        if len(bad := np.argwhere(~valid_distances(out))):
             r, c = bad[0]
             raise ValueError(
                 f"The metric returned {out[r, c]} for rows {rows[r]} and {others[c]}, which is no distance."
             )
-        return out
+        return np.maximum(out, 0, out=out)

@@ -18,8 +18,7 @@ from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.backend.protocol import Array, Detail
 from gpuclust.data.executor import Chunk
 from gpuclust.data.inputs import as_dataset
-from gpuclust.errors import RowError
-from gpuclust.neighbors.index import check_rows, precomputed_queries
+from gpuclust.neighbors.index import check_chunk, precomputed_queries
 from gpuclust.neighbors.search import k_distances
 from gpuclust.structures.cells import Grid, cell_coordinates
 
@@ -73,13 +72,13 @@ def _to_exemplars(model: Any, X: Any) -> Array:
 
 
 def _to_core_rows(model: Any, X: Any) -> Array:
-    if model.metric == "precomputed":
+    if model._precomputed:
         return _to_given(model, X, model.min_samples)
     return _to_references(model, X, model.components_, model.min_samples, _metric_of(model))
 
 
 def _to_fitted_rows(model: Any, X: Any) -> Array:
-    if model.metric == "precomputed":
+    if model._precomputed:
         return _to_given(model, X, model._min_samples)
     return _to_references(model, X, model._fitted_rows().values, model._min_samples, _metric_of(model))
 
@@ -181,10 +180,7 @@ def _to_references(model: Any, X: Any, references: np.ndarray, rank: int = 1, me
 
 def _distances_to_rank(fitted: FittedRows, rank: int, chunk: Chunk) -> tuple[Array]:
     xp, n, index = chunk.backend.xp, chunk.points.shape[0], fitted.index(chunk.backend)
-    try:
-        check_rows(chunk.points, chunk.backend, fitted.metric)
-    except RowError as error:
-        raise RowError(chunk.start + error.row, error.cause) from None
+    check_chunk(chunk, fitted.metric)
     reduced, size = xp.empty(n), max(1, BLOCK_VALUES // rank)
     for start in range(0, n, size):
         found = index.neighbors(rank, chunk.points, xp.arange(start, min(start + size, n)))

@@ -31,6 +31,8 @@ RENAMED_IN_2 = {
     "STING": {"_keys": "cell_keys", "_levels": "levels", "_cell_labels": "cell_labels"},
     "WaveCluster": {"_resolutions": "resolutions"},
 }
+# These searched exactly, and did not yet record a recall.
+EXACT_IN_1 = ("AgglomerativeClustering", "Chameleon", "HDBSCAN", "OPTICS", "SpectralClustering")
 
 
 def _split_attributes(record: Record) -> Record:
@@ -40,6 +42,8 @@ def _split_attributes(record: Record) -> Record:
     names = {"_sklearn_output_config": "output_config", **RENAMED_IN_2.get(record.class_name, {})}
     parameters = {name: value for name, value in attributes.items() if "_" not in (name[0], name[-1])}
     state = {names.get(name, name): value for name, value in attributes.items() if name not in parameters}
+    if record.class_name in EXACT_IN_1 and "labels_" in state:
+        state["recall_"] = 1.0
     return Record(record.class_name, parameters, state, input_schema)
 
 

@@ -12,7 +12,7 @@ from sklearn.neighbors import kneighbors_graph
 
 import gpuclust
 from gpuclust import HDBSCAN
-from gpuclust.algorithms.density import hdbscan, hierarchy
+from gpuclust.algorithms.density import hdbscan
 from gpuclust.errors import BudgetError
 from gpuclust.structures.dendrogram import number_by_first_row
 
@@ -53,12 +53,12 @@ def test_agrees_with_scikit_learn(device, options):
 
 
 @pytest.mark.parametrize(("d", "options"), [(2, {}), (3, {"algorithm": "brute", "metric": "manhattan"}), (40, {})])
-def test_ties_fall_as_in_scikit_learn_even_on_noise(monkeypatch, d, options):
+def test_ties_fall_as_in_scikit_learn_even_on_noise(force_route, d, options):
     rows = np.random.default_rng(0).uniform(size=(1200, 2)) @ np.random.default_rng(1).normal(size=(2, d))
     ours, expected = HDBSCAN(device="cpu", **options).fit(rows), theirs(rows, **options)
     np.testing.assert_array_equal(ours.labels_, number_by_first_row(expected.labels_))
     np.testing.assert_allclose(ours.probabilities_, expected.probabilities_)
-    monkeypatch.setattr(hierarchy, "MAX_REORDERED", 0)
+    force_route("hdbscan.ties", "as_found")
     as_found = HDBSCAN(device="cpu", **options).fit(rows)
     np.testing.assert_array_equal(as_found.linkage_matrix_[:, 2], ours.linkage_matrix_[:, 2])
     for height in ours.linkage_matrix_[::200, 2]:

@@ -35,35 +35,35 @@ def assert_same(ours, theirs):
         (2, {"metric": "haversine"}),
     ],
 )
-def test_both_methods_equal_scikit_learn(device, monkeypatch, d, options):
+def test_both_methods_equal_scikit_learn(device, force_route, d, options):
     X = blobs(130, d, d) / (10 if options.get("metric") == "haversine" else 1)
     expected = cluster.OPTICS(**options).fit(X)
     assert_same(OPTICS(device=device, **options).fit(X), expected)
-    monkeypatch.setattr(optics_order, "SWEPT_IF_TIED", 0)
+    force_route("optics", "graph")
     assert_same(OPTICS(device=device, **options).fit(X), expected)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_many_dimensions_equal_scikit_learn_on_exact_distances(device, monkeypatch, metric):
+def test_many_dimensions_equal_scikit_learn_on_exact_distances(device, force_route, metric):
     X = blobs(130, 48).astype(np.float32)
     distances = cdist(X, X, metric)
     np.fill_diagonal(distances, 0)
     expected = cluster.OPTICS(metric="precomputed").fit(distances)
     assert_same(OPTICS(metric=metric, device=device).fit(X), expected)
     assert_same(OPTICS(metric="precomputed", device=device).fit(distances), expected)
-    monkeypatch.setattr(optics_order, "SWEPT_IF_TIED", 0)
+    force_route("optics", "graph")
     assert_same(OPTICS(metric=metric, device=device).fit(X), expected)
 
 
 @pytest.mark.parametrize("X", [load_iris().data, np.random.default_rng(0).integers(0, 14, (150, 2)), np.ones((20, 3))])
 def test_ties_fall_as_in_scikit_learn(device, monkeypatch, X):
-    monkeypatch.setattr(optics_order, "ALWAYS_SWEPT", 0)
+    monkeypatch.setattr(optics_order, "MAX_WORK", 0)
     with np.errstate(divide="ignore"):
         assert_same(OPTICS(min_samples=3, device=device).fit(X), cluster.OPTICS(min_samples=3).fit(X))
 
 
-def test_the_graph_gives_a_valid_ordering_whatever_the_ties(monkeypatch):
-    monkeypatch.setattr(optics_order, "SWEPT_IF_TIED", 0)
+def test_the_graph_gives_a_valid_ordering_whatever_the_ties(monkeypatch, force_route):
+    force_route("optics", "graph")
     monkeypatch.setattr(prim, "VISITS_BETWEEN_REPORTS", 37)
     X = np.random.default_rng(0).integers(0, 4, (400, 3)) ** 2
     model, reach = OPTICS(min_samples=4, device="cpu").fit(X), np.full(len(X), np.inf)

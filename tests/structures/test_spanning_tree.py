@@ -12,7 +12,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.cpu.pairs import planner
 from gpuclust.backend.metric import parse_metric
 from gpuclust.neighbors.index import open_index
-from gpuclust.structures.spanning_tree import spanning_tree
+from gpuclust.neighbors.spanning_tree import spanning_tree
 
 
 def dense(X, metric):

@@ -5,9 +5,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
 from sklearn.base import ClusterMixin
-from sklearn.utils.validation import validate_data
 
 from gpuclust.algorithms.base import Estimator, like_input
 from gpuclust.algorithms.density.fitted_rows import SEARCH_CONSTRAINTS, FittedRows, threads_for
@@ -75,6 +73,7 @@ class DBSCAN(ClusterMixin, Estimator):
     [0, -1]
     """
 
+    _takes_sparse = True
     _saved = saved("core_sample_indices_", "components_", "n_clusters_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
@@ -114,7 +113,7 @@ class DBSCAN(ClusterMixin, Estimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster X, of shape (n, d). A row of weight w counts as w rows; weights may not be negative."""
         with self._fitting() as backend, threads_for(self.n_jobs):
-            metric, source = self._metric, self._checked(X, reset=True)
+            metric, source = self._metric, self._input(X, reset=True)
             n, weights = source.shape[0], as_weights(sample_weight, source.shape[0])
             require_memory(n * FIT_BYTES_PER_ROW, f"DBSCAN of {n:,} rows", INSTEAD)
             index = open_index(source, backend, metric, "DBSCAN")
@@ -143,8 +142,8 @@ class DBSCAN(ClusterMixin, Estimator):
         Under "precomputed", X holds the distances from the new rows to all the fitted ones.
         """
         with self._predicting() as backend, threads_for(self.n_jobs):
-            if self.metric == "precomputed":
-                index, queries = precomputed_queries(self._checked(X, reset=False), len(self.labels_), backend)
+            if self._precomputed:
+                index, queries = precomputed_queries(self._input(X, reset=False), len(self.labels_), backend)
                 labels = np.full(len(self.labels_), -1)
                 labels[self.core_sample_indices_] = self.labels_[self.core_sample_indices_]
                 found = index.lowest_label(self.eps, backend.asarray(labels), queries)
@@ -154,20 +153,9 @@ class DBSCAN(ClusterMixin, Estimator):
                 (found,) = executor.map(partial(_label_chunk, self._core_rows(), labels, float(self.eps)))
         return like_input(found, X)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        given = self.metric == "precomputed"
-        tags.input_tags.pairwise = tags.input_tags.sparse = tags.input_tags.positive_only = given
-        return tags
-
     @property
     def _metric(self) -> Metric:
         return parse_metric(self.metric, self.p, self.metric_params)
-
-    def _checked(self, X: Any, *, reset: bool) -> Any:
-        if self.metric == "precomputed" and scipy.sparse.issparse(X):
-            return validate_data(self, X, reset=reset, skip_check_array=True)
-        return self._dataset(X, reset=reset)
 
     def _core_rows(self) -> FittedRows:
         if getattr(self, "_cached_cores", None) is None:

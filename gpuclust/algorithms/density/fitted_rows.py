@@ -92,24 +92,15 @@ class RowKeeper(Estimator):
 
     metric: Any
     _rows: np.ndarray | None
+    _takes_sparse = True
     _saved = saved(rows="_rows")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = tags.input_tags.sparse = self.metric == "precomputed"
-        return tags
 
     def _metric(self) -> Metric:
         raise NotImplementedError
 
     def _open(self, X: Any, backend: Backend) -> PairIndex:
         """The index to fit on."""
-        metric = self._metric()
-        if not (metric.name == "precomputed" and scipy.sparse.issparse(X)):
-            return open_index(self._dataset(X, reset=True), backend, metric, type(self).__name__)
-        index = open_index(X, backend, metric)
-        self.n_features_in_ = index.size
-        return index
+        return open_index(self._input(X, reset=True), backend, self._metric(), type(self).__name__)
 
     def _keep_rows(self, index: PairIndex | None) -> None:
         """Keep the rows of the index, or none. The index itself is dropped, as it may fill a GPU."""
@@ -131,7 +122,7 @@ class RowKeeper(Estimator):
         k = min_samples if scipy.sparse.issparse(X) else min(min_samples + SPARE, len(core))
         linker = _Linker(core, min_samples, k, alpha, mutual)
         with self._predicting() as backend:
-            if self.metric == "precomputed":
+            if self._precomputed:
                 index, queries = precomputed_queries(X, len(core), backend)
                 return Links(*map(to_host, linker.link(index, backend, queries)))
             fitted = self._fitted_rows()

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gpuclust.algorithms.approximate import RECALL_CONSTRAINTS, RecallEstimator
 from gpuclust.algorithms.base import like_input, require_rows
 from gpuclust.algorithms.density import condensed_tree
 from gpuclust.algorithms.density.fitted_rows import SEARCH_CONSTRAINTS, RowKeeper, threads_for
@@ -14,6 +15,8 @@ from gpuclust.algorithms.density.hierarchy import hierarchy
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Array, Backend
+from gpuclust.neighbors.index import capabilities
+from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval, StrOptions
@@ -32,8 +35,8 @@ SELECTING = (
 MEDOID_BLOCK = 2**21
 
 
-class HDBSCAN(ClusterMixin, RowKeeper):
-    """Clusters of any shape and density, from an exact mutual-reachability spanning tree, in linear memory.
+class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
+    """Clusters of any shape and density, from a mutual-reachability spanning tree, in linear memory.
 
     Parameters
     ----------
@@ -60,8 +63,12 @@ class HDBSCAN(ClusterMixin, RowKeeper):
     n_jobs : int, default=None
         A positive number sets the CPU threads of `fit`.
     algorithm, leaf_size, copy
-        Accepted for scikit-learn's sake. The search is chosen from the data and is always exact, and X is never
-        changed. "brute" only takes edges of equal weight as scikit-learn's "brute" does.
+        Accepted for scikit-learn's sake. The search is chosen from the data and X is never changed.
+        "brute" only takes edges of equal weight as scikit-learn's "brute" does.
+    recall : float in (0, 1], default=1.0
+        Below 1, the kNN graph is approximate, with this fraction of the true neighbours.
+    random_state : int, RandomState or None, default=0
+        Seeds the approximate search.
     device : str, default="auto"
     verbose : bool or int, default=0
 
@@ -78,6 +85,8 @@ class HDBSCAN(ClusterMixin, RowKeeper):
         The whole hierarchy, in SciPy's form.
     centroids_, medoids_ : arrays of shape (clusters, d)
         With `store_centers`. Both weigh rows by their probabilities.
+    recall_ : float
+        The measured recall of the kNN graph; 1 if the search was exact.
     device_ : str
 
     Examples
@@ -101,6 +110,7 @@ class HDBSCAN(ClusterMixin, RowKeeper):
     )
     _parameter_constraints = {
         **RowKeeper._parameter_constraints,
+        **RECALL_CONSTRAINTS,
         **SEARCH_CONSTRAINTS,
         "min_cluster_size": [Interval(Integral, 2, None, closed="left")],
         "min_samples": [Interval(Integral, 1, None, closed="left"), None],
@@ -134,6 +144,8 @@ class HDBSCAN(ClusterMixin, RowKeeper):
         copy: bool | str = True,
         *,
         prediction_data: bool = True,
+        recall: float = 1.0,
+        random_state: Any = 0,
         device: str = "auto",
         verbose: bool | int = 0,
     ) -> None:
@@ -152,22 +164,30 @@ class HDBSCAN(ClusterMixin, RowKeeper):
         self.store_centers = store_centers
         self.copy = copy
         self.prediction_data = prediction_data
+        self.recall = recall
+        self.random_state = random_state
         self.device = device
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Build the hierarchy of X, of shape (n, d), and select its clusters."""
+    def fit(self, X: Any, y: Any = None, graph: KnnGraph | None = None) -> Self:
+        """Build the hierarchy of X, of shape (n, d), and select its clusters.
+
+        `graph`, from `gpuclust.neighbor_graph` on X under the same metric, replaces the search, whatever `recall` is.
+        It needs at least min_samples - 1 neighbours for each row.
+        """
         with self._fitting() as backend, threads_for(self.n_jobs):
             metric = self._metric()
             self._check_centres()
             index = self._open(X, backend)
             self._min_samples = int(self.min_samples or self.min_cluster_size)
             require_rows(index.size, max(self._min_samples, 2), "min_samples")
-            # scikit-learn does likewise where it works from a matrix of distances.
-            chained = self.algorithm == "brute" or metric.name in ("cosine", "sqeuclidean", "precomputed", "callable")
+            graph = self._graph_for_tree(index, graph, self._min_samples)
+            # scikit-learn chains the visits where it works from a matrix of distances.
+            chained = self.algorithm == "brute" or metric.name in ("cosine", "sqeuclidean")
+            chained |= not capabilities(index).geometric
             with progress_bar("HDBSCAN", 2, self.verbose) as progress:
                 self.linkage_matrix_, self.core_distances_ = hierarchy(
-                    index, backend, self._min_samples, self.alpha, chained, progress
+                    index, backend, graph, self._min_samples, self.alpha, chained, progress
                 )
             self._keep_rows(index if self.prediction_data or self.store_centers else None)
             self._select(backend)
@@ -220,7 +240,7 @@ class HDBSCAN(ClusterMixin, RowKeeper):
         return parse_metric(self.metric, None, self.metric_params)
 
     def _check_centres(self) -> None:
-        if self.store_centers and self.metric == "precomputed":
+        if self.store_centers and self._precomputed:
             raise ValueError("Cannot store centers when using a precomputed distance matrix.")
 
     def _select(self, backend: Backend) -> None:

@@ -10,16 +10,17 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from gpuclust.algorithms.density.prim import ENTRY_BYTES, neighbor_graph, visit
-from gpuclust.backend.arrays import to_host
+from gpuclust.algorithms.density.prim import ENTRY_BYTES, undirected_graph, visit
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import PairIndex, Progress
 from gpuclust.backend.protocol import Backend
+from gpuclust.backend.routes import take_route
 from gpuclust.config import memory_budget
-from gpuclust.neighbors.graph_index import GraphIndex
-from gpuclust.neighbors.matrix_index import PrecomputedIndex
+from gpuclust.neighbors.core_graph import MIN_LISTED, core_graph, reduced_distances
+from gpuclust.neighbors.index import capabilities
+from gpuclust.neighbors.knn_graph import KnnGraph
+from gpuclust.neighbors.spanning_tree import reachability_tree
 from gpuclust.structures.dendrogram import linkage_from_edges, linkage_from_merges
-from gpuclust.structures.spanning_tree import MIN_LISTED, boruvka, neighborhoods
 
 # Prim's order takes one thread and a graph. Beyond this many entries in the neighbour lists, ties go as found.
 MAX_REORDERED = 2**21
@@ -30,24 +31,32 @@ ASYMMETRY, SYMMETRY_TILE = 1e-4, 512
 
 
 def hierarchy(
-    index: PairIndex, backend: Backend, min_samples: int, alpha: float, chained: bool, progress: Progress
+    index: PairIndex,
+    backend: Backend,
+    given: KnnGraph | None,
+    min_samples: int,
+    alpha: float,
+    chained: bool,
+    progress: Progress,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The linkage matrix and the core distances. `progress` is told of 2 in all.
+    """The linkage matrix and the core distances, exact unless a graph is `given`. `progress` is told of 2 in all.
 
     With `chained`, Prim's algorithm links each row to the one visited before it, which changes only how ties fall.
     """
     _require_symmetry(index)
-    metric, fewest = index.metric, max(min_samples - 1 + SPARE, MIN_LISTED)
-    entries = index.size * fewest
-    reordered = entries <= min(MAX_REORDERED, min(memory_budget(), backend.memory_budget()) // (2 * ENTRY_BYTES))
-    fewest = 1 if isinstance(index, GraphIndex) else fewest if reordered else MIN_LISTED
-    near = neighborhoods(index, backend, min_samples, fewest, whole=reordered, progress=progress)
+    metric, k = index.metric, max(min_samples - 1 + SPARE, MIN_LISTED)
+    entries = index.size * (k if given is None else 2 * given.k)
+    affordable = entries <= min(MAX_REORDERED, min(memory_budget(), backend.memory_budget()) // (2 * ENTRY_BYTES))
+    reordered = take_route("hdbscan.ties", "prim" if affordable else "as_found", ("prim", "as_found")) == "prim"
+    min_k = (k if reordered else MIN_LISTED) if capabilities(index).all_pairs else 1
+    near = core_graph(index, backend, min_samples, given, min_k, whole=reordered, progress=progress)
+    core = metric.distance(near.core)
     # max(distance / alpha, core) = max(distance, alpha * core) / alpha
-    core, near = metric.distance(near.core), near._replace(core=_stretch(metric, near.core, alpha))
-    tree = boruvka(index, backend, near, progress)
+    near = near._replace(core=_scaled(metric, near.core, alpha))
+    tree = reachability_tree(index, backend, near, progress)
     if not reordered:
         return linkage_from_edges(tree.first, tree.second, metric.distance(tree.weights) / alpha), core
-    graph = neighbor_graph(near, tree, mutual=True)
+    graph = undirected_graph(near, tree, mutual=True)
     order, reach, predecessors = visit(graph._replace(weights=metric.distance(graph.weights)))
     rows, heights = order[1:], reach[order[1:]] / alpha
     sources, ranked = np.where(chained | np.isinf(heights), order[:-1], predecessors[rows]), np.argsort(heights)
@@ -56,26 +65,27 @@ def hierarchy(
 
 def _require_symmetry(index: PairIndex) -> None:
     def close(a: np.ndarray, b: np.ndarray) -> bool:
-        return np.allclose(a, b, rtol=ASYMMETRY, atol=ASYMMETRY * np.max(a, initial=0, where=np.isfinite(a)) / 100)
+        scale = max(float(np.max(a, initial=0, where=np.isfinite(a))), 1)
+        return np.allclose(a, b, rtol=ASYMMETRY, atol=ASYMMETRY * scale / 100)
 
-    symmetric = True
-    if isinstance(index, GraphIndex):
-        graph, mirror = index.graph, index.graph.T.tocsr()
-        same_pairs = np.array_equal(graph.indptr, mirror.indptr) and np.array_equal(graph.indices, mirror.indices)
-        symmetric = same_pairs and close(graph.data, mirror.data)
-    elif isinstance(index, PrecomputedIndex):
-        values, parts = index.matrix.values, [slice(i, i + SYMMETRY_TILE) for i in range(0, index.size, SYMMETRY_TILE)]
-        pairs = combinations_with_replacement(parts, 2)
-        symmetric = all(close(to_host(values[a, b]), to_host(values[b, a]).T) for a, b in pairs)
+    all_pairs, _, stored = capabilities(index)
+    if stored is None:
+        return
+    if all_pairs:
+        parts = [slice(i, i + SYMMETRY_TILE) for i in range(0, index.size, SYMMETRY_TILE)]
+        symmetric = all(close(stored[a, b], stored[b, a].T) for a, b in combinations_with_replacement(parts, 2))
+    else:
+        mirror = stored.T.tocsr()
+        same_pairs = np.array_equal(stored.indptr, mirror.indptr) and np.array_equal(stored.indices, mirror.indices)
+        symmetric = same_pairs and close(stored.data, mirror.data)
     if not symmetric:
         raise ValueError("The precomputed distances must be symmetric; for a neighbour graph, pass X.maximum(X.T).")
 
 
-def _stretch(metric: Metric, reduced: np.ndarray, factor: float) -> np.ndarray:
-    """The measures of `factor` times the distances that `measures` stand for."""
+def _scaled(metric: Metric, reduced: np.ndarray, factor: float) -> np.ndarray:
+    """The reduced distances of `factor` times the distances that `reduced` stands for."""
     if factor == 1:
         return reduced
     if metric.name == "haversine":
-        angles = factor * metric.distance(reduced)
-        return np.where(angles > np.pi, angles + 4, np.square(2 * np.sin(angles / 2)))
+        return reduced_distances(metric, factor * metric.distance(reduced))
     return reduced * factor ** (metric.p if metric.name in ("euclidean", "minkowski") else 1)

@@ -8,12 +8,14 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gpuclust.algorithms.approximate import RECALL_CONSTRAINTS, RecallEstimator
 from gpuclust.algorithms.base import like_input, require_rows
 from gpuclust.algorithms.density.fitted_rows import SEARCH_CONSTRAINTS, RowKeeper, threads_for
 from gpuclust.algorithms.density.optics_clusters import labels_at, steep_clusters
 from gpuclust.algorithms.density.optics_order import order_rows
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Array
+from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval, RealNotInt, StrOptions
@@ -22,7 +24,7 @@ from gpuclust.sklearn_private import Interval, RealNotInt, StrOptions
 EXTRACTING = ("cluster_method", "eps", "xi", "predecessor_correction", "min_cluster_size")
 
 
-class OPTICS(ClusterMixin, RowKeeper):
+class OPTICS(ClusterMixin, RecallEstimator, RowKeeper):
     """An ordering of the rows in which clusters of any density are valleys of reachability, in linear memory.
 
     Parameters
@@ -49,7 +51,11 @@ class OPTICS(ClusterMixin, RowKeeper):
     n_jobs : int, default=None
         A positive number sets the CPU threads of `fit`.
     algorithm, leaf_size
-        Accepted for scikit-learn's sake. The search is chosen from the data, and is always exact.
+        Accepted for scikit-learn's sake. The search is chosen from the data.
+    recall : float in (0, 1], default=1.0
+        Below 1, the kNN graph is approximate, with this fraction of the true neighbours.
+    random_state : int, RandomState or None, default=0
+        Seeds the approximate search.
     device : str, default="auto"
     verbose : bool or int, default=0
 
@@ -62,6 +68,8 @@ class OPTICS(ClusterMixin, RowKeeper):
         By row; infinite, or -1, where they are undefined.
     cluster_hierarchy_ : array of shape (clusters, 2)
         Under "xi": the first and last place in the ordering of every cluster, inner ones first.
+    recall_ : float
+        The measured recall of the kNN graph; 1 if the search was exact.
     device_ : str
 
     Examples
@@ -82,6 +90,7 @@ class OPTICS(ClusterMixin, RowKeeper):
     )
     _parameter_constraints = {
         **RowKeeper._parameter_constraints,
+        **RECALL_CONSTRAINTS,
         **SEARCH_CONSTRAINTS,
         "min_samples": [Interval(Integral, 2, None, closed="left"), Interval(RealNotInt, 0, 1, closed="both")],
         "max_eps": [Interval(Real, 0, None, closed="both")],
@@ -117,6 +126,8 @@ class OPTICS(ClusterMixin, RowKeeper):
         leaf_size: int = 30,
         memory: None = None,
         n_jobs: int | None = None,
+        recall: float = 1.0,
+        random_state: Any = 0,
         device: str = "auto",
         verbose: bool | int = 0,
     ) -> None:
@@ -134,17 +145,24 @@ class OPTICS(ClusterMixin, RowKeeper):
         self.leaf_size = leaf_size
         self.memory = memory
         self.n_jobs = n_jobs
+        self.recall = recall
+        self.random_state = random_state
         self.device = device
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Order the rows of X, of shape (n, d), and extract clusters. The model keeps a copy of X."""
+    def fit(self, X: Any, y: Any = None, graph: KnnGraph | None = None) -> Self:
+        """Order the rows of X, of shape (n, d), and extract clusters. The model keeps a copy of X.
+
+        `graph`, from `gpuclust.neighbor_graph` on X under the same metric, replaces the search, whatever `recall` is.
+        It needs at least min_samples - 1 neighbours for each row.
+        """
         with self._fitting() as backend, threads_for(self.n_jobs):
             index = self._open(X, backend)
             self._min_samples = _count(self.min_samples, index.size, "min_samples")
             self._check_extraction(index.size)
+            graph = self._graph_for_tree(index, graph, self._min_samples)
             with progress_bar("OPTICS", 3, self.verbose) as progress:
-                visits, core = order_rows(index, backend, self._min_samples, float(self.max_eps), progress)
+                visits, core = order_rows(index, backend, graph, self._min_samples, float(self.max_eps), progress)
             (self.ordering_, self.reachability_, self.predecessor_), self.core_distances_ = visits, core
             if np.isinf(self.reachability_).all():
                 warnings.warn("All reachability values are inf, so all rows are noise; raise max_eps.", stacklevel=2)

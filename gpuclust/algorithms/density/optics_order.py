@@ -3,34 +3,37 @@
 OPTICS is Prim's algorithm with the weight max(core[p], distance(p, q)) from a visited row p, so it needs only the
 sparse graph of prim.py, whose edges the device finds. Where distances tie, as on a lattice, that graph may hold just
 one of the equal edges, and the ordering, though valid, may not be the one that prefers lower rows. So small inputs,
-and middling ones with ties, `_sweep` all pairs instead.
+and middling ones with ties, compare all pairs by brute force instead.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.algorithms.density.prim import Graph, Visits, neighbor_graph, visit
+from gpuclust.algorithms.density.prim import Graph, Visits, undirected_graph, visit
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.pairs_protocol import PairIndex, Progress
 from gpuclust.backend.protocol import Backend
+from gpuclust.backend.routes import take_route
 from gpuclust.config import memory_budget
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
-from gpuclust.neighbors.graph_index import GraphIndex
-from gpuclust.structures.spanning_tree import Neighborhoods, boruvka, neighborhoods
+from gpuclust.neighbors.core_graph import CoreGraph, core_graph
+from gpuclust.neighbors.index import capabilities
+from gpuclust.neighbors.knn_graph import KnnGraph
+from gpuclust.neighbors.spanning_tree import reachability_tree
 
 # Neighbours listed beyond the core distance, so that rows which tie with it are listed too.
 SPARE = 4
-# The most work, as n^2 (d + 12), for a sweep of any input and of one with ties: about a cycle for each 4.
-ALWAYS_SWEPT, SWEPT_IF_TIED = 2e7, 2e10
+# The most work, as n^2 (d + 12), for brute force on any input and on one with ties. 4 units take about a cycle.
+MAX_WORK, MAX_WORK_IF_TIED = 2e7, 2e10
 # scikit-learn rounds distances to 15 decimals, so that most which differ by rounding errors alone tie.
 DECIMALS = 1e15
-GIVEN = ("precomputed", "callable")
+ROUTES = ("brute_force", "graph")
 
 
 class _Waiting(NamedTuple):
-    """The rows that a sweep has yet to visit, packed at the start of each array."""
+    """The rows that brute force has yet to visit, packed at the start of each array."""
 
     rows: np.ndarray
     reach: np.ndarray
@@ -39,49 +42,49 @@ class _Waiting(NamedTuple):
 
 
 def order_rows(
-    index: PairIndex, backend: Backend, min_samples: int, max_eps: float, progress: Progress
+    index: PairIndex, backend: Backend, given: KnnGraph | None, min_samples: int, max_eps: float, progress: Progress
 ) -> tuple[Visits, np.ndarray]:
-    """The visits and the core distances. `progress` is told of 3 in all."""
-    fewest = 1 if isinstance(index, GraphIndex) else min_samples - 1 + SPARE
-    near = neighborhoods(index, backend, min_samples, fewest, whole=True, progress=progress)
-    if isinstance(index, GraphIndex):
-        stored = index.graph
+    """The visits and the core distances, exact unless a graph is `given`. `progress` is told of 3 in all."""
+    all_pairs, _, stored = capabilities(index)
+    min_k = min_samples - 1 + SPARE if all_pairs else 1
+    near = core_graph(index, backend, min_samples, given, min_k, whole=True, progress=progress)
+    if not all_pairs:
         graph = Graph(stored.indptr.astype(np.int64), stored.indices.astype(np.int64), stored.data.astype(np.float64))
-    elif _should_sweep(index, near):
-        return _sweep(index, backend, near, min_samples, max_eps, lambda fraction: progress(2 * fraction))
+    elif given is None and take_route("optics", _preferred_route(index, near), ROUTES) == "brute_force":
+        return _brute_force(index, backend, near, min_samples, max_eps, lambda fraction: progress(2 * fraction))
     else:
-        graph = neighbor_graph(near, boruvka(index, backend, near, progress), mutual=False)
+        graph = undirected_graph(near, reachability_tree(index, backend, near, progress), mutual=False)
         graph = graph._replace(weights=index.metric.distance(graph.weights))
     core = _as_core(index.metric.distance(near.core), max_eps)
     _weigh(graph, core, max_eps)
     return visit(graph, progress), core
 
 
-def _should_sweep(index: PairIndex, near: Neighborhoods) -> bool:
-    if index.metric.name in GIVEN:
-        return True  # Every search of these reads all pairs anyway.
+def _preferred_route(index: PairIndex, near: CoreGraph) -> str:
+    if not capabilities(index).geometric:
+        return "brute_force"  # Every search of such an index reads all pairs anyway.
     n, d = index.points.shape
-    work = n * n * (d + 12)
-    if work > SWEPT_IF_TIED or 16 * n * d > memory_budget() or index.metric.name == "haversine":
-        return False
-    return work <= ALWAYS_SWEPT or bool((near.reduced[:, :-1] >= near.reduced[:, 1:] * (1 - 1e-9)).any())
+    work, reduced = n * n * (d + 12), near.graph.distances
+    if work > MAX_WORK_IF_TIED or 16 * n * d > memory_budget() or index.metric.name == "haversine":
+        return "graph"
+    return "brute_force" if work <= MAX_WORK or (reduced[:, :-1] >= reduced[:, 1:] * (1 - 1e-9)).any() else "graph"
 
 
 def _as_core(distances: np.ndarray, max_eps: float) -> np.ndarray:
     return np.where(distances > max_eps, np.inf, np.rint(distances * DECIMALS) / DECIMALS)
 
 
-def _sweep(
-    index: PairIndex, backend: Backend, near: Neighborhoods, min_samples: int, max_eps: float, progress: Progress
+def _brute_force(
+    index: PairIndex, backend: Backend, near: CoreGraph, min_samples: int, max_eps: float, progress: Progress
 ) -> tuple[Visits, np.ndarray]:
     """Measure each visited row against all that wait.
 
     Which distances tie depends on their last bits, so core distances are measured again in the same arithmetic.
     """
     n, metric, core, columns = index.size, index.metric, near.core, np.empty((0, index.size))
-    if metric.name not in GIVEN:
-        columns, listed = np.array(to_host(index.points.take()).T, order="C"), np.empty(near.rows.shape)
-        _measure_listed(columns, metric.p, near.rows, listed)
+    if capabilities(index).geometric and metric.name != "haversine":
+        columns, listed = np.array(to_host(index.points.take()).T, order="C"), np.empty(near.graph.indices.shape)
+        _measure_listed(columns, metric.p, near.graph.indices, listed)
         core = np.partition(listed, min_samples - 2)[:, min_samples - 2]
     core, reduced, out = _as_core(metric.distance(core), max_eps), np.empty(n), Visits.pending(n)
     waiting = _Waiting(np.arange(n), np.full(n, np.inf), np.full(n, -1), columns)
@@ -126,10 +129,12 @@ def _measure_waiting(columns: np.ndarray, p: float, count: int, out: np.ndarray)
     for u in range(len(columns)):
         column, own = columns[u], columns[u, count]
         # With a constant power, the usual loop is vectorised.
-        for i in range(count if p == 2 else 0):
-            out[i] = _add_gap(out[i], column[i] - own, 2.0)
-        for i in range(0 if p == 2 else count):
-            out[i] = _add_gap(out[i], column[i] - own, p)
+        if p == 2:
+            for i in range(count):
+                out[i] = _add_gap(out[i], column[i] - own, 2.0)
+        else:
+            for i in range(count):
+                out[i] = _add_gap(out[i], column[i] - own, p)
 
 
 @inlined

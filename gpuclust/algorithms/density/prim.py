@@ -14,7 +14,8 @@ from gpuclust.config import require_memory
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
 from gpuclust.host.top_k import precedes
-from gpuclust.structures.spanning_tree import Edges, Neighborhoods
+from gpuclust.neighbors.core_graph import CoreGraph
+from gpuclust.structures.spanning_tree import Edges
 
 VISITS_BETWEEN_REPORTS = 2**16
 UNSEEN, VISITED = -1, -2
@@ -48,15 +49,19 @@ class _Heap(NamedTuple):
     places: np.ndarray
 
 
-def neighbor_graph(near: Neighborhoods, tree: Edges, mutual: bool) -> Graph:
-    """Every listed pair and every edge of the tree, both ways, with their measures or their `mutual` reachabilities."""
-    n, k = near.rows.shape
-    require_memory(n * k * ENTRY_BYTES, f"A graph of {n:,} rows with {k} neighbours each", "lower min_samples")
-    ends, places = near.reduced[:, -1].copy(), np.zeros(n + 1, np.int64)
-    _add_edges(near, ends, tree, mutual, Graph(places[1:], np.empty(0, np.int64), np.empty(0)))
+def undirected_graph(near: CoreGraph, tree: Edges, mutual: bool) -> Graph:
+    """Every listed pair and tree edge, both ways, weighted by reduced distance or by `mutual` reachability."""
+    n, k = near.graph.indices.shape
+    entry_bytes = 2 * ENTRY_BYTES if near.given else ENTRY_BYTES
+    require_memory(n * k * entry_bytes, f"A graph of {n:,} rows with {k} neighbours each", "lower min_samples")
+    # An exact list holds every row that is nearer than its last. An approximate one promises nothing.
+    radii = np.zeros(n) if near.given else near.graph.distances[:, -1].copy()
+    inputs = near.graph.indices, near.graph.distances, near.core if mutual else np.zeros(n), radii, tree
+    places = np.zeros(n + 1, np.int64)
+    _add_edges(*inputs, Graph(places[1:], np.empty(0, np.int64), np.empty(0)))
     starts = np.cumsum(places)
     graph = Graph(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
-    _add_edges(near, ends, tree, mutual, graph._replace(starts=starts.copy()))
+    _add_edges(*inputs, graph._replace(starts=starts.copy()))
     return graph
 
 
@@ -74,23 +79,24 @@ def visit(graph: Graph, progress: Progress = quiet) -> Visits:
 
 @inlined
 def _add_edge(graph: Graph, p: int, q: int, weight: float) -> None:
-    if len(graph.targets):
-        graph.targets[graph.starts[p]], graph.weights[graph.starts[p]] = q, weight
-        graph.targets[graph.starts[q]], graph.weights[graph.starts[q]] = p, weight
-    graph.starts[p] += 1
-    graph.starts[q] += 1
+    for source, target in ((p, q), (q, p)):
+        if len(graph.targets):
+            graph.targets[graph.starts[source]], graph.weights[graph.starts[source]] = target, weight
+        graph.starts[source] += 1
 
 
 @kernel(allocates=False)
-def _add_edges(near: Neighborhoods, ends: np.ndarray, tree: Edges, mutual: bool, graph: Graph) -> None:
+def _add_edges(
+    indices: np.ndarray, reduced: np.ndarray, core: np.ndarray, radii: np.ndarray, tree: Edges, graph: Graph
+) -> None:
     """Write each edge at its rows' `starts`, and advance those. A graph with no room just counts."""
-    for p in range(len(ends)):
-        for place in range(near.rows.shape[1]):
-            q, measure = near.rows[p, place], near.reduced[p, place]
-            # A pair that is well inside both lists is added from the lower row's.
-            if p < q or measure >= ends[q]:
-                _add_edge(graph, p, q, max(measure, max(near.core[p], near.core[q])) if mutual else measure)
-    # A tree edge weighs its measure, or else it is within a core distance, and was added with its measure above.
+    for p in range(len(indices)):
+        for place in range(indices.shape[1]):
+            q, distance = indices[p, place], reduced[p, place]
+            # Padding is no edge. A pair that both rows are sure to list is added from the lower row's list.
+            if distance < np.inf and (p < q or distance >= radii[q]):
+                _add_edge(graph, p, q, max(distance, max(core[p], core[q])))
+    # A tree edge weighs its distance, or else it is within a core distance, and was added with its distance above.
     for edge in range(len(tree.weights)):
         _add_edge(graph, tree.first[edge], tree.second[edge], tree.weights[edge])
 

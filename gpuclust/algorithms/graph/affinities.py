@@ -8,28 +8,31 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from sklearn.utils import check_array
 
-from gpuclust.algorithms.graph.neighbor_graph import directed_graph, nearest_rows
+from gpuclust.algorithms.graph.adjacency import directed_graph
 from gpuclust.algorithms.graph.square_input import read_square, require_square
 from gpuclust.algorithms.hierarchical.distance_matrix import host_distances
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import parse_metric
-from gpuclust.backend.pairs_protocol import PairIndex, Progress
 from gpuclust.backend.protocol import Backend
 from gpuclust.data.binding import all_points
 from gpuclust.data.dataset import Dataset
 from gpuclust.host.threads import map_rows
+from gpuclust.neighbors.knn_graph import KnnGraph
 
 DECAYING = {"rbf": "sqeuclidean", "laplacian": "manhattan"}
 SEMIDEFINITE = (*DECAYING, "cosine", "linear")
 KERNELS = (*SEMIDEFINITE, "poly", "polynomial", "sigmoid")
 
 
-def shared_neighbors(index: PairIndex, k: int, progress: Progress) -> scipy.sparse.csr_matrix:
-    """1 between mutual neighbours and 0.5 between one-way ones, where a row is the first of its own k."""
-    rows = np.column_stack([np.arange(index.size), nearest_rows(index, k - 1, progress)[1]])
-    halves = directed_graph(np.full(rows.shape, 0.5), rows)
-    return halves + halves.T
+def shared_neighbors(graph: KnnGraph) -> scipy.sparse.csr_matrix:
+    """1 between mutual neighbours and from a row to itself, and 0.5 between one-way neighbours."""
+    indices = np.column_stack([np.arange(len(graph)), graph.indices])
+    # A list that precomputed distances leave short is padded at an infinite distance.
+    listed = np.column_stack([np.ones(len(graph), bool), graph.distances < np.inf])
+    one_way = directed_graph(listed / 2, indices)
+    return one_way + one_way.T
 
 
 def by_kernel(dataset: Dataset, backend: Backend, name: str, gamma: float, degree: float, coef0: float) -> np.ndarray:
@@ -70,7 +73,7 @@ def by_function(
 def given(X: Any) -> Any:
     """A copy of a Dataset or a sparse matrix, averaged with its transpose."""
     require_square(X.shape)
-    matrix = _checked(X if scipy.sparse.issparse(X) else read_square(X))
+    matrix = _checked(check_array(X, "csr", dtype=np.float64) if scipy.sparse.issparse(X) else read_square(X))
     if scipy.sparse.issparse(matrix):
         skew, matrix = abs(matrix - matrix.T).max(), scipy.sparse.csr_matrix(matrix + matrix.T) / 2
     else:

@@ -153,11 +153,6 @@ class AffinityPropagation(ClusterMixin, Estimator):
         labels, *squared = self._search(X, Detail.DISTANCES)
         return {"label": labels, "distance": np.sqrt(squared[0])} if squared else {"label": labels}
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.affinity == "precomputed"
-        return tags
-
     def _search(self, X: Any, detail: Detail) -> tuple[np.ndarray, ...]:
         with self._predicting() as backend:
             if not hasattr(self, "cluster_centers_"):

@@ -8,22 +8,27 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.base import ClusterMixin
 
-from gpuclust.algorithms.base import Estimator, generator, require_rows
-from gpuclust.algorithms.graph.neighbor_graph import directed_graph, nearest_rows
+from gpuclust.algorithms.approximate import RECALL_CONSTRAINTS, RecallEstimator
+from gpuclust.algorithms.base import generator, require_rows
+from gpuclust.algorithms.graph.adjacency import directed_graph, require_room_for_graph
 from gpuclust.algorithms.graph.subclusters import Joiner, partition
 from gpuclust.backend.metric import METRIC_CONSTRAINT, parse_metric
+from gpuclust.backend.pairs_protocol import Progress
+from gpuclust.neighbors.core_graph import exact_graph
 from gpuclust.neighbors.index import open_index
+from gpuclust.neighbors.knn_graph import KnnGraph
+from gpuclust.neighbors.spanning_tree import spanning_tree
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval
 from gpuclust.structures.dendrogram import find_root, number_by_first_row
-from gpuclust.structures.spanning_tree import Edges, spanning_tree
+from gpuclust.structures.spanning_tree import Edges
 
 # By default a piece holds at most this share of the rows, and of an average cluster's.
 FRACTION_OF_ROWS, FRACTION_OF_CLUSTER = 0.025, 0.25
 
 
-class Chameleon(ClusterMixin, Estimator):
+class Chameleon(ClusterMixin, RecallEstimator):
     """Cuts the neighbour graph into small pieces, then joins those that are as well connected across as within.
 
     It finds clusters of any shape and of different densities, in linear memory. Every row gets a cluster.
@@ -46,7 +51,9 @@ class Chameleon(ClusterMixin, Estimator):
     p : float, default=None
         The power of the "minkowski" metric.
     random_state : int, RandomState or None, default=None
-        Seeds the partitioner, METIS.
+        Seeds the partitioner and the approximate search.
+    recall : float in (0, 1], default=1.0
+        Below 1, the kNN graph is approximate, with this fraction of the true neighbours.
     device : str, default="auto"
     verbose : bool or int, default=0
 
@@ -56,6 +63,8 @@ class Chameleon(ClusterMixin, Estimator):
         Clusters are numbered by their lowest rows.
     subcluster_labels_ : array of shape (n,)
         The pieces of the first phase.
+    recall_ : float
+        The measured recall of the kNN graph; 1 if the search was exact.
     device_ : str
 
     Examples
@@ -67,7 +76,8 @@ class Chameleon(ClusterMixin, Estimator):
 
     _saved = saved("subcluster_labels_")
     _parameter_constraints = {
-        **Estimator._parameter_constraints,
+        **RecallEstimator._parameter_constraints,
+        **RECALL_CONSTRAINTS,
         "n_clusters": [Interval(Integral, 1, None, closed="left")],
         "n_neighbors": [Interval(Integral, 1, None, closed="left")],
         "max_subcluster_size": [Interval(Integral, 1, None, closed="left"), None],
@@ -75,7 +85,6 @@ class Chameleon(ClusterMixin, Estimator):
         "alpha": [Interval(Real, 0, None, closed="left")],
         "metric": METRIC_CONSTRAINT,
         "p": [Interval(Real, 0, None, closed="right"), None],
-        "random_state": ["random_state"],
     }
 
     def __init__(
@@ -89,6 +98,7 @@ class Chameleon(ClusterMixin, Estimator):
         metric: Any = "euclidean",
         p: float | None = None,
         random_state: Any = None,
+        recall: float = 1.0,
         device: str = "auto",
         verbose: bool | int = 0,
     ) -> None:
@@ -100,34 +110,44 @@ class Chameleon(ClusterMixin, Estimator):
         self.metric = metric
         self.p = p
         self.random_state = random_state
+        self.recall = recall
         self.device = device
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Cluster X, of shape (n, d), or (n, n) if the metric is "precomputed"."""
-        with self._fitting() as backend, progress_bar("Chameleon", 3, self.verbose) as progress:
-            dataset, k = self._dataset(X, reset=True), self.n_clusters
-            require_rows(len(dataset), k)
-            largest, seed = self._largest_piece(len(dataset)), int(generator(self.random_state).integers(2**31))
+    def fit(self, X: Any, y: Any = None, graph: KnnGraph | None = None) -> Self:
+        """Cluster X, of shape (n, d), or (n, n) if the metric is "precomputed".
+
+        `graph`, from `gpuclust.neighbor_graph` on X under the same metric, replaces the search, whatever `recall` is.
+        It needs at least n_neighbors for each row.
+        """
+        with self._fitting() as backend:
+            dataset = self._dataset(X, reset=True)
+            n, k = len(dataset), min(self.n_neighbors, len(dataset) - 1)
+            require_rows(n, self.n_clusters)
+            require_room_for_graph(n, k)
+            largest, seed = self._largest_piece(n), int(generator(self.random_state).integers(2**31))
             index = open_index(dataset, backend, parse_metric(self.metric, self.p), job="Chameleon")
-            distances, rows = nearest_rows(index, min(self.n_neighbors, len(dataset) - 1), progress)
-            kept, places = _without_spare_copies(distances, rows, k)
-            graph = _similarity_graph(distances[kept], places[rows[kept]])
-            pieces = partition(
-                graph, min(largest, len(kept) // k) if len(kept) < len(rows) else largest, seed, progress
-            )
-            joins = Joiner(graph, pieces, self.alpha, seed).join_all(progress)
-            self.subcluster_labels_ = pieces = pieces[places]
-            if len(joins) < pieces.max():
-                joins += _bridges(pieces, spanning_tree(index, backend))
-            least = largest if self.min_cluster_size is None else self.min_cluster_size
-            self.labels_ = number_by_first_row(_undo_last(joins, np.bincount(pieces), k - 1, least)[pieces])
+            graph = self._approximate_graph(index, graph, k)
+            with progress_bar("Chameleon", 3, self.verbose) as progress:
+                near = exact_graph(index, k, progress) if graph is None else graph
+                pieces, joins = self._cut_and_join(near, largest, seed, progress)
+                if len(joins) < pieces.max():
+                    joins += _bridges(pieces, spanning_tree(index, backend, graph=graph))
+            min_size = largest if self.min_cluster_size is None else self.min_cluster_size
+            clusters = _undo_last(joins, np.bincount(pieces), self.n_clusters - 1, min_size)
+            self.subcluster_labels_, self.labels_ = pieces, number_by_first_row(clusters[pieces])
         return self
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.metric == "precomputed"
-        return tags
+    def _cut_and_join(
+        self, near: KnnGraph, largest: int, seed: int, progress: Progress
+    ) -> tuple[np.ndarray, list[tuple[int, int]]]:
+        """Each row's piece, and the joins between pieces, in order."""
+        kept, places = _without_spare_copies(near.distances, near.indices, self.n_clusters)
+        graph = _similarity_graph(near.distances[kept].astype(np.float64), places[near.indices[kept]])
+        if len(kept) < len(near):
+            largest = min(largest, len(kept) // self.n_clusters)
+        pieces = partition(graph, largest, seed, progress)
+        return pieces[places], Joiner(graph, pieces, self.alpha, seed).join_all(progress)
 
     def _largest_piece(self, n: int) -> int:
         k, wanted = self.n_clusters, self.max_subcluster_size
@@ -156,7 +176,8 @@ def _similarity_graph(distances: np.ndarray, rows: np.ndarray) -> scipy.sparse.c
     """An edge where either row is the other's neighbour, of weight 1 / (1 + distance / the median distance)."""
     apart = distances[(distances > 0) & (distances < np.inf)]
     weights = 1 / (1 + distances / (np.median(apart) if len(apart) else 1))
-    graph = directed_graph(np.maximum(weights, 1e-100), rows)
+    # A list that precomputed distances leave short is padded at an infinite distance.
+    graph = directed_graph(np.where(distances < np.inf, np.maximum(weights, 1e-100), 0), rows)
     return graph.maximum(graph.T).tocsr()
 
 

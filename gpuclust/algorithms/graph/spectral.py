@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from sklearn.base import ClusterMixin
-from sklearn.utils.validation import validate_data
 
-from gpuclust.algorithms.base import Estimator, generator, require_rows
+from gpuclust.algorithms.approximate import RECALL_CONSTRAINTS, RecallEstimator
+from gpuclust.algorithms.base import generator, require_rows
 from gpuclust.algorithms.centroid.kmeans import KMeans
 from gpuclust.algorithms.graph import affinities
+from gpuclust.algorithms.graph.adjacency import require_room_for_graph
 from gpuclust.algorithms.graph.discretise import labels_by_pivots, labels_by_rotation
 from gpuclust.algorithms.graph.eigenvectors import block_width, leading_eigenvectors
 from gpuclust.algorithms.graph.normalised_graph import DenseGraph, NormalisedGraph, SparseGraph
@@ -19,16 +20,18 @@ from gpuclust.backend.metric import METRIC_CONSTRAINT, parse_metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
 from gpuclust.data.executor import ResidentExecutor
+from gpuclust.neighbors.core_graph import exact_graph
 from gpuclust.neighbors.index import open_index
+from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval, StrOptions
 from gpuclust.structures.dendrogram import number_by_first_row
 
-GIVEN = ("precomputed", "precomputed_nearest_neighbors")
+PRECOMPUTED = ("precomputed", "precomputed_nearest_neighbors")
 
 
-class SpectralClustering(ClusterMixin, Estimator):
+class SpectralClustering(ClusterMixin, RecallEstimator):
     """Normalised cuts: clusters the leading eigenvectors of a graph of affinities, as scikit-learn's class does.
 
     Parameters
@@ -59,6 +62,8 @@ class SpectralClustering(ClusterMixin, Estimator):
     n_jobs : int, default=None
         Accepted for scikit-learn's sake. `config_context(threads=...)` sets the threads.
     random_state : int, RandomState or None, default=None
+    recall : float in (0, 1], default=1.0
+        Below 1, the graph of "nearest_neighbors" is approximate, with this fraction of the true neighbours.
     device : str, default="auto"
     verbose : bool or int, default=False
 
@@ -70,6 +75,8 @@ class SpectralClustering(ClusterMixin, Estimator):
         The eigenvectors over the roots of the degrees, scaled so that the greatest magnitude is 1.
     affinity_matrix_ : array or sparse matrix of shape (n, n)
         `save` and pickle leave it out.
+    recall_ : float
+        The measured recall of the kNN graph; 1 if the search was exact.
     device_ : str
 
     Examples
@@ -79,11 +86,13 @@ class SpectralClustering(ClusterMixin, Estimator):
     [0, 0, 0, 1, 1]
     """
 
+    _takes_sparse = True
     _saved = saved("embedding_")
     _parameter_constraints = {
-        **Estimator._parameter_constraints,
+        **RecallEstimator._parameter_constraints,
+        **RECALL_CONSTRAINTS,
         "n_clusters": [Interval(Integral, 1, None, closed="left")],
-        "affinity": [StrOptions({"nearest_neighbors", *GIVEN, *affinities.KERNELS}), callable],
+        "affinity": [StrOptions({"nearest_neighbors", *PRECOMPUTED, *affinities.KERNELS}), callable],
         "n_neighbors": [Interval(Integral, 1, None, closed="left")],
         "metric": METRIC_CONSTRAINT,
         "gamma": [Interval(Real, 0, None, closed="left")],
@@ -96,7 +105,6 @@ class SpectralClustering(ClusterMixin, Estimator):
         "assign_labels": [StrOptions({"kmeans", "discretize", "cluster_qr"})],
         "n_init": [Interval(Integral, 1, None, closed="left")],
         "n_jobs": [Integral, None],
-        "random_state": ["random_state"],
     }
 
     def __init__(
@@ -117,6 +125,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         n_init: int = 10,
         n_jobs: int | None = None,
         random_state: Any = None,
+        recall: float = 1.0,
         device: str = "auto",
         verbose: bool | int = False,
     ) -> None:
@@ -135,6 +144,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         self.n_init = n_init
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.recall = recall
         self.device = device
         self.verbose = verbose
 
@@ -142,45 +152,47 @@ class SpectralClustering(ClusterMixin, Estimator):
     def affinity_matrix_(self) -> Any:
         return self._cached_affinity
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Cluster X, of shape (n, d), or (n, n) if the affinity is precomputed."""
+    def fit(self, X: Any, y: Any = None, graph: KnnGraph | None = None) -> Self:
+        """Cluster X, of shape (n, d), or (n, n) if the affinity is precomputed.
+
+        `graph`, from `gpuclust.neighbor_graph` on X under the same metric, replaces the search, whatever `recall` is.
+        It needs at least n_neighbors - 1 neighbours for each row, and affinity="nearest_neighbors".
+        """
         with self._fitting() as backend:
-            if scipy.sparse.issparse(X) and self.affinity in GIVEN:
-                X = validate_data(self, X, accept_sparse="csr", dtype=np.float64)
-            else:
-                X = self._dataset(X, reset=True)
+            X = self._input(X, reset=True)
             n, count, random = X.shape[0], self.n_components or self.n_clusters, generator(self.random_state)
             require_rows(n, self.n_clusters)
             require_rows(n, count, "n_components")
             require_memory(
                 64 * n * block_width(count), f"Finding {count:,} eigenvectors of {n:,} rows", "lower n_components"
             )
-            affinity = self._cached_affinity = self._affinity(X, backend)
+            affinity = self._cached_affinity = self._affinity(X, backend, graph)
             if scipy.sparse.issparse(affinity):
                 self.embedding_ = self._embed(SparseGraph(affinity), count, random)
             else:
-                graph = DenseGraph(affinity, backend, self.affinity in affinities.SEMIDEFINITE)
-                self.embedding_ = self._embed(graph, count, random)
-                graph.give_back()
+                dense = DenseGraph(affinity, backend, self.affinity in affinities.SEMIDEFINITE)
+                self.embedding_ = self._embed(dense, count, random)
+                dense.give_back()
             self.labels_ = number_by_first_row(self._assign(backend, random))
         return self
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.sparse = self.affinity in GIVEN
-        return tags
-
-    def _affinity(self, X: Any, backend: Backend) -> Any:
+    def _affinity(self, X: Any, backend: Backend, graph: KnnGraph | None) -> Any:
         n = X.shape[0]
         if self.metric != "euclidean" and self.affinity != "nearest_neighbors":
             raise ValueError(f"metric={self.metric!r} has a meaning only with affinity='nearest_neighbors'.")
+        if self.affinity != "nearest_neighbors":
+            self._require_exact(graph, f"affinity='nearest_neighbors', not {self.affinity!r}")
         if self.affinity in ("nearest_neighbors", "precomputed_nearest_neighbors"):
+            k = self.n_neighbors - 1
             require_rows(n, self.n_neighbors, "n_neighbors")
-            metric = parse_metric("precomputed" if self.affinity in GIVEN else self.metric)
-            with progress_bar("Neighbours", 1, self.verbose) as progress:
-                return affinities.shared_neighbors(
-                    open_index(X, backend, metric, job="SpectralClustering"), self.n_neighbors, progress
-                )
+            require_room_for_graph(n, k)
+            metric = parse_metric("precomputed" if self._precomputed else self.metric)
+            index = open_index(X, backend, metric, job="SpectralClustering")
+            graph = self._approximate_graph(index, graph, k)
+            if graph is None:
+                with progress_bar("Neighbours", 1, self.verbose) as progress:
+                    graph = exact_graph(index, k, progress)
+            return affinities.shared_neighbors(graph)
         if not scipy.sparse.issparse(X):
             job = f"A dense affinity between {n:,} rows"
             instead = "use affinity='nearest_neighbors', which takes linear memory"

@@ -1,9 +1,11 @@
 """The AgglomerativeClustering estimator."""
 
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
+from gpuclust.algorithms.approximate import RECALL_CONSTRAINTS, RecallEstimator
 from gpuclust.algorithms.hierarchical.centroid_linkage import MAX_WIDTH, centroid_linkage
 from gpuclust.algorithms.hierarchical.closest_pair import closest_pair_linkage
 from gpuclust.algorithms.hierarchical.dendrogram_estimator import DendrogramEstimator
@@ -14,16 +16,19 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Backend
+from gpuclust.backend.routes import take_route
 from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points
 from gpuclust.data.dataset import Dataset
 from gpuclust.neighbors.index import open_index
+from gpuclust.neighbors.knn_graph import KnnGraph
+from gpuclust.neighbors.spanning_tree import spanning_tree
+from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import StrOptions
 from gpuclust.structures.dendrogram import linkage_from_edges
-from gpuclust.structures.spanning_tree import spanning_tree
 
 
-class AgglomerativeClustering(DendrogramEstimator):
+class AgglomerativeClustering(DendrogramEstimator, RecallEstimator):
     """Bottom-up hierarchical clustering, with exact heights.
 
     Parameters
@@ -43,6 +48,10 @@ class AgglomerativeClustering(DendrogramEstimator):
     compute_full_tree : "auto" or bool, default="auto"
     compute_distances : bool, default=False
         Both are accepted for scikit-learn's sake. The whole tree and its heights are always kept.
+    recall : float in (0, 1], default=1.0
+        Below 1, the kNN graph of "single" linkage is approximate, with this fraction of the true neighbours.
+    random_state : int, RandomState or None, default=0
+        Seeds the approximate search.
     device : str, default="auto"
     verbose : bool or int, default=0
 
@@ -54,6 +63,8 @@ class AgglomerativeClustering(DendrogramEstimator):
         The tree in SciPy's form. `cut` gives the labels of any other count or height.
     children_, distances_ : its first two columns, and its third
     n_clusters_, n_leaves_, n_connected_components_ : int
+    recall_ : float
+        The measured recall of the kNN graph; 1 if the search was exact.
     device_ : str
 
     Examples
@@ -66,6 +77,7 @@ class AgglomerativeClustering(DendrogramEstimator):
 
     _parameter_constraints = {
         **DendrogramEstimator._parameter_constraints,
+        **RECALL_CONSTRAINTS,
         "linkage": [StrOptions({"ward", "single", "complete", "average", "centroid", "hausdorff"})],
         "memory": [None],
         "connectivity": [None],
@@ -85,6 +97,8 @@ class AgglomerativeClustering(DendrogramEstimator):
         connectivity: None = None,
         compute_full_tree: bool | str = "auto",
         compute_distances: bool = False,
+        recall: float = 1.0,
+        random_state: Any = 0,
         device: str = "auto",
         verbose: bool | int = 0,
     ) -> None:
@@ -97,10 +111,29 @@ class AgglomerativeClustering(DendrogramEstimator):
         self.connectivity = connectivity
         self.compute_full_tree = compute_full_tree
         self.compute_distances = compute_distances
+        self.recall = recall
+        self.random_state = random_state
         self.device = device
         self.verbose = verbose
 
-    def _build(self, dataset: Dataset, metric: Metric, backend: Backend, progress: Progress) -> np.ndarray:
+    def fit(self, X: Any, y: Any = None, graph: KnnGraph | None = None) -> Self:
+        """Build the whole tree of X, of shape (n, d), or (n, n) if the metric is "precomputed", and cut it.
+
+        For single linkage, `graph`, from `gpuclust.neighbor_graph` on X under the same metric, replaces the search.
+        """
+        return self._fit(X, partial(self._build, graph))
+
+    def _build(self, graph: KnnGraph | None, dataset: Dataset, metric: Metric, backend: Backend) -> np.ndarray:
+        if self.linkage != "single":
+            self._require_exact(graph, f"linkage='single', not {self.linkage!r}")
+            with progress_bar("AgglomerativeClustering", 1, self.verbose) as progress:
+                return self._merge(dataset, metric, backend, progress)
+        index = open_index(dataset, backend, metric, job="Single linkage")
+        graph = self._graph_for_tree(index, graph, 1)
+        with progress_bar("Single linkage", 1, self.verbose) as progress:
+            return linkage_from_edges(*spanning_tree(index, backend, progress=progress, graph=graph))
+
+    def _merge(self, dataset: Dataset, metric: Metric, backend: Backend, progress: Progress) -> np.ndarray:
         n, job = len(dataset), f"{self.linkage.capitalize()} linkage"
         if self.linkage in ("ward", "centroid") and metric.name != "euclidean":
             raise ValueError(
@@ -109,11 +142,10 @@ class AgglomerativeClustering(DendrogramEstimator):
             )
         if self.linkage == "ward":
             return ward_linkage(all_points(dataset, backend, job=job), backend, progress)
-        if self.linkage == "single":
-            index = open_index(dataset, backend, metric, job=job)
-            return linkage_from_edges(*spanning_tree(index, backend, progress=progress))
-        if self.linkage == "centroid" and dataset.shape[1] <= MAX_WIDTH:
-            return centroid_linkage(to_host(all_points(dataset, backend, job=job).take()), progress)
+        if self.linkage == "centroid":
+            preferred = "centroids" if dataset.shape[1] <= MAX_WIDTH else "matrix"
+            if take_route("centroid_linkage", preferred, ("centroids", "matrix")) == "centroids":
+                return centroid_linkage(to_host(all_points(dataset, backend, job=job).take()), progress)
         require_memory(
             (16 if self.linkage == "hausdorff" else 8) * n * n,
             f"{job} of {n:,} rows keeps all their distances, which",

@@ -1,6 +1,6 @@
 """What the estimators that build a whole dendrogram share: cutting it, and scikit-learn's attributes."""
 
-from abc import abstractmethod
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -10,11 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import Estimator, require_rows
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
-from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Backend
 from gpuclust.data.dataset import Dataset
 from gpuclust.persistence.state import saved
-from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval, validate_parameter_constraints
 from gpuclust.structures.dendrogram import cut_by_count, cut_by_height
 
@@ -34,14 +32,13 @@ class DendrogramEstimator(ClusterMixin, Estimator):
         "p": [Interval(Real, 0, None, closed="right"), None],
     }
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Build the whole tree of X, of shape (n, d), or (n, n) if the metric is "precomputed", and cut it."""
+    def _fit(self, X: Any, build: Callable[[Dataset, Metric, Backend], np.ndarray]) -> Self:
+        """Cut the tree whose linkage matrix `build` returns."""
         with self._fitting() as backend:
             _require_one_cut(self.n_clusters, self.distance_threshold)
             dataset = self._dataset(X, reset=True)
             require_rows(len(dataset), self.n_clusters or 1)
-            with progress_bar(type(self).__name__, 1, self.verbose) as progress:
-                self.linkage_matrix_ = self._build(dataset, parse_metric(self.metric, self.p), backend, progress)
+            self.linkage_matrix_ = build(dataset, parse_metric(self.metric, self.p), backend)
             self.children_ = self.linkage_matrix_[:, :2].astype(np.intp)
             self.distances_ = self.linkage_matrix_[:, 2].copy()
             self.n_leaves_, self.n_connected_components_ = len(dataset), 1
@@ -63,15 +60,6 @@ class DendrogramEstimator(ClusterMixin, Estimator):
         if distance_threshold is not None:
             return cut_by_height(self.linkage_matrix_, distance_threshold)
         return cut_by_count(self.linkage_matrix_, int(n_clusters or 1))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.metric == "precomputed"
-        return tags
-
-    @abstractmethod
-    def _build(self, dataset: Dataset, metric: Metric, backend: Backend, progress: Progress) -> np.ndarray:
-        """The linkage matrix."""
 
 
 def _require_one_cut(n_clusters: int | None, distance_threshold: float | None) -> None:

@@ -5,7 +5,7 @@ the diameter. A split then costs the cluster's size times the splinter group's, 
 O(n^2) time however lopsided it is.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from gpuclust.data.dataset import Dataset
 from gpuclust.host.jit import kernel
 from gpuclust.neighbors.index import open_index
 from gpuclust.persistence.state import saved
+from gpuclust.progress import progress_bar
 from gpuclust.structures.dendrogram import linkage_from_edges
 from gpuclust.structures.spanning_tree import Edges
 
@@ -84,14 +85,19 @@ class DIANA(DendrogramEstimator):
         self.device = device
         self.verbose = verbose
 
-    def _build(self, dataset: Dataset, metric: Metric, backend: Backend, progress: Progress) -> np.ndarray:
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Build the whole tree of X, of shape (n, d), or (n, n) if the metric is "precomputed", and cut it."""
+        return self._fit(X, self._build)
+
+    def _build(self, dataset: Dataset, metric: Metric, backend: Backend) -> np.ndarray:
         n = len(dataset)
         require_memory(
             8 * n * n,
             f"DIANA of {n:,} rows keeps all their distances, which",
             "use AgglomerativeClustering with linkage='ward', which takes linear memory, or fit on a sample",
         )
-        linkage = _divide(host_distances(open_index(dataset, backend, metric, job="DIANA"), backend), progress)
+        with progress_bar("DIANA", 1, self.verbose) as progress:
+            linkage = _divide(host_distances(open_index(dataset, backend, metric, job="DIANA"), backend), progress)
         last_diameters, diameter = (linkage[:, :2] < n).sum(axis=1) @ linkage[:, 2], linkage[:, 2].max(initial=0)
         self.divisive_coefficient_ = float(1 - last_diameters / (n * diameter)) if diameter else 0.0
         return linkage

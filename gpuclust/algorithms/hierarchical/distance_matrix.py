@@ -10,6 +10,7 @@ from gpuclust.backend.protocol import Backend
 from gpuclust.host.jit import kernel
 from gpuclust.host.simd import lane_min, lanes_at_most, load, lowest_bit, minimum, splat
 from gpuclust.host.threads import map_blocks
+from gpuclust.neighbors.index import capabilities
 from gpuclust.structures.spanning_tree import Edges
 
 # Entries that a sequential kernel may pass over before it returns to Python, for Ctrl-C and the progress bar.
@@ -20,10 +21,9 @@ MIRROR_TILE = 64
 def host_distances(index: PairIndex, backend: Backend) -> np.ndarray:
     """A new symmetric float64 matrix. Of given distances, those above the diagonal count, as in scikit-learn."""
     n = index.size
-    computed = index.metric.name not in ("precomputed", "callable")
     if 8 * n * n <= backend.memory_budget():
         matrix = to_host(index.distances())
-        if computed:
+        if capabilities(index).geometric:
             return matrix
     else:
         matrix, block = np.empty((n, n)), max(1, backend.memory_budget() // (32 * n))

@@ -17,7 +17,8 @@ from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import memory_budget
 from gpuclust.data.executor import Chunk
 from gpuclust.errors import RowError
-from gpuclust.neighbors.index import check_rows, open_index
+from gpuclust.neighbors.index import capabilities, check_chunk, open_index
+from gpuclust.neighbors.listed_index import valid_distances
 from gpuclust.neighbors.pairwise import pairwise_distances
 from gpuclust.persistence.state import saved
 from gpuclust.sklearn_private import Interval
@@ -54,14 +55,14 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             index = open_index(dataset, backend, metric, job=type(self).__name__)
             budget = min(memory_budget(), backend.memory_budget())
             space = Space(backend, index, _guiding_dtype(dataset.dtype, metric), budget)
-            if index.points is None or metric.function is not None:
+            if not capabilities(index).geometric:
                 _require_symmetry(space)
             medoids, self.n_iter_ = self._find_medoids(space, generator(self.random_state))
             self.medoid_indices_ = np.sort(medoids).astype(np.int64)
             self.labels_, distances = space.assign(self.medoid_indices_)
             self.inertia_ = float(distances.sum())
             self.cluster_centers_ = None
-            if metric.name != "precomputed":
+            if index.points is not None:
                 self.cluster_centers_ = space.vectors(self.medoid_indices_).astype(result_dtype(dataset.dtype))
             if (found := np.count_nonzero(np.bincount(self.labels_))) < self.n_clusters:
                 message = (
@@ -80,7 +81,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     def predict_table(self, X: Any) -> dict[str, np.ndarray]:
         with self._predicting() as backend:
             metric = self._metric
-            if metric.name == "precomputed":
+            if self._precomputed:
                 block = self._given_distances(X, backend)
                 return {"label": block.argmin(axis=1).astype(np.int32), "distance": block.min(axis=1).astype(float)}
             executor = self._executor(X, backend, reset=False, unit_rows=metric.unit_rows)
@@ -94,7 +95,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     def transform(self, X: Any) -> Array:
         """The (n, n_clusters) distances from each row to each medoid."""
         with self._predicting() as backend:
-            if self._metric.name == "precomputed":
+            if self._precomputed:
                 return like_input(self._given_distances(X, backend), X)
             dataset = self._dataset(X, reset=False)
             return like_input(pairwise_distances(dataset, self.cluster_centers_, self._metric, device=self.device), X)
@@ -102,7 +103,6 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags
 
     def _find_medoids(self, space: Space, random: np.random.Generator) -> tuple[np.ndarray, int]:
@@ -120,16 +120,13 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     def _given_distances(self, X: Any, backend: Backend) -> np.ndarray:
         executor = self._executor(X, backend, reset=False)
         (block,) = executor.map(partial(_columns, backend.asarray(self.medoid_indices_)))
-        if block.min() < 0:
-            raise RowError(int(block.min(axis=1).argmin()), "has a negative distance")
-        return block.astype(result_dtype(executor.dtype))
+        if not (valid := valid_distances(block).all(axis=1)).all():
+            raise RowError(int(valid.argmin()), "has a negative distance")
+        return np.maximum(block.astype(result_dtype(executor.dtype)), 0)
 
 
 def _label_new_rows(medoids: np.ndarray, metric: Metric, chunk: Chunk) -> tuple[Array, Array]:
-    try:
-        check_rows(chunk.points, chunk.backend, metric)
-    except RowError as error:
-        raise RowError(chunk.start + error.row, error.cause) from None
+    check_chunk(chunk, metric)
     return nearest_medoid(medoids, metric, chunk)
 
 

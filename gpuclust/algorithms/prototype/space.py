@@ -14,12 +14,13 @@ from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import require_memory
 from gpuclust.data.executor import Chunk
 from gpuclust.errors import RowError
-from gpuclust.neighbors.index import index_of
+from gpuclust.neighbors.index import capabilities, index_of
 
 # Distances in a block: at most this many, unless that is too few candidates to pay for reading the rows.
 BLOCK_VALUES, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 1 << 21, 32, 512
 BLOCK_FRACTION = 1 / 8  # of the budget
-MAY_BE_INFINITE = ("precomputed", "callable", "sqeuclidean", "minkowski")
+# Metrics whose distances can overflow float32.
+MAY_OVERFLOW = ("sqeuclidean", "minkowski")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Space:
         block = to_host(self.index.distances(self._on_device(rows), self._on_device(columns), dtype=self.dtype))
         if self.weights is not None:
             block *= self.weights[slice(None) if columns is None else columns].astype(self.dtype)
-        if self.index.metric.name in MAY_BE_INFINITE and block.max() == np.inf:
+        may_be_infinite = self.index.metric.name in MAY_OVERFLOW or not capabilities(self.index).geometric
+        if may_be_infinite and block.max() == np.inf:
             row = int(block.max(axis=1).argmax())
             raise RowError(row if rows is None else int(rows[row]), f"has a distance that is infinite as {self.dtype}")
         return block
@@ -64,7 +66,7 @@ class Space:
 
     def assign(self, medoids: np.ndarray, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Each row's nearest medoid, exactly and with ties to the lower slot, and its float64 distance, unweighted."""
-        if self.index.metric.name == "precomputed":
+        if self.index.points is None:
             parts = replace(self, weights=None).blocks(np.arange(self.size) if rows is None else rows, medoids)
             labels, distances = zip(*((block.argmin(axis=1), block.min(axis=1)) for _, block in parts), strict=True)
             return np.concatenate(labels, dtype=np.int32), np.concatenate(distances, dtype=np.float64)
