@@ -21,6 +21,7 @@ from gpuclust.data.checkpoint import remembered, require_same
 from gpuclust.data.dataset import Dataset, digest
 from gpuclust.data.executor import Executor
 from gpuclust.data.inputs import as_dataset, as_weights
+from gpuclust.data.vector_columns import unpack_vectors
 from gpuclust.persistence import model_file
 from gpuclust.persistence.state import saved
 from gpuclust.progress import COMPILING
@@ -95,6 +96,7 @@ class Estimator(BaseEstimator):
 
     def _dataset(self, X: Any, *, reset: bool) -> Dataset:
         """X as a Dataset. Its width and column names are recorded if `reset`, else checked against the fit's."""
+        X = unpack_vectors(X)
         dataset = as_dataset(X)
         validate_data(self, X if hasattr(X, "columns") else dataset, reset=reset, skip_check_array=True)
         if reset:

@@ -33,7 +33,7 @@ def cap_clusters(
     prices, best, stale = np.zeros(k), (np.inf, centres, np.empty(0, np.int32)), 0
     rounds = min(max(affordable_passes(*executor.shape, k), MIN_ROUNDS), MAX_ROUNDS)
     for _ in range(rounds):
-        found = points.nearest(centres, None, Detail.RUNNER_UP, backend.asarray(prices))
+        found = points.estimate_nearest(centres, None, Detail.RUNNER_UP, backend.asarray(prices))
         labels, second = to_host(found.labels), to_host(found.second)
         regret = to_host(found.runner_up - found.squared)
         demand = np.bincount(labels, minlength=k)
@@ -93,7 +93,7 @@ def _evict(
             Detail.RUNNER_UP,
             backend.asarray(prices[vacant]),
         )
-        found = executor.points.nearest(*offers)
+        found = executor.points.estimate_nearest(*offers)
         labels[rows], regret = vacant[to_host(found.labels)], to_host(found.runner_up - found.squared)
     places = to_host(centres) if len(rows) else np.empty(0)
     for waiting in filter(len, np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)):

@@ -114,7 +114,7 @@ def _add_batch(
 ) -> None:
     """Add to the halves, and to plain sums if `totals` goes on with those."""
     found, subclusters = (
-        chunk.points.nearest(centres, chunk.rows, Detail.RUNNER_UP, penalties, slack),
+        chunk.points.estimate_nearest(centres, chunk.rows, Detail.RUNNER_UP, penalties, slack),
         Subclusters(*totals[:2]),
     )
     chunk.backend.subclusters.add_rows(

@@ -52,7 +52,7 @@ def plan_fit(executor: Executor, k: int, max_iter: int) -> Plan:
     work = passes * n * _row_work(d, k) / SPARE_WORK
     # A quicker backend affords fewer batches, down to twice STEPS: fewer still would cost a tenth of a percent.
     steps = STEPS * (1 + few) * max(work / executor.backend.launch_cost, min(work, 2**3), 1) ** (1 / 3)
-    batches = math.ceil(n / max(window * 0.75, passes * n / steps, 256, executor.least_batch))
+    batches = math.ceil(n / max(window * 0.75, passes * n / steps, 256, executor.min_batch_rows))
     if k == 1 or batches < 2 or (d <= 8 and affordable > 10):
         return Plan(0, 1, 0, 1.0, 1.0, 0.0, 0, min(max_iter, max(affordable, 10)))
     return Plan(

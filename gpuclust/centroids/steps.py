@@ -22,7 +22,7 @@ class Sums(NamedTuple):
 
 
 def add_to_nearest(centres: Array, chunk: Chunk, total: Sums) -> None:
-    labels = chunk.points.nearest(centres, chunk.rows).labels
+    labels = chunk.points.estimate_nearest(centres, chunk.rows).labels
     chunk.points.add_sums(total.rows, total.mass, labels, chunk.rows, chunk.weights)
 
 

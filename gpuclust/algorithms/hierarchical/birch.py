@@ -16,6 +16,7 @@ from gpuclust.algorithms.incremental import rows_in_order
 from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.protocol import Array, Backend
+from gpuclust.backend.routes import take_route
 from gpuclust.data.binding import open_executor
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.executor import Chunk
@@ -170,7 +171,8 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Est
 
 
 def _nearest(centres: Array, chunk: Chunk) -> tuple[Array]:
-    if centres.shape[1] > TREE_WIDTH or len(centres) < TREE_CENTRES:
+    preferred = "tree" if centres.shape[1] <= TREE_WIDTH and len(centres) >= TREE_CENTRES else "brute_force"
+    if take_route("birch.labels", preferred, ("tree", "brute_force")) == "brute_force":
         return (chunk.points.nearest(centres).labels,)
     index = chunk.backend.pairs.index(chunk.backend.points(centres), parse_metric("euclidean"))
     return (index.neighbors(1, chunk.points).rows[:, 0],)

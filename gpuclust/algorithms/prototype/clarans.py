@@ -8,6 +8,7 @@ import numpy as np
 from gpuclust.algorithms.prototype.medoid_base import MedoidEstimator
 from gpuclust.algorithms.prototype.space import Space
 from gpuclust.algorithms.prototype.swaps import swap_eagerly
+from gpuclust.backend.routes import take_route
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval
 
@@ -87,7 +88,9 @@ class CLARANS(MedoidEstimator):
         # A search was measured to try about (2 + k / 2) times its patience in rows.
         reused = n <= min(MATRIX_ROWS, self.numlocal * patience * (2 + k / 2))
         affordable = n * n * space.dtype.itemsize <= space.budget / 4
-        runs, matrix = [], space.distances(None, None) if reused and affordable else None
+        route = take_route("clarans", "matrix" if reused and affordable else "blocks", ("matrix", "blocks"))
+        matrix = space.distances(None, None) if route == "matrix" else None
+        runs = []
         with progress_bar("CLARANS", None, self.verbose) as progress:
             for _ in range(self.numlocal):
                 # Going round one random order tries no row twice between swaps.

@@ -10,6 +10,7 @@ from gpuclust.algorithms.prototype.medoid_base import MedoidEstimator
 from gpuclust.algorithms.prototype.shortlist_search import search, seed
 from gpuclust.algorithms.prototype.space import Space
 from gpuclust.algorithms.prototype.swaps import build, serve, swap_best, swap_eagerly
+from gpuclust.backend.routes import take_route
 from gpuclust.config import require_memory
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval, StrOptions
@@ -124,7 +125,9 @@ class KMedoids(MedoidEstimator):
         """All distances, or None if the search does better without them."""
         n, k = space.size, self.n_clusters
         needed = (n + k) * n * space.dtype.itemsize
-        if not required and (n > max(FEW_ROWS, min(MAX_ROWS, ROWS_PER_MEDOID * k)) or needed > space.budget):
+        small = n <= max(FEW_ROWS, min(MAX_ROWS, ROWS_PER_MEDOID * k)) and needed <= space.budget
+        preferred = "matrix" if small else "shortlist"
+        if not required and take_route("kmedoids", preferred, ("matrix", "shortlist")) == "shortlist":
             return None
         instead = "use method='auto' with its default init, which needs no such matrix"
         require_memory(needed, f"The distance matrix of {n:,} rows", instead, space.budget)

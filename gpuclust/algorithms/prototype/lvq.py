@@ -251,7 +251,7 @@ class LVQ(ClassifierMixin, VectorQuantizer):
     ) -> Array:
         backend, xp, (k, d) = executor.backend, executor.backend.xp, first.shape
         size = self.batch_size or min(max(executor.shape[0] // 32, 32), 4096)
-        count = math.ceil(executor.shape[0] / max(size, executor.least_batch))
+        count = math.ceil(executor.shape[0] / max(size, executor.min_batch_rows))
         seed = int(random.integers(2**62))
         state, marks = LoopState(prototypes=first), backend.asarray(owners + 1.0)
         for number in resumable(state, self.max_iter, backend):

@@ -201,7 +201,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
         state = LoopState(weights=self._first_weights(sample, lattice, random))
         size: Any = max(ROWS_PER_UNIT * lattice.units, MIN_BATCH) if self.batch_size == "auto" else self.batch_size
         falling = max(len(widths) - CLOSING_UPDATES, 0)
-        parts = max(1, n // max(size or n, executor.least_batch))
+        parts = max(1, n // max(size or n, executor.min_batch_rows))
         if parts > 1 and sample.shape[0] >= lattice.units + PROBE_ROWS:
             executor = executor.quantized(ROUNDING_FRACTION * _typical_loss(sample, lattice.units, random))
         # A pass is a number of batches and the updates that they make. The last of the first kind may end early.
