@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions, validate_params
+from gpuclust.sklearn_private import Interval, StrOptions, validate_params
 
 from gpuclust.algorithms.base import generator
 from gpuclust.backend import get_backend

@@ -109,7 +109,7 @@ def _choose_buckets(centres: Array, probes: int, margin: float, chunk: Chunk) ->
     backend, xp, points = chunk.backend, chunk.backend.xp, chunk.points
     if probes <= 2:
         # Estimates will do, if they err by far less than the margin.
-        found = (points.quantized() if points.rounding < margin / 50 else points).nearest(
+        found = (points.quantized() if points.rounding < margin / 50 else points).estimate_nearest(
             centres, detail=Detail.RUNNER_UP
         )
         reduced, nearest = xp.stack([found.squared, found.runner_up], 1), xp.stack([found.labels, found.second], 1)
