@@ -33,7 +33,7 @@ def result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def sound_fraction(d: int, dtype: Any) -> float:
-    """The share of |a|^2 + |b|^2 above which |a|^2 + |b|^2 - 2 a.b, in `dtype`, is as accurate as we promise.
+    """The fraction of |a|^2 + |b|^2 above which |a|^2 + |b|^2 - 2 a.b, in `dtype`, is as accurate as we promise.
 
     The form errs by some g (|a|^2 + |b|^2), so this is g over the tolerance. In float64, g is the worst case,
     d roundings. In float32 that would spare few pairs, so g allows for 2 sqrt(d) + 16.
@@ -63,10 +63,10 @@ def unusable_row(values: Array, row: int) -> RowError:
 
 
 def choose_centre_and_scale(values: Array, unit_rows: bool = False, rows: int = 256) -> tuple[np.ndarray, float]:
-    """An origin and a power of two such that (row - origin) * unit has a length near 1 for most rows.
+    """An origin and a power of two such that (row - origin) * scale has a length near 1 for most rows.
 
-    Screens round rows in this frame. It decides only how many pairs stay in doubt, never an exact answer,
-    so a sample of `rows` will do. The farthest tenth is left out, lest one outlier set the frame for all.
+    Filters round rows that are scaled so. The choice decides only how many pairs must be refined, never an exact
+    answer, so a sample of `rows` will do. The farthest tenth is left out, so that no outlier sets the scale for all.
     """
     sample = to_host(values[:: -(-len(values) // rows)]).astype(np.float64)
     with np.errstate(all="ignore"):

@@ -1,9 +1,9 @@
-"""The metrics: their names, and the measures by which searches compare pairs.
+"""The metrics: their names, and the reduced distances by which searches compare pairs.
 
-A measure rises with the distance and is cheaper to compute. Searches compare measures, and `Metric.distance`
+A reduced distance rises with the distance and is cheaper to compute. Searches compare them, and `Metric.distance`
 turns those that are kept into distances.
 
-    metric                  measure                                         distance
+    metric                  reduced distance m                              distance
     euclidean               sum (a - b)^2                                   sqrt(m)
     sqeuclidean             sum (a - b)^2                                   m
     cosine                  sum (a - b)^2, of unit rows                     m / 2
@@ -13,7 +13,7 @@ turns those that are kept into distances.
     haversine               4 (sin^2(dlat/2) + cos cos' sin^2(dlon/2))      2 asin(sqrt(m) / 2)
     precomputed, callable   the given value                                 m
 
-The haversine measure is the squared chord between the two places on the unit sphere.
+The reduced haversine distance is the squared chord between the two places on the unit sphere.
 """
 
 import math
@@ -23,9 +23,9 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
 
 from gpuclust.backend.points_protocol import Array
+from gpuclust.sklearn_private import StrOptions
 
 ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev", "p": "minkowski"}
 NAMES = ("euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev", "minkowski", "haversine", "precomputed")
@@ -39,7 +39,7 @@ class Metric(NamedTuple):
     """What `parse_metric` returns."""
 
     name: str = "euclidean"  # one of NAMES, or "callable"
-    p: float = 2.0  # the power of the differences in the measure; infinite for their maximum
+    p: float = 2.0  # the power of the differences in the reduced distance; infinite for their maximum
     function: Callable[..., float] | None = None
 
     @property
@@ -49,11 +49,11 @@ class Metric(NamedTuple):
 
     @property
     def squares(self) -> bool:
-        """Whether the measure is the squared Euclidean distance between the Points, which screens can bound."""
+        """Whether the reduced distance is the squared Euclidean one between the Points, which filters can bound."""
         return self.name in ("euclidean", "sqeuclidean", "cosine")
 
     def distance(self, reduced: Array) -> Array:
-        """The distances with these measures, for NumPy or CuPy arrays. It may return its argument."""
+        """The distances with these reduced distances, for NumPy or CuPy arrays. It may return its argument."""
         if self.name == "euclidean":
             return np.sqrt(reduced)
         if self.name == "cosine":
@@ -63,7 +63,7 @@ class Metric(NamedTuple):
         return reduced ** (1 / self.p) if self.name == "minkowski" else reduced
 
     def limit(self, radius: float) -> float:
-        """The greatest finite measure whose distance, as rounded, is at most `radius`, which is not negative."""
+        """The greatest finite reduced distance whose rounded distance is at most `radius`, which is not negative."""
         # Floats that are not negative sort as their bits do, so this is a search among integers, 64 at a step.
         low, high = 0, int(np.float64(np.inf).view(np.int64))
         with np.errstate(over="ignore"):

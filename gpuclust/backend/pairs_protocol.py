@@ -24,7 +24,7 @@ def quiet(_fraction: float) -> None:
 class Found(NamedTuple):
     """Rows of an index, and how far each is from its query."""
 
-    reduced: Array  # float64; `index.metric.distance(measures)` gives the distances
+    reduced: Array  # float64; `index.metric.distance(reduced)` gives the distances
     rows: Array  # int64
 
 
@@ -38,11 +38,11 @@ class PairIndex(Protocol[OwnPoints]):
 
     Arrays are on the device. The queries of a call are the rows numbered `rows` (int64; None for all) of the
     Points `queries` (made with `metric.unit_rows`; None for the indexed rows themselves), and results have an
-    entry for each, in that order. Searches decide by float64 measures (see metric.py) from direct differences.
-    Within `radius`, a distance, means a measure of at most `metric.limit(radius)`, and a row is within any
+    entry for each, in that order. Searches decide by float64 reduced distances (metric.py).
+    Within `radius`, a distance, means a reduced one of at most `metric.limit(radius)`, and a row is within any
     radius of itself. `weights` are (n,) float64 and not negative; None stands for ones. Memory is linear in the
     rows, the queries and the result. Equal calls give equal bits, whatever the thread count.
-    `progress` is told each share of the call that is done; the shares add up to about 1.
+    `progress` is told each fraction of the call that is done; the fractions add up to about 1.
     """
 
     metric: Metric
@@ -59,7 +59,7 @@ class PairIndex(Protocol[OwnPoints]):
         queries: OwnPoints | None = None,
         dtype: Any = np.float64,
     ) -> Array:
-        """A new C-contiguous matrix of distances (not measures) from the queries to the indexed rows `columns`.
+        """A new C-contiguous matrix of distances (not reduced) from the queries to the indexed rows `columns`.
 
         They are within a relative 1e-9 as float64 and 1e-4 as float32, which is about twice as fast, and are 0
         between equal rows. With no arguments but `dtype`, the matrix is exactly symmetric and costs half.
@@ -85,7 +85,7 @@ class PairIndex(Protocol[OwnPoints]):
     ) -> tuple[Array, Array]:
         """For each query, the float64 sum of w over the rows within `radius`, which may be infinite, and of w * row.
 
-        w is the row's weight, times exp(-measure / (2 bandwidth^2)) if a bandwidth is given. The second result
+        w is the row's weight, times exp(-reduced / (2 bandwidth^2)) if a bandwidth is given. The second result
         is (queries, d) with `moments`, else None. Both options need `metric.squares`.
         """
 
@@ -115,8 +115,8 @@ class PairIndex(Protocol[OwnPoints]):
     def nearest_other(self, components: Array, core: Array, rows: Array | None, ceilings: Array) -> Found:
         """A step of Boruvka's: for each row i of `rows`, its lightest edge to a row j of another component.
 
-        An edge weighs max(measure(i, j), core[i], core[j]), and ties go to the lower j. `components` is (n,)
-        int64 in 0..n-1, and `core` (n,) float64 measures. `ceilings` is (n,) float64, by component, and is not
+        An edge weighs max(reduced(i, j), core[i], core[j]), and ties go to the lower j. `components` is (n,)
+        int64 in 0..n-1, and `core` (n,) float64, reduced. `ceilings` is (n,) float64, by component, and is not
         changed. A search may give up on a row whose edges all weigh strictly more than its component's ceiling, or
         than an edge returned for another row of its component. It then returns j = -1 and a lower bound on the
         weight. Which rows are given up may vary from run to run; each component's lightest edge does not.

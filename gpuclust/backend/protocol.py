@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, Self
 
@@ -43,6 +43,10 @@ class Backend(ABC, Generic[OwnPoints]):
     @abstractmethod
     def active(self) -> AbstractContextManager[object]:
         """The context that all work on this backend runs in."""
+
+    def as_caller(self) -> AbstractContextManager[Any]:
+        """Called on one thread and entered on another, which then uses the first thread's device and stream."""
+        return nullcontext()
 
     @abstractmethod
     def asarray(self, values: Any, dtype: Any = None) -> Array:

@@ -1,8 +1,8 @@
-"""Clusters kept as two halves each: the state of the default k-means, and the steps that a backend takes on it.
+"""Clusters kept as two sub-clusters each: the state of the default k-means, and the steps that a backend takes on it.
 
-A plane cuts every cluster in two, and follows the halves' means as a running 2-means. Splitting a cluster whose
-halves have masses a, b and means p, q saves a b / (a + b) |p - q|^2. Each step is a primitive because a fit takes
-hundreds of them, which as array operations would cost more than its searches.
+A plane cuts every cluster in two, and follows the sub-clusters' means as a running 2-means. Splitting a cluster whose
+sub-clusters have masses a, b and means p, q saves a b / (a + b) |p - q|^2. Each step is a primitive because a fit
+takes hundreds of them, which as array operations would cost more than its searches.
 """
 
 from typing import Any, NamedTuple, Protocol
@@ -11,15 +11,15 @@ import numpy as np
 
 from gpuclust.backend.points_protocol import Array, Assignment, OwnPoints
 
-# The tallies of a half are sums over its rows, of weight w: w, w (runner-up - squared), w^2 and w squared.
+# The tallies of a sub-cluster are sums over its rows, of weight w: w, w (runner-up - squared), w^2 and w squared.
 # Of all but the mass, only a cluster's total means anything.
 MASS, REMOVAL, SQUARED_MASS, LOSS, TALLIES = range(5)
 TINY = float(np.finfo(float).tiny)
-LOPSIDED = 0.05  # the lesser half's share of a cluster
+LOPSIDED = 0.05  # A cluster is lopsided if a sub-cluster has less than this fraction of its mass.
 
 
 class Subclusters(NamedTuple):
-    """The halves of cluster j are 2j and 2j + 1."""
+    """The sub-clusters of cluster j are 2j and 2j + 1."""
 
     rows: Array  # (2k, d) weighted sums
     tallies: Array  # (2k, TALLIES)
@@ -35,7 +35,7 @@ class Subclusters(NamedTuple):
 
 
 class Planes(NamedTuple):
-    """Row x of cluster j is in half 2j + 1 if x . normals[j] > offsets[j]."""
+    """Row x of cluster j is in sub-cluster 2j + 1 if x . normals[j] > offsets[j]."""
 
     normals: Array  # (k, d)
     offsets: Array  # (k,)
@@ -64,7 +64,7 @@ class SubclusterPrimitives(Protocol[OwnPoints]):
         penalties: Array | None,
         total: Subclusters,
     ) -> None:
-        """Add each row to a half of its cluster, with its weight times `gain`. Its loss leaves its penalty out."""
+        """Add each row to its sub-cluster, with its weight times `gain`. Its loss leaves its penalty out."""
 
     def update(self, clusters: Clusters) -> None:
         """Set each centre to its cluster's mean or direction, if it has one."""
@@ -78,16 +78,16 @@ class SubclusterPrimitives(Protocol[OwnPoints]):
         """
 
     def turn(self, clusters: Clusters) -> Array:
-        """Put each plane midway between its halves' means. An empty half counts as the centre.
+        """Put each plane midway between its sub-clusters' means. An empty one counts as the centre.
 
-        Halves that coincide give no direction, so their plane keeps its own. A half whose rows have gone to another
-        centre keeps its mean for ever, so the plane of a LOPSIDED cluster goes through the centre instead.
+        Means that coincide give no direction, so their plane keeps its own. A sub-cluster whose rows have gone to
+        another centre keeps its mean for ever, so the plane of a LOPSIDED cluster goes through the centre instead.
         Returns (4, k): each cluster's mass, its cost of removal, what a split saves, and |p - q|^2.
         """
 
     def move(self, clusters: Clusters, moves: Array, apart: Array, normal: Array) -> None:
-        """Make the (3, m) int64 `moves`: a centre that leaves, a cluster that it splits, and its heir or -1.
+        """Make the (3, m) int64 `moves`: a centre that leaves, a cluster that it splits, and its merge target or -1.
 
-        The heir takes over the leaving centre's sums. That centre then takes one half of the split cluster, which
-        keeps the other. Both get planes with this `normal`, and as their cost of removal their mass times `apart`.
+        The target takes over the leaving centre's sums. That centre then takes one sub-cluster of the split cluster,
+        which keeps the other. Both get planes with this `normal`, and as their cost of removal mass times `apart`.
         """

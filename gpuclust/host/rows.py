@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic
 
-from gpuclust.host.jit import REORDER, kernel
+from gpuclust.host.jit import REORDER, cgutils, kernel
 from gpuclust.host.simd import I32, I64, prefetch
 
 DTYPES = ("float64", "float32", "float16", "bfloat16", "uint8", "int8", "uint16", "int16", "int32", "int64")

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from gpuclust.host.jit import AbstractTemplate, cgutils, infer_global
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 CACHE_LINE = 64

@@ -8,7 +8,7 @@ of a member that is no root, to one of its ancestors.
 from typing import Any
 
 import numpy as np
-from numba.core import types
+from numba import types
 from numba.extending import intrinsic
 
 from gpuclust.host.jit import kernel

@@ -1,4 +1,4 @@
-"""The contract of Points on every backend and screen, against naive float64."""
+"""The contract of Points on every backend and filter, against naive float64."""
 
 import ml_dtypes
 import numpy as np
@@ -12,10 +12,10 @@ from gpuclust.errors import RowError
 DTYPES = ["f8", "f4", "f2", ml_dtypes.bfloat16, "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", ">f4"]
 
 
-@pytest.fixture(params=["cpu", "cpu without bytes", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(params=["cpu", "cpu without AVX2", pytest.param("cuda", marks=pytest.mark.cuda)])
 def backend(request, monkeypatch):
-    if request.param == "cpu without bytes":
-        monkeypatch.setattr("gpuclust.backend.cpu.points.has_int8_filter", lambda: False)
+    if request.param == "cpu without AVX2":
+        monkeypatch.setattr("gpuclust.backend.cpu.rows.has_int8_filter", lambda: False)
     chosen = request.getfixturevalue("cuda") if request.param == "cuda" else get_backend("cpu")
     with chosen.active():
         yield chosen
@@ -107,13 +107,13 @@ def hard_cases(d):
     }
 
 
-@pytest.mark.parametrize("d", [2, 24])
+@pytest.mark.parametrize("d", [2, 24, 40])
 @pytest.mark.parametrize("case", hard_cases(2))
 def test_nearest_where_rounding_would_decide(backend, case, d):
     check_nearest(backend, *hard_cases(d)[case])
 
 
-@pytest.mark.parametrize("d", [2, 24])
+@pytest.mark.parametrize("d", [2, 24, 40])
 @pytest.mark.parametrize("size", [1e-6, 10, 1e9, 1e40])
 def test_penalties_are_added_exactly(backend, d, size):
     random = np.random.default_rng(0)
@@ -183,18 +183,18 @@ def test_quantized_points_are_as_close_as_they_say(backend):
     centres, labels = random.normal(size=(6, 48)) + 100, random.integers(6, size=200).astype(np.int32)
     values = centres[labels] + 0.2 * random.normal(size=(200, 48))
     points = backend.points(values)
-    narrow = points.quantized()
-    if narrow is points:
+    quantized = points.quantized()
+    if quantized is points:
         assert points.rounding == 0
         return
-    assert narrow.values is None
-    rounded = to_host(narrow.take())
+    assert quantized.values is None
+    rounded = to_host(quantized.take())
     assert 0 < np.square(rounded - values).sum(axis=1).mean() <= 1.1 * points.rounding < 0.1
-    found = narrow.nearest(backend.asarray(centres), detail=Detail.RUNNER_UP)
+    found = quantized.estimate_nearest(backend.asarray(centres), detail=Detail.RUNNER_UP)
     ranked = np.sort(np.square(values[:, None] - centres).sum(axis=2), axis=1)
     np.testing.assert_array_equal(to_host(found.labels), labels)
     np.testing.assert_allclose(np.transpose([to_host(found.squared), to_host(found.runner_up)]), ranked[:, :2], atol=2)
     np.testing.assert_allclose(np.square(values - centres[to_host(found.second)]).sum(axis=1), ranked[:, 1], atol=2)
     sums, mass = backend.xp.zeros((6, 48)), backend.xp.zeros(6)
-    narrow.add_sums(sums, mass, found.labels)
+    quantized.add_sums(sums, mass, found.labels)
     np.testing.assert_allclose(to_host(sums), [rounded[labels == j].sum(axis=0) for j in range(6)])

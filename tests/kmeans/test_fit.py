@@ -8,6 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import KMeans
+from gpuclust.backend.cpu.points import CpuQuantizedPoints
+from tests.backend.test_nearest_routes import needs_int8
 
 
 def assert_consistent(model, X, weights=None):
@@ -69,17 +71,19 @@ def test_every_separate_cluster_is_found(n, d, k):
 
 
 def test_no_two_blobs_are_left_sharing_a_centre():
-    """Early on, a cluster's halves can be a blob that it later loses and all the rest, which hides a useful split."""
+    """Early on, a cluster's sub-clusters can be a blob that it later loses and the rest, which hides a good split."""
     X, truth = make_blobs(60_000, 32, centers=1000, cluster_std=2, random_state=0)
     for seed in range(3):
         assert adjusted_rand_score(truth, KMeans(1000, random_state=seed).fit_predict(X.astype(np.float32))) == 1
 
 
-def test_many_centres_lose_little_by_skipping(monkeypatch):
+@needs_int8
+def test_many_centres_lose_little_by_skipping(force_route, routes_taken):
     X = make_blobs(30_000, 48, centers=50, cluster_std=3, random_state=0)[0].astype(np.float32)
     model = KMeans(3000, random_state=0, device="cpu").fit(X)
     np.testing.assert_array_equal(model.labels_[:500], cdist(X[:500], model.cluster_centers_).argmin(axis=1))
-    monkeypatch.setattr("gpuclust.backend.cpu.nearest_ivf.MIN_CENTRES", 10**9)
+    assert "ivf" in routes_taken("estimate_nearest")
+    force_route("estimate_nearest", "all_centres")
     assert 0 < abs(model.inertia_ / KMeans(3000, random_state=0, device="cpu").fit(X).inertia_ - 1) < 0.006
 
 
@@ -152,11 +156,17 @@ def test_scale_does_not_matter(device, scale, dtype):
     assert np.isfinite(model.cluster_centers_).all() and adjusted_rand_score(truth, model.labels_) == 1
 
 
-def test_tight_clusters_far_apart_are_split_as_finely_as_alone():
-    """Here the byte screen's rounding is far larger than a cluster, so training must not trust it."""
-    cloud = np.random.default_rng(0).standard_normal((10_000, 16))
-    alone = KMeans(30, random_state=0).fit(cloud).inertia_
-    assert KMeans(60, random_state=0).fit(np.vstack([cloud - 1e5, cloud + 1e5])).inertia_ < 2.02 * alone
+@needs_int8
+def test_tight_clusters_far_apart_are_split_as_finely_as_alone(monkeypatch):
+    """Here int8's rounding is far larger than a cluster, so training must not use the quantized rows."""
+    estimates, estimate = [], CpuQuantizedPoints.estimate_nearest
+    monkeypatch.setattr(CpuQuantizedPoints, "estimate_nearest", lambda *args: estimates.append(1) or estimate(*args))
+    cloud = np.random.default_rng(0).standard_normal((10_000, 40))
+    alone = KMeans(30, random_state=0, device="cpu").fit(cloud).inertia_
+    assert estimates
+    estimates.clear()
+    apart = KMeans(60, random_state=0, device="cpu").fit(np.vstack([cloud - 1e5, cloud + 1e5])).inertia_
+    assert apart < 2.02 * alone and not estimates
 
 
 def test_sums_do_not_stall():

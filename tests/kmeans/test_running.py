@@ -145,7 +145,7 @@ import hashlib, numpy as np
 from gpuclust.backend.cpu.int8_tile import WIDE_SUMS
 from gpuclust.backend.cpu.points import CpuPoints
 X = np.random.default_rng(0).integers(-99, 99, (512, 300))
-found = CpuPoints(X).quantized().nearest(X[:70] / 2.0, detail=2)
+found = CpuPoints(X).quantized().estimate_nearest(X[:70] / 2.0, detail=2)
 print(WIDE_SUMS, hashlib.sha256(found.labels.tobytes() + found.second.tobytes()).hexdigest())
 """
     fewer = ",".join(name.replace("+avx512", "-avx512") for name in FEATURES)

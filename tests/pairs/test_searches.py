@@ -9,11 +9,12 @@ from sklearn.metrics.pairwise import haversine_distances
 from gpuclust import config_context
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.pairs import planner, tree
-from gpuclust.backend.cpu.pairs.pair_filter import PairFilter, projections
-from gpuclust.backend.cpu.pairs.planner import BruteForceSearch, Planner, TreeSearch
+from gpuclust.backend.cpu import tuning
+from gpuclust.backend.cpu.pairs import tree
+from gpuclust.backend.cpu.pairs.planner import Job
 from gpuclust.backend.metric import parse_metric
 from gpuclust.neighbors.index import as_queries, open_index
+from tests.backend.test_nearest_routes import FILTERS, needs_int8
 
 
 def reference(a, b, metric):
@@ -120,43 +121,49 @@ def test_any_number_of_neighbors(device, k, d):
     check_searches(device, "euclidean", "ties", 130, d, k)
 
 
-@pytest.mark.parametrize("shape", ["blobs", "ties", "shifted", "outlier"])
-@pytest.mark.parametrize("route", ["tree", "bytes", "floats", "projected"])
-def test_every_route_on_the_cpu(monkeypatch, route, shape):
-    monkeypatch.setattr(planner, "MANY_QUERIES", 50)
-    monkeypatch.setattr(tree, "SUBTREE", 100)
-    monkeypatch.setattr(planner, "ALWAYS_TREE", 99 if route == "tree" else 0)
-    if route != "tree":
-        if route != "floats" and not get_backend("cpu").points(np.eye(40)).has_codes:
-            pytest.skip("This CPU has no byte screen.")
+SHAPES = ["blobs", "ties", "shifted", "outlier"]
 
-        def only_sieve(self):
-            if route == "projected":
-                return projections(self.points, self.metric, self._sample)[:1]
-            return [PairFilter(self.points, self.metric, route)]
 
-        monkeypatch.setattr(Planner._plain_filters, "func", only_sieve)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_tree_on_the_cpu(monkeypatch, force_route, shape):
+    force_route("pairs", "tree")
+    monkeypatch.setattr(tree, "SUBTREE", 100)  # so that it grows in several rounds
     with config_context(threads=3):
-        index = check_searches("cpu", "euclidean", shape, 700, 4 if route == "tree" else 40)
-    assert isinstance(index.planner.plan(None, None, limit=1.0), TreeSearch if route == "tree" else BruteForceSearch)
+        check_searches("cpu", "euclidean", shape, 700, 4)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("kind", [*FILTERS, pytest.param("projected", marks=needs_int8)])
+def test_every_filter_on_the_cpu(force_route, kind, shape):
+    force_route("filter", kind)
+    force_route("pairs.tiles", "grouped")
+    with config_context(threads=3):
+        check_searches("cpu", "euclidean", shape, 700, 40)
+
+
+@pytest.mark.parametrize("route", ["one_pass", "three_passes"])
+def test_both_routes_to_components(force_route, route):
+    force_route("pairs", "brute_force")
+    force_route("components", route)
+    check_searches("cpu", "euclidean", "blobs", 600, 3)
 
 
 @pytest.mark.parametrize("d", [8, 70])
-def test_probed_plans_are_as_exact(monkeypatch, d):
-    for name in ("MANY_QUERIES", "PROBED_PAIRS", "PROBED_QUERIES", "PROJECTED_PAIRS", "CHEAP_WALK"):
-        monkeypatch.setattr(planner, name, 1)
+def test_probed_plans_are_as_exact(monkeypatch, force_route, d):
+    force_route("pairs.plan", "probed")
+    # Let a job this small weigh every option, as a large one does.
+    for name in ("MIN_GROUPED_ROWS", "MIN_PROJECTED_PAIRS", "CHEAP_TREE_CYCLES"):
+        monkeypatch.setattr(tuning, name, 1)
     check_searches("cpu", "euclidean", "blobs", 600, d)
 
 
-def test_the_plan_suits_the_data():
+def test_the_plan_suits_the_data(routes_taken):
     random = np.random.default_rng(0)
     sheet = random.uniform(size=(20_000, 2)) @ random.normal(size=(2, 12))
     noise = random.normal(size=(20_000, 24))
-    plans = [
-        open_index(rows, get_backend("cpu"), parse_metric("euclidean")).planner.plan(None, None, k=5)
-        for rows in (sheet, noise)
-    ]
-    assert [type(plan) for plan in plans] == [TreeSearch, BruteForceSearch]
+    for rows in (sheet, noise):
+        open_index(rows, get_backend("cpu"), parse_metric("euclidean")).planner.plan(Job(None, None, k=5))
+    assert routes_taken("pairs.plan") == ["probed", "probed"] and routes_taken("pairs") == ["tree", "brute_force"]
 
 
 def test_heavy_tails_keep_the_tree_shallow():

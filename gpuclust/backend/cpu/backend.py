@@ -10,8 +10,11 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.cpu.int8_filter import layout
-from gpuclust.backend.cpu.points import UNCODED_WIDTH, CpuPoints, keeps_codes
+from gpuclust.backend.cpu.matmul import matmul
+from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.backend.cpu.rows import keeps_codes
 from gpuclust.backend.cpu.sums import sum_by_label
+from gpuclust.backend.cpu.tuning import MIN_INT8_FEATURES
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import memory_budget
 from gpuclust.host.threads import map_blocks, single_threaded_blas
@@ -26,8 +29,6 @@ if TYPE_CHECKING:
     from gpuclust.backend.subcluster_protocol import SubclusterPrimitives
     from gpuclust.backend.ward_protocol import WardPrimitives
 
-# Multiply-adds in one task of a matrix product, and the fewest rows that keep BLAS near its peak.
-PRODUCT_TASK, PRODUCT_ROWS = 1 << 24, 256
 BLOCK_VALUES = 1 << 16
 
 
@@ -35,6 +36,9 @@ class CpuBackend(Backend[CpuPoints]):
     name = "cpu"
     xp = np
     on_host = True
+
+    def __reduce__(self) -> str:
+        return "CPU"
 
     def active(self) -> AbstractContextManager[object]:
         return single_threaded_blas()
@@ -46,10 +50,7 @@ class CpuBackend(Backend[CpuPoints]):
         return memory_budget()
 
     def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        out = np.empty((len(left), right.shape[1]), np.result_type(left, right))
-        block = max(PRODUCT_ROWS, PRODUCT_TASK // max(right.size, 1))
-        map_blocks(lambda start, stop: np.matmul(left[start:stop], right, out=out[start:stop]), len(left), block)
-        return out
+        return matmul(left, right)
 
     def by_blocks(self, task: Callable[[slice], object], rows: int, n_features: int) -> None:
         # NumPy's temporaries then stay in the cache, and it works on them without the GIL.
@@ -62,14 +63,14 @@ class CpuBackend(Backend[CpuPoints]):
         return CpuPoints(to_host(values), unit_rows)
 
     def points_bytes(self, n_features: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:
-        coded = layout(n_features)[1] + 24 if n_features > UNCODED_WIDTH else 0
+        coded = layout(n_features)[1] + 24 if n_features >= MIN_INT8_FEATURES else 0
         return coded + 8, coded if keeps_codes(n_features) else 0
 
     @property
     def pairs(self) -> PairPrimitives[CpuPoints]:
-        from gpuclust.backend.cpu import pairs
+        from gpuclust.backend.cpu.pairs import cpu_index
 
-        return pairs
+        return cpu_index
 
     @property
     def gaussian(self) -> GaussianPrimitives[CpuPoints]:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import get_cython_function_address, intrinsic
 
 from gpuclust.backend.cpu.tile import PADDING, PANEL, Workspace, penalise
-from gpuclust.host.jit import kernel
+from gpuclust.host.jit import cgutils, kernel
 from gpuclust.host.rows import Rows, read_row
 from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW, TINY, centre_and_scale, rounding_fraction
 from gpuclust.host.simd import I8, I32

@@ -1,4 +1,4 @@
-"""See backend/group_sums.py. Each distance goes from the registers straight into its two sums.
+"""`GroupSumPrimitives` on the CPU. Each distance goes from the registers straight into its two sums.
 
 Squares come from |a|^2 + |b|^2 - 2 a.b. Where that cancels, they come from direct differences, which cost half as
 much again. Columns are centred only where that rounds nothing, so both forms run in the rows' own precision.
@@ -20,6 +20,7 @@ from gpuclust.backend.cpu.real_tiles import (
     product_tile,
     square_root,
 )
+from gpuclust.backend.cpu.tuning import MAX_DIRECT_SUM_FEATURES
 from gpuclust.backend.group_sums import Groups, TileSums
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, dot, read_row
@@ -28,7 +29,6 @@ from gpuclust.host.threads import MIN_TASK, map_blocks, map_rows
 
 # A strip of rows stays in the second-level cache while the panels of columns pass through the first.
 STRIP_ROWS, MAX_STRIP = 8 * PRODUCT_LINES, 64 * PRODUCT_LINES
-DIRECT_WIDTH = 24
 TOLERANCES = {"float32": 2e-4, "float64": 1e-10}  # of a squared distance
 
 
@@ -47,10 +47,12 @@ def euclidean_sums(left: CpuPoints, rows: Groups, right: CpuPoints, columns: Gro
     squares = np.zeros(len(slots), dtype)
     # The expansion errs by some roundings of the squared lengths: d at worst, and about sqrt(d) in practice.
     min_fraction = (
-        2 * (math.sqrt(d) + 8) * float(np.finfo(dtype).eps) / TOLERANCES[dtype.name] if d > DIRECT_WIDTH else np.inf
+        2 * (math.sqrt(d) + 8) * float(np.finfo(dtype).eps) / TOLERANCES[dtype.name]
+        if d > MAX_DIRECT_SUM_FEATURES
+        else np.inf
     )
 
-    offset = _offset(left, right, dtype) if d > DIRECT_WIDTH else np.zeros(d)
+    offset = _offset(left, right, dtype) if d > MAX_DIRECT_SUM_FEATURES else np.zeros(d)
 
     def pack(start: int, stop: int) -> None:
         into = panels[start // panel :], squares[start:]
@@ -96,7 +98,7 @@ def _transpose(
     out: np.ndarray,
     squares: np.ndarray,
 ) -> None:
-    """Write (row - offset) * unit to `out`, which is (panels, d, rows in a panel), and the squared lengths."""
+    """Write (row - offset) * scale to `out`, which is (panels, d, rows in a panel), and the squared lengths."""
     for r in range(len(chosen)):
         read_row(points, chosen[r], row)
         columns, place = out[r // out.shape[2]], r % out.shape[2]
@@ -118,7 +120,7 @@ def _add_distances(
 ) -> None:
     """Add each distance to across[row, column's slot] and to down[row's slot, column].
 
-    A panel turns to differences at its first square below `least_share` of the two squared lengths. A row's sums
+    A panel turns to differences at its first square below `min_fraction` of the two squared lengths. A row's sums
     stay in the lanes of `running` for as long as whole panels belong to one group.
     """
     lanes, d, count, slots = lanes_of(tile), rows.values.shape[1], len(rows.slots), columns.slots

@@ -9,15 +9,15 @@ and sums them in 32 bits. Both give the same numbers.
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.registry import cpu_target
+from numba import types
 from numba.extending import intrinsic
 
 from gpuclust.backend.cpu.tile import PANEL, ROWS
+from gpuclust.host.jit import cgutils, cpu_features
 from gpuclust.host.simd import I8, I16, I32, I64, emit_call, emit_lanewise, emit_splat
 
 # What Numba compiles for, which NUMBA_CPU_NAME=generic and NUMBA_CPU_FEATURES can restrict.
-FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+FEATURES = cpu_features()
 WIDE_SUMS = "+avx512vnni" in FEATURES
 # With AVX2, 12 sums, 2 vectors of centres, a point and a product fill the 16 registers.
 LANES = 16 if WIDE_SUMS else 8

@@ -1,4 +1,4 @@
-"""The nearest centre of each row: by screening and confirming, by the screen alone, or directly."""
+"""The nearest centre of each row: by filtering and refining, by the filter alone, or directly."""
 
 import numpy as np
 
@@ -32,10 +32,10 @@ def filtered(
     work: Workspace,
     out: Assignment,
 ) -> int:
-    """Fill `out`, in which an empty array is a detail not wanted. Returns the number of doubts that were settled.
+    """Fill `out`, in which an empty array is a detail not wanted. Returns the number of further candidates refined.
 
-    The centre with the least bound is measured first. Any centre as near has a bound within that distance,
-    so only those are measured too. Without `confirm`, the screen's values are taken as they are.
+    The centre with the least bound is refined first. Any centre as near has a bound within that distance,
+    so only those are refined too. Without `refine`, the filter's values are taken as they are.
     """
     k, block, squared_scale, refined = len(centres), len(work.bounds), scale * scale, 0
     wants_distance, wants_runner_up = len(out.squared) > 0, len(out.runner_up) > 0
@@ -98,7 +98,7 @@ def direct(
     across: np.ndarray,
     out: Assignment,
 ) -> None:
-    """Measure every pair, eight rows to two vectors: for few dimensions. `across` is (d, 8) float64 scratch."""
+    """Direct differences, eight rows to two vectors: for few dimensions. `across` is (d, 8) float64 scratch."""
     k, d = centres.shape
     zero = splat(0.0)
     for start in range(0, len(rows), 8):

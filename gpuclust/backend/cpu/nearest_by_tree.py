@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuclust.backend.cpu.pairs.tree import AXIS, CHILD, LEAF, MAX_DEPTH, START, STOP, Tree, build_tree
-from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.backend.cpu.rows import CpuRows
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
@@ -13,9 +13,9 @@ from gpuclust.host.rows import Rows, read_row
 from gpuclust.host.simd import lanes_at_most, load, lowest_bit, multiply_add, splat, store
 
 
-def searcher(points: CpuPoints, centres: np.ndarray, penalties: np.ndarray) -> Callable[[np.ndarray, Assignment], None]:
+def searcher(points: CpuRows, centres: np.ndarray, penalties: np.ndarray) -> Callable[[np.ndarray, Assignment], None]:
     """A function that, given row numbers, fills an Assignment as `nearest.direct` would."""
-    tree, d = build_tree(CpuPoints(centres), Metric()), centres.shape[1]
+    tree, d = build_tree(CpuRows(centres), Metric()), centres.shape[1]
     placed = np.append(penalties[tree.order], np.zeros(4))
 
     def search(rows: np.ndarray, out: Assignment) -> None:

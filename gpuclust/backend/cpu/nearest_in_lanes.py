@@ -2,7 +2,7 @@
 
 A vector's lanes are eight rows, and centres come in fours. A four's bound is the least of float32_filter.py's for its
 centres, with its number written over the last bits, so each row's three best fours stay in registers by min and max
-alone. The best one or two are then measured in float64, and the next one's bound tells whether that was enough.
+alone. The best one or two are then refined in float64, and the next one's bound tells whether that was enough.
 
 Bounds compare as integers. That misorders only negative ones among themselves, and a negative bound proves nothing.
 """
@@ -34,15 +34,15 @@ from gpuclust.host.simd import (
 )
 
 BLOCK = 16  # rows: two vectors
-# Fours are numbered within stretches of this many, so a number moves a bound by less than the share TAG_ERROR.
+# Fours are numbered within stretches of this many, so a number moves a bound by less than the fraction TAG_ERROR.
 STRETCH, TAG_ERROR = 1 << 9, 2.0**-14
-# Adding row i rules out the i-th of eight measures.
+# Adding row i rules out the i-th of eight distances.
 RULE_OUT = np.where(np.eye(8), np.inf, 0)
 
 
 class Scratch(NamedTuple):
     rows: np.ndarray  # (BLOCK, d) float64
-    across: np.ndarray  # (d, BLOCK) float32, in the frame
+    across: np.ndarray  # (d, BLOCK) float32, scaled
     squares: np.ndarray  # (BLOCK,) float32
     stretch: np.ndarray  # (3, BLOCK) float32: the three least bounds of a stretch
     tags: np.ndarray  # the same memory as int32
@@ -62,7 +62,7 @@ def scratch(d: int) -> Scratch:
 class Fours(NamedTuple):
     """Centres as (fours, 1 + d, 4) arrays: a constant to start from, and then the coordinates."""
 
-    filtered: np.ndarray  # float32, from a FloatScreen's columns
+    filtered: np.ndarray  # float32, from a Float32Filter's columns
     exact: np.ndarray  # float64, with the penalties, which are infinite past the last centre
 
 
@@ -76,9 +76,9 @@ def in_fours(prefilter: Float32Filter, centres: np.ndarray, penalties: np.ndarra
 
 @kernel(allocates=False)
 def search(prefilter: Float32Filter, rows: np.ndarray, fours: Fours, work: Scratch, out: Assignment) -> None:
-    """Fill `out` as `nearest.direct` does, but label rows in doubt -1. It needs over four centres, and none wild."""
+    """Fill `out` as `nearest.direct` does, with -1 for unsettled rows. It needs over four centres and no overflow."""
     points, d, wants_runner_up = prefilter.rows, prefilter.rows.width, len(out.runner_up) > 0
-    # Twice the share also covers the rounding of a row's square, which is summed in float32 here.
+    # Twice the fraction also covers the rounding of a row's square, which is summed in float32 here.
     lowering, margin = np.float32(1 - 2 * rounding_fraction(d)), (1 - 2 * TAG_ERROR) / prefilter.scale**2
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
@@ -174,7 +174,7 @@ def _merge_stretch(first: int, work: Scratch) -> None:
 
 @kernel(allocates=False)
 def _refine(fours: np.ndarray, rank: int, work: Scratch) -> None:
-    """Measure each row's four of this rank. Four rows go at a time, so that no sum waits for its last term."""
+    """Refine each row's four of this rank. Four rows go at a time, so that no sum waits for its last term."""
     d, top_fours = len(work.across), work.top_fours[rank]
     for r in range(0, BLOCK, 4):
         size = 4 * (d + 1)
@@ -198,6 +198,6 @@ def _refine(fours: np.ndarray, rank: int, work: Scratch) -> None:
 
 @kernel(allocates=False, forceinline=True)
 def _least(a: Any, b: Any) -> tuple[float, int]:
-    """The least of eight measures, and the first place that has it."""
+    """The least of eight distances, and the first place that has it."""
     least = lane_min(minimum(a, b))
     return least, lowest_bit(lanes_at_most(a, splat(least)) | lanes_at_most(b, splat(least)) << 4)

@@ -1,34 +1,26 @@
-"""Choosing how to find each row's nearest centre. Without slack, no choice changes an answer."""
-
-from __future__ import annotations
+"""Running the route that finds each row's nearest centre."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu import nearest, nearest_in_lanes, nearest_ivf
+from gpuclust.backend.cpu import nearest, nearest_by_tree, nearest_in_lanes, tuning
+from gpuclust.backend.cpu.filters import Filter
 from gpuclust.backend.cpu.float32_filter import Float32Filter
-from gpuclust.backend.cpu.int8_filter import Int8Filter
+from gpuclust.backend.cpu.rows import CpuRows
 from gpuclust.backend.cpu.tile import ROWS, workspace
 from gpuclust.backend.protocol import Assignment, Detail
+from gpuclust.backend.routes import take_route
 from gpuclust.host.threads import map_rows
 
-if TYPE_CHECKING:
-    from gpuclust.backend.cpu.points import CpuPoints
-
-LANES_WIDTH = 32
-# Measuring every pair costs less than screening it, up to this many values in all the centres or this many pairs.
-DIRECT_VALUES, DIRECT_PAIRS = 128, 2**16
-# In few dimensions a tree of the centres pays from this many for each dimension, if there are rows enough to build it.
-TREE_WIDTH, TREE_CENTRES, TREE_ROWS = 4, 1280, 2048
-# A measurement costs as much as about this many pairs save in the byte screen over the float screen.
-PAIRS_PER_REFINEMENT = 8
-PROBE_ROWS = 48
+# The least detail that has each column of an Assignment.
+LEVELS = Detail.LABELS, Detail.DISTANCES, Detail.RUNNER_UP, Detail.RUNNER_UP
 
 
 class _Search(NamedTuple):
-    points: CpuPoints
+    points: CpuRows
     centres: np.ndarray
     rows: np.ndarray | None
     penalties: np.ndarray
@@ -41,32 +33,27 @@ class _Search(NamedTuple):
         map_rows(lambda start, stop: task(*self.part(start, stop)), len(self.out.labels), cycles_per_row, align)
 
 
-def search(
-    points: CpuPoints,
-    centres: np.ndarray,
-    rows: np.ndarray | None,
-    detail: Detail,
-    penalties: np.ndarray | None,
-    slack: float,
-) -> Assignment:
-    """See `Points.nearest`."""
+def search(points: CpuRows, centres: np.ndarray, rows: Any, detail: Detail, penalties: Any, refine: bool) -> Assignment:
+    """`Points.nearest`, or without `refine` the estimates of the int8 filter."""
     n, (k, d) = points.shape[0] if rows is None else len(rows), centres.shape
-    wanted = True, detail >= Detail.DISTANCES, detail >= Detail.RUNNER_UP, detail >= Detail.RUNNER_UP
-    out = None
-    if slack and points.trusts_screen and k >= nearest_ivf.MIN_CENTRES and n >= nearest_ivf.MIN_ROWS:
-        out = nearest_ivf.search(points, centres, points.numbered(rows), penalties, slack)
-    if out is None:
-        out = Assignment(*(np.empty(n * want, kind) for want, kind in zip(wanted, "iddi", strict=True)))
-        job = _Search(points, centres, rows, np.zeros(k) if penalties is None else np.array(penalties, np.float64), out)
-        if d > LANES_WIDTH:
-            _by_filter(job)
-        elif k <= 12 or k * (d + 2) <= DIRECT_VALUES or n * k <= DIRECT_PAIRS:
-            job.run(lambda *part: _direct(job, *part), k * (d + 2) / 6 + 30, 8)
-        elif d <= TREE_WIDTH and k >= TREE_CENTRES * d and n >= TREE_ROWS:
-            _by_tree(job)
-        else:
-            _in_lanes(job)
-    return Assignment(*(column if want else None for want, column in zip(wanted, out, strict=True)))
+    out = Assignment(*(np.empty(n * (detail >= level), kind) for level, kind in zip(LEVELS, "iddi", strict=True)))
+    penalties = np.zeros(k) if penalties is None else np.array(penalties, np.float64)
+    job = _Search(points, np.require(centres, np.float64, ["C", "W"]), rows, penalties, out)
+    possible = ["direct", "tree", "filter"] + ["lanes"] * (k > 4)
+    route = take_route("nearest", tuning.nearest_route(n, k, d), possible) if refine else "filter"
+    if route == "direct":
+        job.run(lambda *part: _direct(job, *part), k * (d + 2) / 6 + 30, 8)
+    elif route == "tree":
+        job.run(nearest_by_tree.searcher(points, job.centres, penalties), 400 * d, 1)
+    elif route == "lanes":
+        _in_lanes(job)
+    else:
+        _by_filter(job, refine)
+    return at_detail(out, detail)
+
+
+def at_detail(found: Assignment, detail: Detail) -> Assignment:
+    return Assignment(*(column if detail >= level else None for level, column in zip(LEVELS, found, strict=True)))
 
 
 def _direct(job: _Search, rows: np.ndarray, out: Assignment) -> None:
@@ -74,14 +61,8 @@ def _direct(job: _Search, rows: np.ndarray, out: Assignment) -> None:
     nearest.direct(job.points.rows, rows, job.centres, job.penalties, np.empty(d), np.zeros((d, 8)), out)
 
 
-def _by_tree(job: _Search) -> None:
-    from gpuclust.backend.cpu.nearest_by_tree import searcher
-
-    job.run(searcher(job.points, job.centres, job.penalties), 400 * job.centres.shape[1], 1)
-
-
 def _in_lanes(job: _Search) -> None:
-    (k, d), prefilter = job.centres.shape, job.points.make_filter(job.centres, fine=True, penalties=job.penalties)
+    (k, d), prefilter = job.centres.shape, job.points.make_filter(job.centres, "float32", job.penalties)
     assert isinstance(prefilter, Float32Filter)
     fours = nearest_in_lanes.in_fours(prefilter, job.centres, job.penalties)
 
@@ -89,30 +70,32 @@ def _in_lanes(job: _Search) -> None:
         if prefilter.greatest_square == np.inf:
             return _direct(job, rows, out)
         nearest_in_lanes.search(prefilter, rows, fours, nearest_in_lanes.scratch(d), out)
-        if len(candidates := np.flatnonzero(out.labels < 0)):
-            settled = Assignment(*(column[: len(candidates)].copy() for column in out))
-            _direct(job, rows[candidates], settled)
+        if len(unsettled := np.flatnonzero(out.labels < 0)):
+            settled = Assignment(*(column[: len(unsettled)].copy() for column in out))
+            _direct(job, rows[unsettled], settled)
             for column, values in zip(out, settled, strict=True):
-                column[candidates[: len(values)]] = values
+                column[unsettled[: len(values)]] = values
 
     job.run(task, k * (d + 6) / 20 + 2 * d + 30, nearest_in_lanes.BLOCK)
 
 
-def _by_filter(job: _Search) -> None:
+def _by_filter(job: _Search, refine: bool) -> None:
     points, centres, n, (k, d) = job.points, job.centres, len(job.out.labels), job.centres.shape
-    prefilter, scale, refine = (
-        points.make_filter(centres, penalties=job.penalties),
-        points.scaling[1],
-        not points.trusts_screen,
-    )
+    scale = points.scaling[1]
 
-    def task(rows: np.ndarray, out: Assignment) -> int:
-        # Bytes reuse a block of rows from the first-level cache; BLAS repacks the centres for each block.
-        block = max(8 * ROWS, 16_384 // d) if isinstance(prefilter, Int8Filter) else 256
+    def task(prefilter: Filter, rows: np.ndarray, out: Assignment) -> int:
+        # BLAS repacks the centres for each block; int8 reuses a block of rows from the first-level cache.
+        block = 256 if isinstance(prefilter, Float32Filter) else max(8 * ROWS, 16_384 // d)
         work = workspace(min(block, 96 + 2**18 // k, max(2**21 // k, ROWS), len(rows)), k, d)
         return nearest.filtered(prefilter, points.rows, rows, centres, job.penalties, scale, refine, work, out)
 
-    probed = isinstance(prefilter, Int8Filter) and refine and n > 20 * PROBE_ROWS and k > 32
-    if probed and task(*job.part(n // 2, n // 2 + PROBE_ROWS)) * PAIRS_PER_REFINEMENT > PROBE_ROWS * (k + 64):
-        prefilter = points.make_filter(centres, fine=True, penalties=job.penalties)
-    job.run(task, k * (d / (50 if isinstance(prefilter, Int8Filter) else 14) + 0.5) + d + 50, 8 * ROWS)
+    # The int8 bounds hold for the original rows, not for the decoded ones.
+    possible = ["int8", "float32"] if points.has_codes and not points.is_quantized else ["float32"]
+    first = preferred = possible[0] if refine else "int8"
+    prefilter = points.make_filter(centres, first, job.penalties)
+    if refine and first == "int8" and tuning.probes_nearest(n, k):
+        preferred = tuning.nearest_filter(k, task(prefilter, *job.part(n // 2, n // 2 + tuning.PROBE_ROWS)))
+    kind = take_route("filter", preferred, possible if refine else [])
+    if kind != first:
+        prefilter = points.make_filter(centres, kind, job.penalties)
+    job.run(partial(task, prefilter), k * tuning.pair_cycles(kind, d) + d + 50, 8 * ROWS)

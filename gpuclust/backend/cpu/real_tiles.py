@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic
 
+from gpuclust.host.jit import cgutils
 from gpuclust.host.simd import I64, Vector, emit_lanewise, emit_splat
 
 # Each tile fills the 16 registers of AVX2 with its sums and operands.

@@ -1,9 +1,11 @@
 """`SubclusterPrimitives` on the CPU."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.sums import add_sums
+from gpuclust.backend.cpu.sums import add_row, in_fixed_order, read_if_owned
 from gpuclust.backend.protocol import Assignment
 from gpuclust.backend.subcluster_protocol import (
     LOPSIDED,
@@ -17,7 +19,7 @@ from gpuclust.backend.subcluster_protocol import (
     Subclusters,
 )
 from gpuclust.host.jit import REORDER, kernel
-from gpuclust.host.rows import dot
+from gpuclust.host.rows import Rows, dot
 from gpuclust.host.threads import map_rows
 
 
@@ -31,8 +33,15 @@ def add_rows(
     penalties: np.ndarray | None,
     total: Subclusters,
 ) -> None:
-    gained, mass = np.full(len(found.labels), gain) if weights is None else gain * weights, np.zeros(len(total.rows))
-    add_sums(points.rows, total.rows, mass, found.labels, points.numbered(rows), gained, planes)
+    chosen = points.numbered(rows)
+    gained = np.full(len(chosen), gain) if weights is None else gain * weights
+
+    def add(part: slice, low: int, high: int, sums: np.ndarray, mass: np.ndarray) -> None:
+        entries = chosen[part], found.labels[part], gained[part]
+        _add(points.rows, entries, planes, low, high, sums, mass, np.empty(points.shape[1]))
+
+    mass = np.zeros(len(total.rows))
+    in_fixed_order(add, len(chosen), len(planes.offsets), total.rows, mass)
     total.tallies[:, MASS] += mass
     _tally(found, gained, np.zeros(len(planes.offsets)) if penalties is None else penalties, total.tallies)
 
@@ -60,12 +69,12 @@ def move(clusters: Clusters, moves: np.ndarray, apart: np.ndarray, normal: np.nd
     (rows, tallies), centres, (normals, offsets), _ = clusters
     for number in range(moves.shape[1]):
         leaving, parent, merge_target = moves[0, number], moves[1, number], moves[2, number]
-        for side in range(2 if merge_target >= 0 else 0):
-            for u in range(len(normal)):
-                rows[2 * merge_target + side, u] += rows[2 * leaving + side, u]
-            tallies[2 * merge_target + side, MASS] += tallies[2 * leaving + side, MASS]
-            tallies[2 * merge_target + side, SQUARED_MASS] += tallies[2 * leaving + side, SQUARED_MASS]
         if merge_target >= 0:
+            for side in range(2):
+                for u in range(len(normal)):
+                    rows[2 * merge_target + side, u] += rows[2 * leaving + side, u]
+                tallies[2 * merge_target + side, MASS] += tallies[2 * leaving + side, MASS]
+                tallies[2 * merge_target + side, SQUARED_MASS] += tallies[2 * leaving + side, SQUARED_MASS]
             _update(clusters, merge_target, merge_target + 1)
         mass = tallies[2 * parent, MASS] + tallies[2 * parent + 1, MASS]
         squared_mass = tallies[2 * parent, SQUARED_MASS] + tallies[2 * parent + 1, SQUARED_MASS]
@@ -79,6 +88,16 @@ def move(clusters: Clusters, moves: np.ndarray, apart: np.ndarray, normal: np.nd
                 tallies[own, MASS], tallies[own, REMOVAL] = each, each * apart[parent]
                 tallies[own, SQUARED_MASS] = squared_mass * (each / mass)
             _update(clusters, cluster, cluster + 1)
+
+
+@kernel(allocates=False)
+def _add(points: Rows, entries: Any, planes: Planes, low: int, high: int, sums: Any, mass: Any, row: Any) -> None:
+    """Add each row of a cluster j in low..high to the sub-cluster on its side of the plane, 2j or 2j + 1."""
+    rows, labels, weights = entries
+    for i in range(len(rows)):
+        if read_if_owned(points, rows, labels, i, low, high, row):
+            j = np.int64(labels[i])
+            add_row(sums, mass, 2 * j + (dot(row, planes.normals[j]) > planes.offsets[j]), weights[i], row)
 
 
 @kernel(allocates=False)
@@ -99,8 +118,9 @@ def _update(clusters: Clusters, start: int, stop: int) -> None:
         divisor = tallies[2 * j, MASS] + tallies[2 * j + 1, MASS]
         if clusters.spherical and divisor > 0:
             divisor = _length_of_sum(low, high)
-        for u in range(len(centre) if divisor > 0 else 0):
-            centre[u] = (low[u] + high[u]) / divisor
+        if divisor > 0:
+            for u in range(len(centre)):
+                centre[u] = (low[u] + high[u]) / divisor
 
 
 @kernel(allocates=False, fastmath=REORDER)
@@ -120,8 +140,9 @@ def _turn(clusters: Clusters, start: int, stop: int, low: np.ndarray, across: np
             low[u] = rows[2 * j, u] / a if a > 0 else centre[u]
             across[u] = (rows[2 * j + 1, u] / b if b > 0 else centre[u]) - low[u]
         apart = dot(across, across)
-        for u in range(len(centre) if apart > 0 else 0):
-            normal[u] = across[u]
+        if apart > 0:
+            for u in range(len(centre)):
+                normal[u] = across[u]
         offsets[j] = dot(normal, centre) if min(a, b) < LOPSIDED * (a + b) else dot(normal, low) + apart / 2
         report[0, j], report[1, j] = a + b, tallies[2 * j, REMOVAL] + tallies[2 * j + 1, REMOVAL]
         report[2, j], report[3, j] = a / max(a + b, TINY) * b * apart, apart

@@ -4,34 +4,34 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust.backend.cpu import tuning
 from gpuclust.backend.cpu.filters import Filter, lower_bounds
 from gpuclust.backend.cpu.int8_filter import Int8Filter
-from gpuclust.backend.cpu.nearest_routes import PAIRS_PER_REFINEMENT
 from gpuclust.backend.cpu.pairs.tree import CHILD, MAX_DEPTH, START, STOP, Tree, build_tree, least_by_node
-from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.backend.cpu.rows import CpuRows
 from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, panel_at_most, top_two, workspace
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Backend
+from gpuclust.backend.routes import take_route
 from gpuclust.backend.ward_protocol import MergeSearch
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import squared_distance
 from gpuclust.host.simd import lowest_bit
 from gpuclust.host.threads import map_rows
 
-TREE_WIDTH = 8
-# Building a tree or a screen costs as much as this many direct scans.
-MIN_QUERIES = 12
-TILE_COLUMNS, SHORTLIST = 1024, 256
+TREE_WIDTH, MIN_QUERIES = 8, 12
+TILE_COLUMNS = 1024
+SHORTLIST = 256
 # Covers the rounding of a bound and of the cost that it is compared with.
 FLOAT32_SLACK, FLOAT64_SLACK = 1 + 2.0**-20, 1 + 2.0**-40
 
 
 def cheapest_merges(backend: Backend, search: MergeSearch, rows: np.ndarray) -> None:
-    """Fill in the partners and costs of the clusters numbered `rows`, which come as -1 and infinity."""
     m, d = search.centres.shape
-    if len(rows) < MIN_QUERIES or m * len(rows) * (d + 16) < 2**19:
+    route = take_route("ward", tuning.ward_route(len(rows), m, d), ["direct", "tree", "filter"])
+    if route == "direct":
         map_rows(lambda start, stop: _scan(search, rows[start:stop]), len(rows), m * (d / 2 + 8))
-    elif d <= TREE_WIDTH:
+    elif route == "tree":
         _search_tree(search, rows)
     else:
         _search_filter(search, rows)
@@ -39,7 +39,7 @@ def cheapest_merges(backend: Backend, search: MergeSearch, rows: np.ndarray) -> 
 
 @kernel(allocates=False)
 def offer(search: MergeSearch, i: int, j: int) -> None:
-    """Measure the merge of i with j, and keep it if it is i's best."""
+    """Cost the merge of i with j, and keep it if it is i's best."""
     squared = squared_distance(search.centres[i], search.centres[j])
     cost = squared * (search.sizes[i] * search.sizes[j] / (search.sizes[i] + search.sizes[j]))
     if i != j and (cost < search.costs[i] or (cost == search.costs[i] and i ^ j < i ^ search.partners[i])):
@@ -59,7 +59,7 @@ def _scan(search: MergeSearch, rows: np.ndarray) -> None:
 
 
 def _search_tree(search: MergeSearch, rows: np.ndarray) -> None:
-    tree = build_tree(CpuPoints(search.centres), Metric())
+    tree = build_tree(CpuRows(search.centres), Metric())
     sizes = search.sizes[tree.order]
     inverses, node_inverses = 1 / sizes, 1 / least_by_node(tree.nodes, sizes)
     wanted = np.zeros(len(sizes), bool)
@@ -114,7 +114,7 @@ def _descend(
 
 
 def _search_filter(search: MergeSearch, rows: np.ndarray) -> None:
-    (m, d), points = search.centres.shape, CpuPoints(search.centres)
+    (m, d), points = search.centres.shape, CpuRows(search.centres)
     prefilter, inverses = points.make_filter(None), np.ones(m + PANEL, np.float32)
     inverses[:m] = 1 / search.sizes
 
@@ -126,18 +126,21 @@ def _search_filter(search: MergeSearch, rows: np.ndarray) -> None:
         )
         return _filter_and_refine(search, prefilter, points.scaling[1] ** 2, inverses, chosen, work, lists)
 
-    if isinstance(prefilter, Int8Filter) and len(rows) > 20 * ROWS:
-        probed = np.linspace(0, len(rows) - 1, ROWS).astype(np.int64)
-        # A centre comes from memory rather than the cache, which makes its measurement several times dearer.
-        if 4 * PAIRS_PER_REFINEMENT * search_rows(rows[probed]) > ROWS * (m + 512):
-            prefilter = points.make_filter(None, fine=True)
+    possible = ["int8", "float32"] if points.has_codes else ["float32"]
+    preferred = possible[0]
+    if preferred == "int8" and tuning.probes_ward(len(rows)):
+        probed = np.linspace(0, len(rows) - 1, tuning.WARD_PROBES).astype(np.int64)
+        preferred = tuning.ward_filter(m, search_rows(rows[probed]))
         rows = np.delete(rows, probed)
-    cycles = m * (d / (50 if isinstance(prefilter, Int8Filter) else 14) + 1)
+    kind = take_route("filter", preferred, possible)
+    if kind != possible[0]:
+        prefilter = points.make_filter(None, kind)
+    cycles = m * tuning.pair_cycles(kind, d)
     map_rows(lambda start, stop: search_rows(rows[start:stop]), len(rows), cycles, align=8 * ROWS)
 
 
 class _Shortlists(NamedTuple):
-    """For each row of a tile, the columns that wait to be measured until its best cost is nearly final."""
+    """For each row of a tile, the columns that wait to be refined until its best cost is nearly final."""
 
     columns: np.ndarray
     floors: np.ndarray
@@ -155,7 +158,7 @@ def _filter_and_refine(
     work: Workspace,
     lists: _Shortlists,
 ) -> int:
-    """Turn the screen's bounds into floors under costs, and measure what they leave. Returns how many that was."""
+    """Turn the filter's bounds into floors under costs, and refine the candidates. Returns how many that was."""
     m, refined, cost_scale = len(search.centres), 0, squared_scale * FLOAT32_SLACK
     for start in range(0, len(rows), len(work.bounds)):
         chosen = rows[start : start + len(work.bounds)]
@@ -178,7 +181,9 @@ def _filter_and_refine(
                     lists.least[r] = least
                     offer(search, i, first + place)
                 limit = search.costs[i] * cost_scale
-                for panel in range(0, count if least <= limit else 0, PANEL):
+                if not least <= limit:
+                    continue
+                for panel in range(0, count, PANEL):
                     candidates = panel_at_most(line, panel, limit)
                     while candidates:
                         j = panel + lowest_bit(candidates)

@@ -1,5 +1,1 @@
-"""Distances and searches between rows: `PairPrimitives` in Numba."""
-
-from gpuclust.backend.cpu.pairs.cpu_index import CpuIndex as index
-
-__all__ = ["index"]
+"""Distances and exact searches between rows, in Numba. `cpu_index.py` is the way in."""

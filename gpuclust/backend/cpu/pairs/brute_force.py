@@ -1,13 +1,7 @@
-"""Sweeping a block of queries over screened tiles of the indexed rows: the search for many dimensions.
+"""Brute force, the traversal for many dimensions: blocks of queries against tiles of the indexed rows.
 
-Every such search is this loop, over `rows`, a block of the queries' row numbers from `map_sweep`:
-
-    pad.limits[r] = the measure beyond which rows[r] looks no further      # may change; negative to pass a tile
-    for tile in pad.visits[: plan_tiles(sweep, rows, pad)]:                # the nearest first
-        for hit in range(screen_tile(sweep, tile, 0, rows, pad)):          # the pairs that the screen lets through
-            r, position = pad.slots[hit], pad.positions[hit]               # the row is sweep.order[position]
-            if may_be_within(sweep, hit, pad.limits[r], pad):
-                measure_hit(sweep, hit, rows, pad)
+For a block, `plan_tiles` orders the tiles, the nearest first. For a tile, `filter_tile` lists the hits: the pairs
+whose lower bound is within their query's limit. `refine_hit` gives a hit's reduced distance in float64.
 """
 
 from collections.abc import Callable
@@ -20,6 +14,7 @@ from gpuclust.backend.cpu.float32_filter import Float32Filter, float32_bounds
 from gpuclust.backend.cpu.int8_filter import Int8Filter, int8_bounds
 from gpuclust.backend.cpu.pairs.tiles import TILE
 from gpuclust.backend.cpu.tile import PANEL, Workspace, panel_at_most, rounded_down, workspace
+from gpuclust.backend.cpu.tuning import pair_cycles
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined, measure, reduced_distance_tile
@@ -28,18 +23,21 @@ from gpuclust.host.scaling import TINY
 from gpuclust.host.simd import lowest_bit
 from gpuclust.host.threads import map_rows
 
-# Rows to a block. Bytes keep their bounds in the second-level cache; BLAS repacks the columns for each block.
+# Rows to a block. The int8 filter keeps its bounds in the second-level cache; BLAS repacks columns for each block.
 BLOCK, BLAS_BLOCK = 96, 192
 SORTED_VISITS = 24
 
 
 class NoFilter(NamedTuple):
-    """For metrics that have no cheaper bound: the measures themselves, rounded down to float32."""
+    """For metrics that have no cheaper bound: the reduced distances themselves, rounded down to float32."""
 
     rows: Rows
     columns: Rows
     order: np.ndarray
     p: float
+
+
+KINDS = {Int8Filter: "int8", Float32Filter: "float32", NoFilter: "direct"}
 
 
 class BruteForce(NamedTuple):
@@ -51,25 +49,25 @@ class BruteForce(NamedTuple):
     starts: np.ndarray
     radii: np.ndarray
     p: float
-    scale: float  # A pair of measure m has a bound of at most (sqrt(m) * unit + margin)^2.
+    scale: float  # A pair at reduced distance m has a bound of at most (sqrt(m) * scale + margin)^2.
     margin: float
-    two_sided: bool  # whether the screen's widths give upper bounds
+    two_sided: bool  # whether the filter's widths give upper bounds
 
 
 class Scratch(NamedTuple):
     """One thread's scratch memory."""
 
-    limits: np.ndarray  # (block,)
+    limits: np.ndarray  # (block,) the reduced distance beyond which each query does not look; negative to skip a tile
     visits: np.ndarray  # (tiles,)
     slots: np.ndarray  # for each hit, the place of its query in the block
     positions: np.ndarray  # for each hit
     bounds: np.ndarray  # for each hit
-    widths: np.ndarray  # (block,): what the screen's upper bounds add, for the current tile
+    widths: np.ndarray  # (block,): what the filter's upper bounds add, for the current tile
     query: np.ndarray  # (d,) the row numbered loaded[0]
     column: np.ndarray  # (d,) scratch for an indexed row
     loaded: np.ndarray
     active: np.ndarray  # (2, block): the slots and the rows that see the current tile
-    gaps: Workspace  # bounds[r, tile] is at most unit^2 times the measure from query r to any row of the tile
+    gaps: Workspace  # bounds[r, tile] is at most scale^2 times the reduced distance from query r to any row there
     nearness: np.ndarray  # (tiles,)
     work: Workspace
     direct: tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -100,8 +98,9 @@ def new_scratch(brute: BruteForce, block: int) -> Scratch:
 def map_query_blocks(
     search: Callable[[int, int, Scratch], Any], brute: BruteForce, count: int, progress: Progress = quiet
 ) -> None:
-    """search(start, stop, pad) for blocks of `count` queries, on all threads. The blocks are always the same."""
-    block = BLAS_BLOCK if isinstance(brute.prefilter, Float32Filter) else BLOCK
+    """search(start, stop, scratch) for blocks of `count` queries, on all threads. The blocks are always the same."""
+    kind = KINDS[type(brute.prefilter)]
+    block = BLAS_BLOCK if kind == "float32" else BLOCK
     spare: list[Scratch] = []
 
     def task(start: int, stop: int) -> None:
@@ -114,11 +113,11 @@ def map_query_blocks(
         spare.append(scratch)
         progress((stop - start) / count)
 
-    map_rows(task, count, len(brute.order) * (brute.points.width / 30 + 1), align=block)
+    map_rows(task, count, len(brute.order) * pair_cycles(kind, brute.points.width), align=block)
 
 
 def _bounds(prefilter: Any, rows: np.ndarray, first: int, last: int, work: Workspace, direct: Any) -> None:
-    """`lower_bounds` for any of the three screens, in compiled code."""
+    """`lower_bounds` for any of the three filters, in compiled code."""
 
 
 @overload(_bounds, inline="always", jit_options={"_nrt": False}, strict=False)
@@ -146,7 +145,7 @@ def _direct_bounds(prefilter: NoFilter, rows: np.ndarray, first: int, last: int,
 
 @kernel(allocates=False)
 def plan_tiles(brute: BruteForce, rows: np.ndarray, scratch: Scratch) -> int:
-    """Find how far the block is from each tile, and order `pad.visits`. Returns the number of tiles."""
+    """Find how far the block is from each tile, and order `scratch.visits`. Returns the number of tiles."""
     count, visits, nearness = len(brute.radii), scratch.visits, scratch.nearness
     if count:
         _bounds(brute.tile_filter, rows, 0, count, scratch.gaps, scratch.direct)
@@ -180,7 +179,9 @@ def pruning_radius(brute: BruteForce, limit: float) -> float:
 def filter_tile(brute: BruteForce, tile: int, lowest: int, rows: np.ndarray, scratch: Scratch) -> int:
     """List the pairs that may be within their query's limit, among the tile's positions from `lowest` on."""
     start, stop, count, hits = max(brute.starts[tile], lowest), brute.starts[tile + 1], 0, 0
-    for r in range(len(rows) if start < stop else 0):
+    if start >= stop:
+        return 0
+    for r in range(len(rows)):
         limit = scratch.limits[r]
         if limit >= 0 and (not len(brute.radii) or scratch.gaps.bounds[r, tile] <= limit * brute.scale * brute.scale):
             scratch.active[0, count], scratch.active[1, count] = r, rows[r]
@@ -190,10 +191,8 @@ def filter_tile(brute: BruteForce, tile: int, lowest: int, rows: np.ndarray, scr
         _bounds(brute.prefilter, scratch.active[1, :count], first, stop, scratch.work, scratch.direct)
     for a in range(count):
         r, line = scratch.active[0, a], scratch.work.bounds[a]
-        scratch.widths[r], greatest = (
-            scratch.work.widths[a] if brute.two_sided else np.inf,
-            pruning_radius(brute, scratch.limits[r]),
-        )
+        scratch.widths[r] = scratch.work.widths[a] if brute.two_sided else np.inf
+        greatest = pruning_radius(brute, scratch.limits[r])
         for panel in range(0, stop - first, PANEL):
             candidates = panel_at_most(line, panel, greatest)
             while candidates:
@@ -231,7 +230,7 @@ def refine_hit(brute: BruteForce, hit: int, rows: np.ndarray, scratch: Scratch) 
 
 @inlined
 def is_within(brute: BruteForce, hit: int, limit: float, rows: np.ndarray, scratch: Scratch) -> bool:
-    """Whether the pair's measure is at most `limit`. It is measured only if the upper bound does not tell."""
+    """Whether the pair's reduced distance is at most `limit`. It is refined only if the upper bound does not tell."""
     if scratch.bounds[hit] + scratch.widths[scratch.slots[hit]] < limit * brute.scale * brute.scale:
         return True
     return refine_hit(brute, hit, rows, scratch) <= limit

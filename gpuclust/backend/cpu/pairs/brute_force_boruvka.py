@@ -1,17 +1,14 @@
-"""`PairIndex.nearest_other` on the CPU: the choice between the tree and a sweep, and the sweep itself.
+"""`PairIndex.nearest_other` by brute force.
 
-A sweep passes over a tile that lies wholly in the query's component or beyond its limit, and measures only the pairs
-that the screen leaves within the limit. A row that gives up returns the least lower bound that the screen gave it
-to another component. Threads lower the ceilings without locks, as in other_component_tree.py.
+A query skips a tile that lies wholly in its component or beyond its limit, and refines only the pairs that the filter
+leaves within the limit. A row that gives up returns the least lower bound that the filter gave it to another
+component. Threads lower the ceilings without locks, as in tree_boruvka.py.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs import planner, tree_boruvka
 from gpuclust.backend.cpu.pairs.brute_force import (
     BruteForce,
     Scratch,
@@ -21,24 +18,21 @@ from gpuclust.backend.cpu.pairs.brute_force import (
     plan_tiles,
     refine_hit,
 )
-from gpuclust.backend.cpu.tile import LONGEST_SQUARE, PANEL, TINY
+from gpuclust.backend.cpu.pairs.brute_force_search import BruteForceSearch
+from gpuclust.backend.cpu.tile import PANEL
 from gpuclust.backend.pairs_protocol import Found
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
+from gpuclust.host.scaling import LONGEST_SQUARE, TINY
 from gpuclust.host.top_k import NO_ROW, precedes
 
-if TYPE_CHECKING:
-    from gpuclust.backend.cpu.pairs.cpu_index import CpuIndex
-
-# A tree passes over the query's own component, so its walk costs about as much as one for this many neighbours.
-LIKE_NEIGHBORS = 16
 FLOAT_INFINITY = int(np.float32(np.inf).view(np.int32))
 
 
 class _Columns(NamedTuple):
     components: np.ndarray  # int32, by position
     core: np.ndarray
-    core_bounds: np.ndarray  # the bits of float32 lower bounds on the core measures, in the screen's frame
+    core_bounds: np.ndarray  # the bits of float32 lower bounds on the scaled reduced core distances
     shared: np.ndarray  # by tile: the component of all its rows, or -1
 
 
@@ -47,30 +41,13 @@ class _Queries(NamedTuple):
     components: np.ndarray
     core: np.ndarray
     limits: np.ndarray  # the lesser of the best weight and the ceiling
-    floors: np.ndarray  # the least bound, in the screen's frame, on an edge to another component
+    floors: np.ndarray  # the least scaled bound on an edge to another component
     weights: np.ndarray  # of the best edge so far
     others: np.ndarray
 
 
-def nearest_other(
-    index: CpuIndex, components: np.ndarray, core: np.ndarray, rows: np.ndarray | None, ceilings: np.ndarray
-) -> Found:
-    rows, n_features = index.points.numbered(rows), index.points.shape[1]
-    if not len(rows):
-        return Found(np.empty(0), np.empty(0, np.int64))
-    if n_features > planner.ALWAYS_TREE:
-        if n_features < planner.NEVER_TREE:
-            job = index.planner.plan(None, rows, k=min(LIKE_NEIGHBORS, index.size - 1))
-        else:
-            job = index.planner.plan(None, rows, limit=float(np.median(ceilings[components[rows]])))
-        if isinstance(job, planner.BruteForceSearch):
-            return _by_brute_force(job, components, core, ceilings.copy())
-    return tree_boruvka.nearest_other(index.planner.tree, components, core, rows, ceilings.copy())
-
-
-def _by_brute_force(
-    job: planner.BruteForceSearch, components: np.ndarray, core: np.ndarray, ceilings: np.ndarray
-) -> Found:
+def nearest_other(job: BruteForceSearch, components: np.ndarray, core: np.ndarray, ceilings: np.ndarray) -> Found:
+    """It lowers the `ceilings`."""
     brute, rows, slots = job
     placed, placed_core = components[brute.order].astype(np.int32), core[brute.order]
     least, greatest = (extreme.reduceat(placed, brute.starts[:-1]) for extreme in (np.minimum, np.maximum))
@@ -121,7 +98,7 @@ def _search(brute: BruteForce, columns: _Columns, queries: _Queries, ceilings: n
                 floors[r] = min(floors[r], gap)
         start, stop, line = brute.starts[tile], brute.starts[tile + 1], 0
         hits = filter_tile(brute, tile, np.int64(0), rows, scratch)
-        # The screen's lines are those of the queries that saw the tile, from the start of the tile's first panel.
+        # The filter's lines are those of the queries that saw the tile, from the start of the tile's first panel.
         for r in range(len(rows)):
             if scratch.limits[r] >= 0:
                 bounds, own = scratch.work.bounds[line, start % PANEL :].view(np.int32), np.int32(queries.components[r])

@@ -1,12 +1,11 @@
-"""DBSCAN's graph from one sweep over half of the pairs.
+"""DBSCAN's graph by brute force, from one pass over half of the pairs.
 
 A row is core once it has `need` neighbours besides itself. Each row notes its first `need`, so a pair that
 neither end has room for joins two core rows, and is united at once. The noted pairs are settled afterwards, and
 they are all the pairs of the rows that are not core. Which pairs get noted varies with the threads' timing; the
-outcome does not. With weights, or too long a list, the core rows are found by a sweep of their own.
+outcome does not. Where the core rows are known already, `need` is 0. Results go by position.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,15 +18,11 @@ from gpuclust.backend.cpu.pairs.brute_force import (
     map_query_blocks,
     plan_tiles,
 )
-from gpuclust.backend.cpu.pairs.brute_force_search import lower_labels, radius_sums
-from gpuclust.backend.pairs_protocol import Components, Progress, quiet
-from gpuclust.config import memory_budget
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
-from gpuclust.host.top_k import NO_ROW
 from gpuclust.host.union_find import find, lowest_rows, take_number, unite
 
-MAX_LIST = 256
 EXCLUDED = -1  # the count of a row that is known not to be core
 
 
@@ -41,14 +36,23 @@ class _Graph(NamedTuple):
     representatives: np.ndarray  # by tile: a member of the set that all its rows are core members of, or -1
 
 
-def components(
-    brute: BruteForce, limit: float, least: float, weights: np.ndarray | None, progress: Progress
-) -> Components:
-    order, n = brute.order, len(brute.order)
-    need, counts = max(math.ceil(min(least, n + 1)) - 1, 0), np.zeros(n, np.int64)
-    one_pass = weights is None and need <= MAX_LIST and 4 * n * need <= memory_budget() / 4 and n < 2**32
-    if not one_pass:
-        need, counts[radius_sums(brute, order, limit, weights, enough=least)[:, 0] < least] = 0, EXCLUDED
+def in_one_pass(brute: BruteForce, limit: float, need: int, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's root or -1, and whether it is core."""
+    graph = _link_all(brute, limit, np.zeros(len(brute.order), np.int64), need, progress)
+    core = graph.counts >= need
+    _unite_noted(graph, core)
+    roots = lowest_rows(graph.parents, core, brute.order)
+    _label_border(graph, core, roots)
+    return roots, core
+
+
+def core_roots(brute: BruteForce, limit: float, core: np.ndarray, progress: Progress) -> np.ndarray:
+    """The root of each core row, and -1 for the rest."""
+    return lowest_rows(_link_all(brute, limit, np.where(core, 0, EXCLUDED), 0, progress).parents, core, brute.order)
+
+
+def _link_all(brute: BruteForce, limit: float, counts: np.ndarray, need: int, progress: Progress) -> _Graph:
+    n = len(counts)
     graph = _Graph(limit, counts, np.empty((n, need), np.uint32), np.arange(n), np.full(len(brute.starts) - 1, -1))
 
     def search(start: int, stop: int, scratch: Scratch) -> None:
@@ -56,19 +60,7 @@ def components(
         progress(((n - start) ** 2 - (n - stop) ** 2) / n**2)
 
     map_query_blocks(search, brute, n)
-    core = counts >= need
-    _unite_noted(graph, core)
-    roots = lowest_rows(graph.parents, core, order)
-    labels, others = np.where(core, roots, NO_ROW), np.flatnonzero(~core)
-    reached = np.full(len(others), NO_ROW)
-    if one_pass:
-        _lower_to_noted(graph, labels, others, reached)
-    else:
-        lower_labels(brute, order[others], limit, labels, False, reached, quiet)
-    roots[others] = np.where(reached == NO_ROW, -1, reached)
-    by_row = Components(np.empty(n, np.int64), np.empty(n, bool))
-    by_row.roots[order], by_row.core[order] = roots, core
-    return by_row
+    return graph
 
 
 @inlined
@@ -97,10 +89,8 @@ def _link(brute: BruteForce, start: int, stop: int, graph: _Graph, scratch: Scra
         if last <= start:
             continue
         for r in range(len(rows)):
-            useless = counts[start + r] == EXCLUDED or (
-                representative >= 0 and _joined(graph, start + r, representative)
-            )
-            scratch.limits[r] = -1.0 if useless else graph.limit
+            joined = representative >= 0 and _joined(graph, start + r, representative)
+            scratch.limits[r] = -1.0 if joined or counts[start + r] == EXCLUDED else graph.limit
         hits = filter_tile(brute, tile, start, rows, scratch)
         for hit in range(hits):
             a, b = start + scratch.slots[hit], scratch.positions[hit]
@@ -126,14 +116,17 @@ def _representative(graph: _Graph, first: int, last: int) -> int:
 @kernel(allocates=False)
 def _unite_noted(graph: _Graph, core: np.ndarray) -> None:
     for position in range(len(core)):
-        for place in range(graph.noted.shape[1] if core[position] else 0):
-            other = np.int64(graph.noted[position, place])
-            if core[other]:
-                unite(graph.parents, position, other)
+        if core[position]:
+            for other in graph.noted[position]:
+                if core[other]:
+                    unite(graph.parents, position, np.int64(other))
 
 
 @kernel(allocates=False)
-def _lower_to_noted(graph: _Graph, labels: np.ndarray, others: np.ndarray, reached: np.ndarray) -> None:
-    for i in range(len(others)):
-        for place in range(graph.counts[others[i]]):
-            reached[i] = min(reached[i], labels[graph.noted[others[i], place]])
+def _label_border(graph: _Graph, core: np.ndarray, roots: np.ndarray) -> None:
+    """Give each row that is not core the lowest root among its core neighbours."""
+    for position in range(len(core)):
+        if not core[position]:
+            for other in graph.noted[position, : graph.counts[position]]:
+                if core[other] and (roots[position] < 0 or roots[other] < roots[position]):
+                    roots[position] = roots[other]

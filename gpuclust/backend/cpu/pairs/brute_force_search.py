@@ -1,6 +1,6 @@
-"""Nearest rows, sums and lowest labels by sweeping screened tiles. Results come in the order of `rows`."""
+"""The reductions of reductions.py under brute force."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,57 +14,86 @@ from gpuclust.backend.cpu.pairs.brute_force import (
     plan_tiles,
     refine_hit,
 )
-from gpuclust.backend.pairs_protocol import Found, Progress
+from gpuclust.backend.cpu.pairs.reductions import (
+    LowestLabel,
+    RadiusSums,
+    TopK,
+    finish_top_k,
+    may_enter_top_k,
+    may_lower,
+    own_row,
+    start_top_k,
+    weight_at,
+)
+from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import read_row
-from gpuclust.host.top_k import clear, offer, put_in_order
+from gpuclust.host.top_k import offer
 
 BISECTIONS = 12
 
 
-def neighbors(
-    brute: BruteForce, rows: np.ndarray, slots: np.ndarray, k: int, leave_out: bool, progress: Progress
-) -> Found:
-    """The k nearest rows of each query, which go to its place in `slots`."""
-    found = Found(np.empty((len(rows), k)), np.empty((len(rows), k), np.int64))
+class BruteForceSearch(NamedTuple):
+    """Queries, in an order in which those of a block are near each other, against tiles of the indexed rows."""
 
-    def search(start: int, stop: int, scratch: Scratch) -> None:
-        _neighbors(brute, rows[start:stop], slots[start:stop], leave_out, scratch, found)
+    brute: BruteForce
+    rows: np.ndarray  # the queries' row numbers, in that order
+    slots: np.ndarray  # the caller's place for each
 
-    map_query_blocks(search, brute, len(rows), progress)
-    return found
+    @property
+    def order(self) -> np.ndarray:
+        return self.brute.order
+
+    def least_by_region(self, values: np.ndarray) -> np.ndarray:
+        return np.minimum.reduceat(values, self.brute.starts[:-1])
+
+    def top_k(self, job: TopK, progress: Progress) -> None:
+        self._run(_top_k, job, self.rows, progress)
+
+    def radius_sums(self, job: RadiusSums) -> None:
+        self._run(_radius_sums, job, self.rows, quiet)
+
+    def lowest_label(self, job: LowestLabel, progress: Progress) -> None:
+        # Blocks are filled with the queries that have something to gain.
+        wanted = np.flatnonzero(job.best >= 0)
+        part = job._replace(own=job.own[wanted] if len(job.own) else job.own, best=job.best[wanted])
+        self._run(_lowest_label, part, self.rows[wanted], progress)
+        job.best[wanted] = part.best
+
+    def _run(self, loop: Any, job: Any, rows: np.ndarray, progress: Progress) -> None:
+        def search(start: int, stop: int, scratch: Scratch) -> None:
+            loop(self.brute, rows[start:stop], start, job, scratch)
+
+        map_query_blocks(search, self.brute, len(rows), progress)
 
 
 @kernel(allocates=False)
-def _neighbors(
-    brute: BruteForce, rows: np.ndarray, slots: np.ndarray, leave_out: bool, scratch: Scratch, found: Found
-) -> None:
-    for r in range(len(rows)):
-        clear(found.reduced[slots[r]], found.rows[slots[r]])
+def _top_k(brute: BruteForce, rows: np.ndarray, first: int, job: TopK, scratch: Scratch) -> None:
+    start_top_k(job, first, first + len(rows))
     for tile in scratch.visits[: plan_tiles(brute, rows, scratch)]:
+        lowest = brute.order[brute.starts[tile]]
         for r in range(len(rows)):
-            # Rows ascend within a tile. Among copies of the query, only a lower one than the worst kept could count.
-            worst, lowest = found.reduced[slots[r], 0], brute.order[brute.starts[tile]]
-            scratch.limits[r] = -1.0 if worst == 0 and found.rows[slots[r], 0] < lowest else worst
+            worst = job.reduced[job.slots[first + r], 0]
+            scratch.limits[r] = worst if may_enter_top_k(job, first + r, 0.0, lowest) else -1.0
         hits, ordered = filter_tile(brute, tile, np.int64(0), rows, scratch), np.int64(0)
         for hit in range(hits):
             if hit == ordered:
-                ordered = _likeliest_first(scratch, hit, hits, found.rows.shape[1] + leave_out)
+                ordered = _likeliest_first(scratch, hit, hits, job.rows.shape[1] + (len(job.own) > 0))
             r, other = scratch.slots[hit], brute.order[scratch.positions[hit]]
-            if may_be_within(brute, hit, scratch.limits[r], scratch) and not (leave_out and other == rows[r]):
-                reduced, nearest = found.reduced[slots[r]], found.rows[slots[r]]
-                if reduced[0] or other < nearest[0]:
-                    offer(reduced, nearest, refine_hit(brute, hit, rows, scratch), other)
-                    scratch.limits[r] = reduced[0]
-    for slot in slots:
-        put_in_order(found.reduced[slot], found.rows[slot])
+            if not may_be_within(brute, hit, scratch.limits[r], scratch) or other == own_row(job.own, first + r):
+                continue
+            if may_enter_top_k(job, first + r, 0.0, other):
+                slot = job.slots[first + r]
+                offer(job.reduced[slot], job.rows[slot], refine_hit(brute, hit, rows, scratch), other)
+                scratch.limits[r] = job.reduced[slot, 0]
+    finish_top_k(job, first, first + len(rows))
 
 
 @kernel(allocates=False)
 def _likeliest_first(scratch: Scratch, start: int, hits: int, k: int) -> int:
     """Bring about k of the least bounds among a query's hits to their front. Returns where its hits end.
 
-    Measuring those first lowers the limit at once, where in the tile's order it would fall step by step.
+    Refining those first lowers the limit at once, where in the tile's order it would fall step by step.
     """
     stop, low, high = start, np.float32(np.inf), np.float32(-np.inf)
     while stop < hits and scratch.slots[stop] == scratch.slots[start]:
@@ -88,36 +117,14 @@ def _likeliest_first(scratch: Scratch, start: int, hits: int, k: int) -> int:
     return stop
 
 
-class _Sums(NamedTuple):
-    limit: float
-    decay: float  # w is the weight times exp(-decay * measure)
-    enough: float  # a query may stop at this mass
-    weights: np.ndarray  # by position
-
-
-def radius_sums(
-    brute: BruteForce,
-    rows: np.ndarray,
-    limit: float,
-    weights: np.ndarray | None,
-    decay: float = 0.0,
-    moments: bool = False,
-    enough: float = np.inf,
-) -> np.ndarray:
-    """The mass within `limit` of each query, and in further columns the moments if they are wanted."""
-    job = _Sums(limit, decay, enough, np.ones(len(brute.order)) if weights is None else weights[brute.order])
-    out = np.zeros((len(rows), 1 + moments * brute.points.width))
-    map_query_blocks(lambda a, b, scratch: _radius_sums(brute, rows[a:b], job, scratch, out[a:b]), brute, len(rows))
-    return out
-
-
 @kernel(allocates=False)
-def _radius_sums(brute: BruteForce, rows: np.ndarray, job: _Sums, scratch: Scratch, out: np.ndarray) -> None:
+def _radius_sums(brute: BruteForce, rows: np.ndarray, first: int, job: RadiusSums, scratch: Scratch) -> None:
+    out = job.out[first:]
     for tile in scratch.visits[: plan_tiles(brute, rows, scratch)]:
         for r in range(len(rows)):
             scratch.limits[r] = job.limit if out[r, 0] < job.enough else -1.0
         for hit in range(filter_tile(brute, tile, np.int64(0), rows, scratch)):
-            sums, weight = out[scratch.slots[hit]], job.weights[scratch.positions[hit]]
+            sums, weight = out[scratch.slots[hit]], weight_at(job, scratch.positions[hit])
             if not weight or sums[0] >= job.enough:
                 continue
             if job.decay:
@@ -135,38 +142,14 @@ def _radius_sums(brute: BruteForce, rows: np.ndarray, job: _Sums, scratch: Scrat
                 moments[u] += weight * column[u]
 
 
-class _Labels(NamedTuple):
-    limit: float
-    earlier: bool
-    labels: np.ndarray  # by position; NO_ROW for a row that is left out
-    least: np.ndarray  # by tile
-
-
-def lower_labels(
-    brute: BruteForce,
-    rows: np.ndarray,
-    limit: float,
-    labels: np.ndarray,
-    earlier: bool,
-    best: np.ndarray,
-    progress: Progress,
-) -> None:
-    """Lower each of `best` to the least of the `labels`, which go by position, within `limit`."""
-    job = _Labels(limit, earlier, labels, np.minimum.reduceat(labels, brute.starts[:-1]))
-    map_query_blocks(
-        lambda a, b, scratch: _lower_labels(brute, rows[a:b], job, scratch, best[a:b]), brute, len(rows), progress
-    )
-
-
 @kernel(allocates=False)
-def _lower_labels(brute: BruteForce, rows: np.ndarray, job: _Labels, scratch: Scratch, best: np.ndarray) -> None:
+def _lowest_label(brute: BruteForce, rows: np.ndarray, first: int, job: LowestLabel, scratch: Scratch) -> None:
     for tile in scratch.visits[: plan_tiles(brute, rows, scratch)]:
         lowest = brute.order[brute.starts[tile]]
         for r in range(len(rows)):
-            useless = best[r] <= job.least[tile] or (job.earlier and rows[r] <= lowest)
-            scratch.limits[r] = -1.0 if useless else job.limit
+            scratch.limits[r] = job.limit if may_lower(job, first + r, job.least[tile], lowest) else -1.0
         for hit in range(filter_tile(brute, tile, np.int64(0), rows, scratch)):
-            r, position = scratch.slots[hit], scratch.positions[hit]
-            useful = job.labels[position] < best[r] and not (job.earlier and rows[r] <= brute.order[position])
+            q, label = first + scratch.slots[hit], job.labels[scratch.positions[hit]]
+            useful = may_lower(job, q, label, brute.order[scratch.positions[hit]])
             if useful and is_within(brute, hit, job.limit, rows, scratch):
-                best[r] = job.labels[position]
+                job.best[q] = label

@@ -1,16 +1,23 @@
-"""`PairIndex` on the CPU: each call is planned, then handed to a tree or to a sweep."""
+"""`PairPrimitives` on the CPU: each call of an index is planned, then run by a tree or by brute force."""
 
 from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs import brute_force_components, brute_force_search, tree_components, tree_search
+from gpuclust.backend.cpu import tuning
 from gpuclust.backend.cpu.pairs.distances import distance_matrix
-from gpuclust.backend.cpu.pairs.planner import Planner, TreeSearch
+from gpuclust.backend.cpu.pairs.planner import Job, Planner
+from gpuclust.backend.cpu.pairs.queries import (
+    NO_ROWS,
+    components,
+    in_callers_order,
+    lowest_label,
+    neighbors,
+    radius_sums,
+)
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Components, Found, Progress, quiet
-from gpuclust.host.top_k import NO_ROW
 
 
 class CpuIndex:
@@ -38,11 +45,8 @@ class CpuIndex:
             raise ValueError(f"Cannot find {k} neighbours among {self.size - (queries is None)} other rows.")
         if _none(rows):
             return Found(np.empty((0, k)), np.empty((0, k), np.int64))
-        job = self.planner.plan(queries, rows, k=k)
-        if isinstance(job, TreeSearch):
-            own = self.points.numbered(rows) if queries is None else np.empty(0, np.int64)
-            return tree_search.neighbors(*job, own, k, progress)
-        return brute_force_search.neighbors(*job, k, queries is None, progress)
+        search = self.planner.plan(Job(queries, rows, k=k))
+        return neighbors(search, k, self._own_rows(rows, search.slots) if queries is None else NO_ROWS, progress)
 
     def radius_sums(
         self,
@@ -56,23 +60,17 @@ class CpuIndex:
         if _none(rows):
             return np.empty(0), np.empty((0, self.points.shape[1])) if moments else None
         limit, decay = self.metric.limit(radius), 0.0 if bandwidth is None else 0.5 / float(bandwidth) ** 2
-        job = self.planner.plan(queries, rows, limit=limit)
-        if isinstance(job, TreeSearch):
-            sums = _placed(tree_search.radius_sums(*job, limit, weights, decay, moments), job.queries.order)
-        else:
-            sums = _placed(
-                brute_force_search.radius_sums(job.brute, job.rows, limit, weights, decay, moments), job.slots
-            )
+        search = self.planner.plan(Job(queries, rows, limit))
+        sums = in_callers_order(search, radius_sums(search, limit, weights, decay, moments * self.points.shape[1]))
         return np.ascontiguousarray(sums[:, 0]), np.ascontiguousarray(sums[:, 1:]) if moments else None
 
     def components(
         self, radius: float, least: float = 0, weights: np.ndarray | None = None, progress: Progress = quiet
     ) -> Components:
         limit = self.metric.limit(radius)
-        job = self.planner.plan(None, None, limit=limit, halved=True)
-        if isinstance(job, TreeSearch):
-            return tree_components.components(job.tree, limit, float(least), weights, progress)
-        return brute_force_components.components(job.brute, limit, float(least), weights, progress)
+        return components(
+            self.planner.plan(Job(None, None, limit, halved=True)), limit, float(least), weights, progress
+        )
 
     def lowest_label(
         self,
@@ -85,32 +83,34 @@ class CpuIndex:
     ) -> np.ndarray:
         if _none(rows):
             return np.empty(0, np.int64)
-        limit, labels = self.metric.limit(radius), np.where(labels < 0, NO_ROW, labels.astype(np.int64, copy=False))
-        job = self.planner.plan(queries, rows, limit=limit, earlier=earlier)
-        slots = job.queries.order if isinstance(job, TreeSearch) else job.slots
-        best = np.full(len(slots), NO_ROW)
-        if isinstance(job, TreeSearch):
-            below = self.points.numbered(rows)[slots] if earlier else np.empty(0, np.int64)
-            tree_search.lower_labels(*job, limit, labels[job.tree.order], below, best, progress)
-        else:
-            brute_force_search.lower_labels(
-                job.brute, job.rows, limit, labels[job.brute.order], earlier, best, progress
-            )
-        return _placed(np.where(best == NO_ROW, -1, best), slots)
+        limit = self.metric.limit(radius)
+        search = self.planner.plan(Job(queries, rows, limit, earlier=earlier))
+        own, wanted = self._own_rows(rows, search.slots) if earlier else NO_ROWS, np.ones(len(search.slots), bool)
+        return in_callers_order(search, lowest_label(search, limit, labels[search.order], wanted, own, progress))
 
     def nearest_other(
         self, components: np.ndarray, core: np.ndarray, rows: np.ndarray | None, ceilings: np.ndarray
     ) -> Found:
-        from gpuclust.backend.cpu.pairs.brute_force_boruvka import nearest_other
+        from gpuclust.backend.cpu.pairs import brute_force_boruvka, tree_boruvka
 
-        return nearest_other(self, components, core, rows, ceilings)
+        if _none(rows):
+            return Found(np.empty(0), np.empty(0, np.int64))
+        rows = self.points.numbered(rows)
+        if self.points.shape[1] <= tuning.MAX_TREE_FEATURES:
+            job = Job(None, rows, k=min(tuning.BORUVKA_NEIGHBORS, self.size - 1))
+        else:
+            job = Job(None, rows, float(np.median(ceilings[components[rows]])))
+        if search := self.planner.brute_force_if_better(job):
+            return brute_force_boruvka.nearest_other(search, components, core, ceilings.copy())
+        return tree_boruvka.nearest_other(self.planner.tree, components, core, rows, ceilings.copy())
+
+    def _own_rows(self, rows: np.ndarray | None, slots: np.ndarray) -> np.ndarray:
+        return slots if rows is None else self.points.numbered(rows)[slots]
+
+
+def index(points: CpuPoints, metric: Metric) -> CpuIndex:
+    return CpuIndex(points, metric)
 
 
 def _none(rows: np.ndarray | None) -> bool:
     return rows is not None and not len(rows)
-
-
-def _placed(values: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    out = np.empty_like(values)
-    out[slots] = values
-    return out

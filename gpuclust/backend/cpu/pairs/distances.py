@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backend.arrays import sound_fraction
-from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.backend.cpu import tuning
+from gpuclust.backend.cpu.rows import CpuRows
 from gpuclust.backend.cpu.tile import PANEL
 from gpuclust.backend.metric import Metric
+from gpuclust.backend.routes import take_route
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import haversine, on_sphere, reduced_distance_tile
 from gpuclust.host.rows import Rows, gather, read_row, rows_of, squared_to_row
@@ -16,18 +18,16 @@ from gpuclust.host.scaling import LONGEST_SQUARE, TINY, centre_and_scale
 from gpuclust.host.threads import map_blocks
 
 SIDE, DIRECT_ROWS = 512, 128
-CACHED_WIDTH = 128  # Up to this, a tile that stays in the cache gains more than a larger product would.
-# Up to this width, or this many rows, direct differences cost less than setting up a matrix product.
-DIRECT_WIDTH, FEW_ROWS = 12, 4
-# Below this measure, the error of a chord between unit vectors could pass a relative 1e-10.
+MAX_CACHED_FEATURES = 128  # Up to this, a tile that stays in the cache gains more than a larger product would.
+# Below this reduced distance, the error of a chord between unit vectors could pass a relative 1e-10.
 SHORT_CHORD = 1e-10
 
 
 def distance_matrix(
     metric: Metric,
-    left: CpuPoints,
+    left: CpuRows,
     rows: np.ndarray,
-    right: CpuPoints,
+    right: CpuRows,
     columns: np.ndarray,
     dtype: Any,
     symmetric: bool,
@@ -36,11 +36,14 @@ def distance_matrix(
     out, d = np.empty((len(rows), len(columns)), dtype), right.shape[1]
     if not out.size:
         return out
-    expands = metric.squares and d > DIRECT_WIDTH and min(out.shape) > FEW_ROWS
-    # Differences are the same both ways, and in few columns cheaper to repeat than to mirror. Wide tiles write runs.
-    mirrors = symmetric and (d > DIRECT_WIDTH or metric.name in ("haversine", "minkowski"))
+    expands = (
+        metric.squares
+        and take_route("distances", tuning.distances_route(len(rows), len(columns), d), ["blas", "direct"]) == "blas"
+    )
+    # With few features, computing both triangles is cheaper than mirroring one. Wide tiles make for long writes.
+    mirrors = symmetric and (d > tuning.MAX_DIRECT_MATRIX_FEATURES or metric.name in ("haversine", "minkowski"))
     if expands:
-        height = width = SIDE if d > CACHED_WIDTH else SIDE // 2
+        height = width = SIDE if d > MAX_CACHED_FEATURES else SIDE // 2
     elif mirrors:
         height = width = 2 * DIRECT_ROWS
     else:
@@ -52,7 +55,7 @@ def distance_matrix(
     elif len(columns) < DIRECT_ROWS:
         height = min(width * height // max(len(columns), PANEL), longest)
     tiles = [(a, b) for a in range(0, len(rows), height) for b in range(a if mirrors else 0, len(columns), width)]
-    # Framed rows are kept for other tiles if they take at most half as much as the matrix.
+    # Scaled rows are kept for other tiles if they take at most half as much as the matrix.
     sides = (left, rows, height), (right, columns, width)
     scalers = [
         _block_scaler(*side, right.scaling, dtype, 2 * len(side[1]) * d <= out.size) for side in sides if expands
@@ -78,7 +81,7 @@ def distance_matrix(
 
 
 class _Target(NamedTuple):
-    """A tile's place in the matrix, and how its measures become distances."""
+    """A tile's place in the matrix, and how its reduced distances become distances."""
 
     out: np.ndarray
     top: int
@@ -121,14 +124,14 @@ def _mirror(target: _Target) -> None:
                     line[r] = column[r]
 
 
-def _widened(points: CpuPoints, chosen: np.ndarray) -> np.ndarray:
+def _widened(points: CpuRows, chosen: np.ndarray) -> np.ndarray:
     values = np.empty((len(chosen), points.shape[1]))
     gather(points.rows, chosen, values)
     return values
 
 
-def _direct(metric: Metric, left: CpuPoints, rows: np.ndarray, right: CpuPoints, columns: np.ndarray) -> np.ndarray:
-    """The measures, with further columns of padding."""
+def _direct(metric: Metric, left: CpuRows, rows: np.ndarray, right: CpuRows, columns: np.ndarray) -> np.ndarray:
+    """The reduced distances, with further columns of padding."""
     block, source = _widened(left, rows), right.rows
     if spherical := metric.name == "haversine":
         angles = block, _widened(right, columns)
@@ -152,7 +155,7 @@ def _mend_short_chords(left: np.ndarray, right: np.ndarray, reduced: np.ndarray)
 
 
 class _Scaled(NamedTuple):
-    """Some rows in the frame."""
+    """Some scaled rows."""
 
     source: Rows
     numbers: np.ndarray
@@ -160,8 +163,8 @@ class _Scaled(NamedTuple):
     squares: np.ndarray  # NaN for a row that is too long for float32
 
 
-def _block_scaler(points: CpuPoints, numbers: np.ndarray, step: int, scaling: Any, dtype: Any, keeps: bool) -> Any:
-    """A function from the start of a block of `numbers` to its framed rows."""
+def _block_scaler(points: CpuRows, numbers: np.ndarray, step: int, scaling: Any, dtype: Any, keeps: bool) -> Any:
+    """A function from the start of a block of `numbers` to its scaled rows."""
 
     def scaled(start: int) -> _Scaled:
         chosen, d = numbers[start : start + step], points.shape[1]
@@ -184,7 +187,7 @@ def _scale_rows(block: _Scaled, origin: np.ndarray, scale: float, row: np.ndarra
 def _store_expanded(
     dots: np.ndarray, a: _Scaled, b: _Scaled, fraction: float, scale: float, target: _Target, scratch: np.ndarray
 ) -> None:
-    """Squared distances are |a|^2 + |b|^2 - 2 a.b, and are measured again where that cancels."""
+    """Squared distances are |a|^2 + |b|^2 - 2 a.b, and are recomputed by differences where that cancels."""
     line, row = scratch[: len(b.numbers)], scratch[len(b.numbers) :]
     for r in range(len(dots)):
         own, products, others, candidates = a.squares[r], dots[r], b.squares, 0

@@ -1,7 +1,7 @@
-"""The screens that a sweep can use, and what each would cost on the data at hand.
+"""The filters that brute force can use, and how many candidates each would leave on the data at hand.
 
-Besides bytes and floats there are bytes of the rows' projection on their leading principal axes. An orthogonal
-projection shortens every difference, so its bounds are lower bounds too, at a fraction of the width. It pays
+Besides int8 and float32 there is int8 of the rows' projection on their leading principal axes. An orthogonal
+projection shortens every difference, so its bounds are lower bounds too, from a fraction of the features. It pays
 where the radius is small beside the typical distance and the variance is uneven, as in most embeddings.
 """
 
@@ -10,104 +10,91 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu import int8_filter
-from gpuclust.backend.cpu.backend import CPU
+from gpuclust.backend.cpu import int8_filter, tuning
 from gpuclust.backend.cpu.filters import lower_bounds
 from gpuclust.backend.cpu.float32_filter import float32_filter
-from gpuclust.backend.cpu.int8_filter import SQUARE, Int8Filter
+from gpuclust.backend.cpu.matmul import matmul
 from gpuclust.backend.cpu.pairs.brute_force import BruteForce, NoFilter
 from gpuclust.backend.cpu.pairs.tiles import Tiles
-from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.tile import OVERFLOW, workspace
+from gpuclust.backend.cpu.rows import CpuRows
+from gpuclust.backend.cpu.tile import workspace
 from gpuclust.backend.metric import Metric
 from gpuclust.host.rows import rows_of
 from gpuclust.host.threads import map_blocks
-
-PROJECTED_WIDTHS = (16, 32, 64, 96, 128, 192, 256)
-# Rough cycles: for each pair screened, and for each one measured, apart from those for each dimension.
-PAIR_CYCLES, REFINE_CYCLES = 0.6, 60
 
 
 class _Coded(NamedTuple):
     codes: np.ndarray
     terms: np.ndarray
-    error: float  # how far rounding may have moved a projected row, in the frame
+    error: float  # how far rounding may have moved a scaled, projected row
 
 
 class PairFilter:
-    """One way of screening queries against `points`: "direct", "floats" or "bytes", the last with a `basis` or not."""
+    """One way to filter queries against `points`: "direct", "float32", "int8", or "projected" on a `basis`."""
 
-    def __init__(self, points: CpuPoints, metric: Metric, kind: str, basis: np.ndarray | None = None) -> None:
+    def __init__(self, points: CpuRows, metric: Metric, kind: str, basis: np.ndarray | None = None) -> None:
         self.points, self.metric, self.kind, self.basis = points, metric, kind, basis
         self.n_features = points.shape[1] if basis is None else basis.shape[1]
-        self.pair_cycles = PAIR_CYCLES + self.n_features / {"bytes": 50, "floats": 13, "direct": 3}[kind]
         self.scale = 1.0 if kind == "direct" else points.scaling[1]
         self._filters: dict[bool, tuple[Any, Any, float]] = {}
 
-    def brute_force(self, tiles: Tiles, queries: CpuPoints) -> BruteForce:
+    def brute_force(self, tiles: Tiles, queries: CpuRows) -> BruteForce:
         grouped = bool(len(tiles.radii))
         if grouped not in self._filters:
             prefilter, error = self._against(self.points, tiles.order)
-            tile_filter, tile_error = self._against(CpuPoints(tiles.centres), None) if grouped else (prefilter, 0.0)
+            tile_filter, tile_error = self._against(CpuRows(tiles.centres), None) if grouped else (prefilter, 0.0)
             self._filters[grouped] = prefilter, tile_filter, max(error, tile_error)
         *filters, column_error = self._filters[grouped]
         side, error = self._side(queries)
         rows = queries.rows, self.points.rows
         layout = tiles.order, tiles.starts, tiles.radii
-        terms = self.metric.p, self.scale, error + column_error, self.kind != "direct" and self.basis is None
+        terms = self.metric.p, self.scale, error + column_error, self.kind in ("int8", "float32")
         return BruteForce(*(prefilter._replace(**side) for prefilter in filters), *rows, *layout, *terms)  # type: ignore[call-arg]
 
-    def refine_cycles(self, probes: CpuPoints, limits: np.ndarray, sample: CpuPoints, refines_all: bool) -> float:
-        """Cycles for each pair that go into measuring. Unless it `measures_all`, upper bounds spare some."""
+    def candidate_fraction(self, probes: CpuRows, limits: np.ndarray, sample: CpuRows, refines_all: bool) -> float:
+        """The fraction of pairs that must be refined. Unless a search `refines_all`, upper bounds spare some."""
         (prefilter, column_error), (side, error) = self._against(sample, None), self._side(probes)
         (count, d), columns = probes.shape, sample.shape[0]
         work = workspace(count, columns, d)
         lower_bounds(prefilter._replace(**side), np.arange(count), 0, columns, work)
+        bounds = work.bounds[:count, :columns]
         with np.errstate(over="ignore"):
-            bounds, pruning_radius = (
-                work.bounds[:count, :columns],
-                (np.sqrt(limits) * self.scale + error + column_error) ** 2,
-            )
-        candidates = bounds <= pruning_radius[:, None]
+            radii = np.square(np.sqrt(limits) * self.scale + error + column_error)[:, None]
+        candidates = bounds <= radii
         if self.basis is None and not refines_all:
-            candidates &= bounds + work.widths[:count, None] >= pruning_radius[:, None]
-        return float(candidates.mean()) * (d + REFINE_CYCLES)
+            candidates &= bounds + work.widths[:count, None] >= radii
+        return float(candidates.mean())
 
-    def _side(self, queries: CpuPoints) -> tuple[dict[str, Any], float]:
-        """The fields of a screen that stand for its queries, and their error."""
-        if self.kind != "bytes":
+    def _side(self, queries: CpuRows) -> tuple[dict[str, Any], float]:
+        """The fields of a filter that stand for its queries, and their error."""
+        if self.kind in ("direct", "float32"):
             return {"rows": queries.rows}, 0.0
         coded = self._coded(queries)
         return {"codes": coded.codes, "terms": coded.terms}, coded.error
 
-    def _against(self, columns: CpuPoints, order: np.ndarray | None) -> tuple[Any, float]:
-        """A screen that has yet to be given its queries, and the error of its columns."""
+    def _against(self, columns: CpuRows, order: np.ndarray | None) -> tuple[Any, float]:
+        """A filter that has yet to be given its queries, and the error of its columns."""
         order = columns.numbered(order)
         if self.kind == "direct":
             return NoFilter(columns.rows, columns.rows, order, self.metric.p), 0.0
-        if self.kind == "floats":
+        if self.kind == "float32":
             return float32_filter(columns.rows, columns.rows, order, *self.points.scaling), 0.0
         codes, terms, error = self._coded(columns)
-        greatest = terms.max(axis=0) if terms[:, SQUARE].min() > OVERFLOW / 2 else np.full(4, np.inf, np.float32)
-        chunks = int8_filter.layout(self.n_features)[0]
-        panels = int8_filter.pack(codes.take(order, axis=0), terms.take(order, axis=0), chunks)
-        return Int8Filter(codes, terms, panels, greatest, chunks, 1.0), error
+        placed = codes.take(order, axis=0), terms.take(order, axis=0)
+        return int8_filter.against_columns(codes, terms, *placed, int8_filter.layout(self.n_features)[0]), error
 
-    def _coded(self, points: CpuPoints) -> _Coded:
+    def _coded(self, points: CpuRows) -> _Coded:
         return self._own_codes if points is self.points else self._encode(points)
 
     @cached_property
     def _own_codes(self) -> _Coded:
         return _Coded(self.points.codes, self.points.terms, 0.0) if self.basis is None else self._encode(self.points)
 
-    def _encode(self, points: CpuPoints) -> _Coded:
+    def _encode(self, points: CpuRows) -> _Coded:
         if (basis := self.basis) is None:
             return _Coded(*self.points.encode(points.rows, points.shape[0]), 0.0)
-        (n, d), (origin, scale), (chunks, padded) = (
-            points.shape,
-            self.points.scaling,
-            int8_filter.layout(self.n_features),
-        )
+        (n, d), (origin, scale) = points.shape, self.points.scaling
+        chunks, padded = int8_filter.layout(self.n_features)
         codes, terms = np.empty((n, padded), np.uint8), np.empty((n, 4), np.float32)
 
         def encode(start: int, stop: int) -> float:
@@ -123,24 +110,21 @@ class PairFilter:
         return _Coded(codes, terms, float(longest * (d + 2) * 2.0**-52 * np.sqrt(self.n_features)))
 
 
-def projections(points: CpuPoints, metric: Metric, sample: CpuPoints) -> list[PairFilter]:
-    """A sieve for each width worth trying, on axes found by subspace iteration over the sample."""
-    widths = [n_features for n_features in PROJECTED_WIDTHS if 2 * n_features <= points.shape[1]]
-    if not widths:
+def projections(points: CpuRows, metric: Metric, sample: CpuRows) -> list[PairFilter]:
+    """A filter for each number of axes worth trying, on axes found by subspace iteration over the sample."""
+    sizes = [size for size in tuning.PROJECTED_FEATURES if 2 * size <= points.shape[1]]
+    if not sizes:
         return []
     (origin, scale), random = points.scaling, np.random.default_rng(0)
     centred = sample.take() - origin
     # Far rows are pulled in, so that they cannot claim the axes.
     centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 2 / scale)
-    # The axes need only be orthonormal, not accurate, so the products can be narrow.
-    single, axes = centred.astype(np.float32), random.standard_normal((points.shape[1], widths[-1]))
+    # The axes need only be orthonormal, not accurate, so the products can be in float32.
+    single, axes = centred.astype(np.float32), random.standard_normal((points.shape[1], sizes[-1]))
     for _ in range(3):
-        axes = np.linalg.qr(CPU.matmul(single.T, CPU.matmul(single, axes.astype(np.float32))).astype(np.float64))[0]
-    projected = CPU.matmul(single, axes.astype(np.float32)).astype(np.float64)
+        axes = np.linalg.qr(matmul(single.T, matmul(single, axes.astype(np.float32))).astype(np.float64))[0]
+    projected = matmul(single, axes.astype(np.float32)).astype(np.float64)
     axes = axes @ np.linalg.eigh(projected.T @ projected)[1][:, ::-1]
-    # A rotation within the subspace spreads the variance over the coordinates, which makes for finer bytes.
-    turned = (
-        axes[:, :n_features] @ np.linalg.qr(random.standard_normal((n_features, n_features)))[0]
-        for n_features in widths
-    )
-    return [PairFilter(points, metric, "bytes", basis) for basis in turned]
+    # A rotation within the subspace spreads the variance over the coordinates, which makes for finer codes.
+    turned = (axes[:, :size] @ np.linalg.qr(random.standard_normal((size, size)))[0] for size in sizes)
+    return [PairFilter(points, metric, "projected", basis) for basis in turned]

@@ -1,7 +1,7 @@
-"""Choosing how to search: by a tree or by a sweep, and with which screen. No choice changes an answer.
+"""Choosing how to search: by a tree or by brute force, and with which filter. No choice changes an answer.
 
-Few dimensions take the tree and many the sweep. In between, and among the screens, a large job is decided by
-what a few dozen of its own queries would cost each way. Costs are counted, not timed, so they are repeatable.
+A small job is decided by its shape. A large one is probed: a few dozen of its own queries show what each way would
+cost. The thresholds and the costs are in tuning.py.
 """
 
 from functools import cached_property
@@ -9,39 +9,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs import brute_force_search, tree_search
-from gpuclust.backend.cpu.pairs.brute_force import BruteForce
+from gpuclust.backend.cpu import tuning
+from gpuclust.backend.cpu.pairs.brute_force_search import BruteForceSearch
 from gpuclust.backend.cpu.pairs.distances import distance_matrix
 from gpuclust.backend.cpu.pairs.pair_filter import PairFilter, projections
+from gpuclust.backend.cpu.pairs.queries import Search, neighbors
 from gpuclust.backend.cpu.pairs.tiles import Tiles, grouped_tiles, plain_tiles
 from gpuclust.backend.cpu.pairs.tree import Tree, build_tree, tree_bytes
+from gpuclust.backend.cpu.pairs.tree_search import TreeSearch
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.metric import Metric
-from gpuclust.backend.pairs_protocol import quiet
+from gpuclust.backend.routes import take_route
 from gpuclust.config import memory_budget, require_memory
 
-ALWAYS_TREE, NEVER_TREE = 5, 33  # widths
-UNPROBED_TREE = 16  # the greatest width at which a job too small to probe takes the tree
-PROBES, SAMPLE, PROBED_QUERIES = 48, 2048, 192
-# A probe, balls for the tiles and a projection must each be repaid: these are the least jobs that try them.
-PROBED_PAIRS, MANY_QUERIES, PROJECTED_PAIRS = 2e7, 2048, 3e8
-CROWD = 0.02  # of all rows
-CHEAP_WALK = 5000  # cycles for a query that no sweep would beat by much
+
+class Job(NamedTuple):
+    """A search for each query's k nearest rows, or else for those within `limit`."""
+
+    queries: CpuPoints | None
+    rows: np.ndarray | None
+    limit: float = 0.0
+    k: int = 0
+    halved: bool = False  # whether each pair is seen from one end only
+    earlier: bool = False  # whether a query sees only the rows before it
 
 
-class TreeSearch(NamedTuple):
-    """A job for the tree."""
-
-    tree: Tree
-    queries: Tree  # whose `order` counts within the job's queries
-
-
-class BruteForceSearch(NamedTuple):
-    """A job for a sweep. Its queries are put in an order in which those of a block are near each other."""
-
-    brute: BruteForce
-    rows: np.ndarray  # the queries' row numbers, in that order
-    slots: np.ndarray  # the place of each among the job's queries
+class _Choice(NamedTuple):
+    traversal: str
+    grouped: bool
+    pair_filter: PairFilter | None = None  # None for the quickest on all features
 
 
 class Planner:
@@ -50,54 +46,67 @@ class Planner:
     def __init__(self, points: CpuPoints, metric: Metric) -> None:
         self.points, self.metric = points, metric
 
-    def plan(
-        self,
-        queries: CpuPoints | None,
-        rows: np.ndarray | None,
-        *,
-        limit: float = 0.0,
-        k: int = 0,
-        halved: bool = False,
-        earlier: bool = False,
-    ) -> TreeSearch | BruteForceSearch:
-        """For finding each query's k nearest rows, or else those within `limit`: of half the pairs, if `halved`."""
-        (n, d), source = self.points.shape, queries or self.points
-        count = source.shape[0] if rows is None else len(rows)
-        can_filter = d > ALWAYS_TREE and self._plain_filters[0].kind != "direct"
-        grouped = can_filter and min(count, n) >= MANY_QUERIES
-        may_walk = d < NEVER_TREE and tree_bytes(n, d) <= memory_budget() / 2
-        probed = can_filter and count * n >= PROBED_PAIRS and count >= PROBED_QUERIES
-        if d <= ALWAYS_TREE or (may_walk and not probed and (d <= UNPROBED_TREE or not can_filter)):
-            return self._tree_search(queries, rows)
-        if not probed:
-            return self._brute_force(self._plain_filters[0], grouped and not earlier, source, rows)
-        chosen = np.random.default_rng(0).choice(count, min(PROBES, count), replace=False)
-        probes = CpuPoints(source.take(chosen if rows is None else rows[chosen]))
-        probe_tree = build_tree(probes, self.metric) if may_walk else None
-        limits = (
-            self._kth_reduced(probes, probe_tree, min(k + (queries is None), n)) if k else np.full(len(chosen), limit)
+    def plan(self, job: Job) -> Search:
+        if search := self.brute_force_if_better(job):
+            return search
+        if job.queries is None and job.rows is None:
+            return TreeSearch(self.tree, self.tree)
+        return TreeSearch(self.tree, build_tree(job.queries or self.points, self.metric, job.rows))
+
+    def brute_force_if_better(self, job: Job) -> BruteForceSearch | None:
+        (n, d), source = self.points.shape, job.queries or self.points
+        count = source.shape[0] if job.rows is None else len(job.rows)
+        can_filter = d > tuning.ALWAYS_TREE_FEATURES and self._plain_filters[0].kind != "direct"
+        tree_allowed = tuning.may_use_tree(d, tree_bytes(n, d), memory_budget())
+        grouped = can_filter and tuning.groups_tiles(count, n)
+        if can_filter and take_route("pairs.plan", tuning.planning(count, n), ["by_shape", "probed"]) == "probed":
+            choice = self._probe(job, count, tree_allowed, grouped)
+        else:
+            choice = _Choice(tuning.traversal_by_shape(d, tree_allowed, can_filter), grouped and not job.earlier)
+        possible = ["tree"] if self.metric.name == "haversine" else ["tree", "brute_force"]
+        if take_route("pairs", choice.traversal, possible) == "tree":
+            return None
+        tiles = take_route(
+            "pairs.tiles", "grouped" if choice.grouped else "plain", ["plain"] + ["grouped"] * can_filter
         )
-        walk = np.inf if probe_tree is None else tree_search.walk_cycles(self.tree, probe_tree, limits)
-        # The limits of a search for neighbours start high, which about doubles its work.
-        walk *= 2 if k else 0.5 if halved else 1
-        if walk <= CHEAP_WALK:
-            return self._tree_search(queries, rows)
-        fraction = self._fraction_of_tiles(probes, limits) if grouped else 1.0
-        if earlier and fraction > 0.5:
-            grouped, fraction = False, 0.5
-        filters = self._plain_filters + (
-            self._projections if grouped + earlier and count * n >= PROJECTED_PAIRS else []
-        )
-        if halved:
-            probes, limits = self._without_crowded(probes, limits)
+        return self._brute_force(self._take_filter(choice.pair_filter), tiles == "grouped", source, job.rows)
+
+    def _take_filter(self, preferred: PairFilter | None) -> PairFilter:
+        preferred = preferred or self._plain_filters[0]
+        plain = {each.kind: each for each in self._plain_filters}
+        projects = "int8" in plain and self.points.shape[1] >= 2 * tuning.PROJECTED_FEATURES[0]
+        kind = take_route("filter", preferred.kind, [*plain] + ["projected"] * projects)
+        return preferred if kind == preferred.kind else plain.get(kind) or self._projections[0]
+
+    def _probe(self, job: Job, count: int, tree_allowed: bool, grouped: bool) -> _Choice:
+        (n, d), top_k = self.points.shape, job.k > 0
+        seen = 0.5 if job.halved else 1.0  # the fraction of the pairs
+        chosen = np.random.default_rng(0).choice(count, min(tuning.PROBE_ROWS, count), replace=False)
+        probes = CpuPoints((job.queries or self.points).take(chosen if job.rows is None else job.rows[chosen]))
+        by_tree = TreeSearch(self.tree, build_tree(probes, self.metric)) if tree_allowed else None
+        limits = np.full(len(chosen), job.limit)
+        if top_k:
+            search = by_tree or self._brute_force(self._plain_filters[0], False, probes, None)
+            limits = neighbors(search, min(job.k + (job.queries is None), n)).reduced[:, -1]
+        tree_cost = seen * tuning.tree_cycles(d, *by_tree.mean_work(limits), top_k) if by_tree else np.inf
+        if tree_cost <= tuning.CHEAP_TREE_CYCLES:
+            return _Choice("tree", grouped)
+        visited = self._fraction_of_tiles(probes, limits) if grouped else 1.0
+        # Plain tiles are in the rows' order, so a query that sees only earlier rows skips half of them.
+        if job.earlier and visited > 0.5:
+            grouped, visited = False, 0.5
+        filters = self._plain_filters
+        if (grouped or job.earlier) and tuning.tries_projections(count, n):
+            filters = filters + self._projections
+        if job.halved:
+            probes, limits = self._without_dense(probes, limits)
         costs = [
-            fraction * pair_filter.pair_cycles
-            + pair_filter.refine_cycles(probes, limits, self._sample, k > 0) * (2 if k else 1)
-            for pair_filter in filters
+            visited * tuning.pair_cycles(each.kind, each.n_features)
+            + tuning.refine_cycles(d, each.candidate_fraction(probes, limits, self._sample, top_k), top_k)
+            for each in filters
         ]
-        if walk <= n * min(costs) * (0.5 if halved else 1):
-            return self._tree_search(queries, rows)
-        return self._brute_force(filters[int(np.argmin(costs))], grouped, source, rows)
+        best = int(np.argmin(costs))
+        return _Choice("tree" if tree_cost <= seen * n * costs[best] else "brute_force", grouped, filters[best])
 
     @cached_property
     def tree(self) -> Tree:
@@ -106,11 +115,6 @@ class Planner:
         require_memory(needed, f"A search tree of {n:,} rows", "raise the budget, or fit on a sample")
         return build_tree(self.points, self.metric)
 
-    def _tree_search(self, queries: CpuPoints | None, rows: np.ndarray | None) -> TreeSearch:
-        if queries is None and rows is None:
-            return TreeSearch(self.tree, self.tree)
-        return TreeSearch(self.tree, build_tree(queries or self.points, self.metric, rows))
-
     def _brute_force(
         self, pair_filter: PairFilter, grouped: bool, source: CpuPoints, rows: np.ndarray | None
     ) -> BruteForceSearch:
@@ -118,26 +122,20 @@ class Planner:
         if source is self.points:
             slots = tiles.order if rows is None else np.argsort(tiles.positions[chosen], kind="stable")
         elif grouped:
-            slots = np.argsort(source.quantized().nearest(tiles.centres, chosen).labels, kind="stable")
+            slots = np.argsort(source.quantized().estimate_nearest(tiles.centres, chosen).labels, kind="stable")
         else:
             slots = np.arange(len(chosen))
         return BruteForceSearch(pair_filter.brute_force(tiles, source), chosen[slots], slots)
 
-    def _kth_reduced(self, probes: CpuPoints, probe_tree: Tree | None, k: int) -> np.ndarray:
-        if probe_tree is not None:
-            return tree_search.neighbors(self.tree, probe_tree, np.empty(0, np.int64), k, quiet).reduced[:, -1]
-        job = self._brute_force(self._plain_filters[0], False, probes, None)
-        return brute_force_search.neighbors(*job, k, False, quiet).reduced[:, -1]
-
-    def _without_crowded(self, probes: CpuPoints, limits: np.ndarray) -> tuple[CpuPoints, np.ndarray]:
-        """Rows in a crowd are soon united, and then measured no more, so they should not choose the screen."""
+    def _without_dense(self, probes: CpuPoints, limits: np.ndarray) -> tuple[CpuPoints, np.ndarray]:
+        """Rows in dense regions are soon united, and then never refined, so they should not choose the filter."""
         sides = probes, probes.numbered(None), self._sample, self._sample.numbered(None)
         within = distance_matrix(Metric("sqeuclidean"), *sides, np.float64, False) <= limits[:, None]
-        sparse = np.flatnonzero(within.mean(axis=1) < CROWD)
+        sparse = np.flatnonzero(within.mean(axis=1) < tuning.DENSE_FRACTION)
         return (CpuPoints(probes.take(sparse)), limits[sparse]) if 0 < len(sparse) < len(limits) else (probes, limits)
 
     def _fraction_of_tiles(self, probes: CpuPoints, limits: np.ndarray) -> float:
-        """The share of all rows that lie in balls within the probes' limits."""
+        """The fraction of all rows that lie in balls within the probes' limits."""
         tiles = self._grouped_tiles
         sides = probes, probes.numbered(None), CpuPoints(tiles.centres), np.arange(len(tiles.radii))
         gaps = distance_matrix(Metric(), *sides, np.float64, False) - tiles.radii
@@ -154,15 +152,15 @@ class Planner:
     @cached_property
     def _sample(self) -> CpuPoints:
         n = self.points.shape[0]
-        return CpuPoints(self.points.take(np.random.default_rng(1).choice(n, min(n, SAMPLE), replace=False)))
+        return CpuPoints(
+            self.points.take(np.random.default_rng(1).choice(n, min(n, tuning.PROBE_COLUMNS), replace=False))
+        )
 
     @cached_property
     def _plain_filters(self) -> list[PairFilter]:
-        """The sieves of full width whose copy of the rows fits the budget, the quickest first."""
-        (n, d), budget = self.points.shape, memory_budget()
-        kinds = ["bytes"] if self.metric.squares and self.points.has_codes and 2 * n * d <= budget else []
-        kinds += ["floats"] if self.metric.squares and 4 * n * (d + 2) <= budget / 2 else []
-        return [PairFilter(self.points, self.metric, kind) for kind in kinds or ["direct"]]
+        """The filters on all features, the quickest first."""
+        kinds = tuning.pair_filters(*self.points.shape, self.points.has_codes, memory_budget())
+        return [PairFilter(self.points, self.metric, kind) for kind in (self.metric.squares and kinds) or ["direct"]]
 
     @cached_property
     def _projections(self) -> list[PairFilter]:

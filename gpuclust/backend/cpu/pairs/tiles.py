@@ -1,4 +1,4 @@
-"""An order of the rows in which each tile of columns lies within a ball, so that far queries can pass it over."""
+"""An order of the rows in which each tile of columns lies within a ball, so that far queries can skip it."""
 
 from typing import NamedTuple
 
@@ -28,13 +28,13 @@ def plain_tiles(n: int, n_features: int) -> Tiles:
 
 
 def grouped_tiles(points: CpuPoints) -> Tiles:
-    """Rows grouped by the nearest of some pivots. How well they are chosen affects speed alone."""
+    """Rows grouped by the nearest of some sampled rows. How well they are chosen affects speed alone."""
     (n, d), quantized, random = points.shape, points.quantized(), np.random.default_rng(0)
     count = min(max(n // (2 * TILE), 1), MAX_GROUPS // 2)
-    first = quantized.nearest(points.take(random.choice(n, count, replace=False)), None, Detail.DISTANCES)
-    # The second half of the pivots goes to far rows, lest a cluster that has none widen the ball of another.
+    first = quantized.estimate_nearest(points.take(random.choice(n, count, replace=False)), None, Detail.DISTANCES)
+    # The second half of the sample comes from far rows, so that a cluster with none does not widen the ball of another.
     far = np.argpartition(-first.squared, n // 8)[: n // 8 + 1]
-    second = quantized.nearest(points.take(random.choice(far, count, replace=False)), None, Detail.DISTANCES)
+    second = quantized.estimate_nearest(points.take(random.choice(far, count, replace=False)), None, Detail.DISTANCES)
     groups = np.where(second.squared < first.squared, second.labels + count, first.labels).astype(np.uint16)
     # Within a group, rows go to tiles by their distance, which gives copies of a row tiles of their own.
     order, positions = np.lexsort((np.minimum(first.squared, second.squared), groups)), np.empty(n, np.int64)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.backend.cpu.rows import CpuRows
 from gpuclust.backend.metric import Metric
 from gpuclust.host.jit import REORDER, kernel
 from gpuclust.host.reduced_distance import add_gap, inlined, on_sphere
@@ -18,7 +18,7 @@ LEAF = 32
 # The columns of `nodes`. CHILD is the first of two adjacent children, or 0 in a leaf. AXIS is the dimension
 # that parts them, or -1 if the node was merely halved.
 START, STOP, CHILD, AXIS, DEPTH = range(5)
-# Cutting a box in the middle keeps cells plump and clusters apart. Cutting at the mean fills the leaves of small
+# Cutting a box in the middle keeps cells compact and clusters apart. Cutting at the mean fills the leaves of small
 # nodes, and copes with heavy tails in deep ones. Halving bounds the depth whatever the data.
 SMALL_NODE, MEAN_DEPTH, HALVING_DEPTH = 256, 32, 96
 MAX_DEPTH = HALVING_DEPTH + 64
@@ -31,7 +31,7 @@ class Tree(NamedTuple):
     order: np.ndarray  # (n,) int64: the row at each position
     nodes: np.ndarray  # (nodes, 5) int64
     boxes: np.ndarray  # (nodes, 2, d): the least and the greatest coordinates
-    spans: np.ndarray  # (nodes,): the measure across each box
+    spans: np.ndarray  # (nodes,): the reduced distance across each box
     lowest: np.ndarray  # (nodes,): the lowest row in each
     leaves: np.ndarray  # the nodes that are leaves, by position
     angles: np.ndarray  # (n, 2) latitudes and longitudes by position under haversine, else empty
@@ -43,7 +43,7 @@ def tree_bytes(n: int, n_features: int) -> int:
     return n * (13 * n_features + 32)
 
 
-def build_tree(points: CpuPoints, metric: Metric, rows: np.ndarray | None = None) -> Tree:
+def build_tree(points: CpuRows, metric: Metric, rows: np.ndarray | None = None) -> Tree:
     """The tree of the chosen `rows`. Its `order` counts within them. It is the same for any thread count."""
     n, spherical = points.shape[0] if rows is None else len(rows), metric.name == "haversine"
     d = 3 if spherical else points.shape[1]
@@ -119,11 +119,12 @@ def _grow(
         start, stop, depth = nodes[done, START], nodes[done, STOP], nodes[done, DEPTH]
         axis, widest = -1, 0.0
         # A node that a later round will split gets its box then.
-        for u in range(0 if LEAF < stop - start <= largest else len(coordinates)):
-            low, high = _extremes(coordinates[u, start:stop])
-            boxes[done, 0, u], boxes[done, 1, u] = low, high
-            if high - low > widest and depth < HALVING_DEPTH:
-                axis, widest = u, high - low
+        if not LEAF < stop - start <= largest:
+            for u in range(len(coordinates)):
+                low, high = _extremes(coordinates[u, start:stop])
+                boxes[done, 0, u], boxes[done, 1, u] = low, high
+                if high - low > widest and depth < HALVING_DEPTH:
+                    axis, widest = u, high - low
         if stop - start > largest:
             middle = (start + stop) // 2
             if axis >= 0:

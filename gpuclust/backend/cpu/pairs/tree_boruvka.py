@@ -1,7 +1,7 @@
 """`nearest_other` by walking a tree.
 
-A node is passed over if all its rows share the query's component, or if its box or its least core measure is beyond
-the query's limit. The least bound that was passed over is what a row that gives up returns: it is often far above
+A node is skipped if all its rows share the query's component, or if its box or its least core distance is beyond
+the query's limit. The least bound that was skipped is what a row that gives up returns: it is often far above
 the ceiling, and spares the row the next rounds too.
 
 Threads lower the ceilings without locks. A lost update only leaves a ceiling at the weight of some other real edge.
@@ -35,7 +35,7 @@ MIXED = -1.0
 
 
 class _Annotations(NamedTuple):
-    """Components are float64 here, to be compared in the same vectors as measures."""
+    """Components are float64 here, to be compared in the same vectors as reduced distances."""
 
     components: np.ndarray  # by position, padded for whole vectors
     core: np.ndarray
@@ -51,7 +51,7 @@ class _Packet(NamedTuple):
     coordinates: np.ndarray  # (d, LEAF)
     components: np.ndarray
     limits: np.ndarray  # the lesser of the best weight and the ceiling
-    floors: np.ndarray  # the least bound on anything seen or passed over
+    floors: np.ndarray  # the least bound on anything seen or skipped
     weights: np.ndarray  # of the best edge so far
     rows: np.ndarray
 
@@ -132,11 +132,8 @@ def _set_limit(tree: Tree, q: int, limit: float, walk: Walk, packet: _Packet) ->
 
 @inlined
 def _scan_leaf(tree: Tree, leaf: int, q: int, notes: _Annotations, walk: Walk, packet: _Packet) -> None:
-    position, start, count = (
-        packet.positions[q],
-        tree.nodes[leaf, START],
-        tree.nodes[leaf, STOP] - tree.nodes[leaf, START],
-    )
+    position, start = packet.positions[q], tree.nodes[leaf, START]
+    count = tree.nodes[leaf, STOP] - start
     scan(tree, leaf, tree, position, np.inf, walk)
     zero, never, own, limit, hits = splat(0.0), splat(np.inf), splat(packet.components[q]), splat(walk.outer[q]), 0
     floor = splat(packet.floors[q])

@@ -1,8 +1,8 @@
-"""DBSCAN's graph on a tree: count up to `least`, unite the core rows, then let the others take a root.
+"""DBSCAN's graph on a tree: uniting the core rows.
 
-A node whose core rows are all known to be in one set has one of them as its delegate. A packet passes over such a
-node once it is in that set, so the work in dense regions does not grow with the number of pairs. A node that is
-no wider than the radius has a delegate from the start: it is the dense cell of grid methods (Gunawan, 2013;
+A node whose core rows are all known to be in one set has one of them as its representative. A packet skips such a
+node once it is in that set, so the work in dense regions does not grow with the number of pairs. A node that is no
+wider than the radius has a representative from the start: it is the dense cell of grid methods (Gunawan, 2013;
 Prokopenko et al., 2023, for trees).
 """
 
@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu.pairs.tree import CHILD, START, STOP, Tree
-from gpuclust.backend.cpu.pairs.tree_search import lower_labels, radius_sums
 from gpuclust.backend.cpu.pairs.tree_walk import (
     Walk,
     begin,
@@ -23,14 +22,13 @@ from gpuclust.backend.cpu.pairs.tree_walk import (
     set_radius,
     touching,
 )
-from gpuclust.backend.pairs_protocol import Components, Progress, quiet
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
 from gpuclust.host.simd import lowest_bit
-from gpuclust.host.top_k import NO_ROW
 from gpuclust.host.union_find import find, lowest_rows, unite
 
-DIVIDED, NO_CORE = -1, -2  # in place of a delegate
+DIVIDED, NO_CORE = -1, -2  # in place of a representative
 
 
 class _Sets(NamedTuple):
@@ -41,27 +39,8 @@ class _Sets(NamedTuple):
     representatives: np.ndarray  # by node. What one says stays true, so threads may read and write them freely.
 
 
-def components(tree: Tree, limit: float, least: float, weights: np.ndarray | None, progress: Progress) -> Components:
-    n = len(tree.order)
-    if least <= (weights is None):
-        core = np.ones(n, bool)
-    else:
-        core = radius_sums(tree, tree, limit, weights, enough=least)[:, 0] >= least
-    progress(0.4)
-    roots = _core_roots(tree, limit, core, lambda fraction: progress(fraction / 2))
-    if not core.all():
-        roots[~core] = NO_ROW
-        reached = np.where(core, -1, NO_ROW)
-        lower_labels(tree, tree, limit, roots, np.empty(0, np.int64), reached, quiet)
-        reached[reached == NO_ROW] = -1
-        np.copyto(roots, reached, where=~core)
-    by_row = Components(np.empty(n, np.int64), np.empty(n, bool))
-    by_row.roots[tree.order], by_row.core[tree.order] = roots, core
-    progress(0.1)
-    return by_row
-
-
-def _core_roots(tree: Tree, limit: float, core: np.ndarray, progress: Progress) -> np.ndarray:
+def core_roots(tree: Tree, limit: float, core: np.ndarray, progress: Progress) -> np.ndarray:
+    """By position, the root of each core row, and -1 for the rest."""
     count = len(tree.nodes)
     sets = _Sets(limit, core, np.arange(len(core)), np.zeros(count, np.int64), np.full(count, DIVIDED))
     map_packets(lambda leaves, walk: _unite_within(tree, leaves, sets, walk), tree)
@@ -94,7 +73,7 @@ def _unite_within(tree: Tree, leaves: np.ndarray, sets: _Sets, walk: Walk) -> No
 
 @inlined
 def _shared_representative(sets: _Sets, child: int) -> int:
-    """The delegate of the parent of `child` and `child + 1`, from theirs."""
+    """The representative of the parent of `child` and `child + 1`, from theirs."""
     a, b = sets.representatives[child], sets.representatives[child + 1]
     if min(a, b) == NO_CORE:
         return max(a, b)
@@ -114,7 +93,7 @@ def _unite_dense_nodes(tree: Tree, sets: _Sets) -> None:
 
 @inlined
 def _settle_leaf(tree: Tree, leaf: int, sets: _Sets) -> None:
-    """Give a leaf a delegate, if its core rows have come to be in one set."""
+    """Give a leaf a representative, if its core rows have come to be in one set."""
     start, left = tree.nodes[leaf, START], sets.core_masks[leaf]
     root = find(sets.parents, start + lowest_bit(left))
     while left and find(sets.parents, start + lowest_bit(left)) == root:
@@ -133,12 +112,8 @@ def _unite_across(tree: Tree, leaves: np.ndarray, sets: _Sets, walk: Walk) -> No
         top = begin(walk, sets.core_masks[leaf])
         while top:
             top, node, live = pop(walk, top)
-            start, child, ours, theirs = (
-                tree.nodes[node, START],
-                tree.nodes[node, CHILD],
-                representatives[leaf],
-                representatives[node],
-            )
+            start, child = tree.nodes[node, START], tree.nodes[node, CHILD]
+            ours, theirs = representatives[leaf], representatives[node]
             if start >= first or theirs == NO_CORE:
                 continue
             if theirs == DIVIDED and child:

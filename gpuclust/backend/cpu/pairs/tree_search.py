@@ -1,11 +1,23 @@
-"""Nearest rows, sums and lowest labels by walking a tree. Results that go by position say so."""
+"""The reductions of reductions.py on a k-d tree."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core import types
+from numba import types
 from numba.extending import intrinsic
 
+from gpuclust.backend.cpu.pairs.reductions import (
+    LowestLabel,
+    RadiusSums,
+    TopK,
+    finish_top_k,
+    may_enter_top_k,
+    may_lower,
+    own_row,
+    start_top_k,
+    weight_at,
+)
 from gpuclust.backend.cpu.pairs.tree import CHILD, START, STOP, Tree, least_by_node
 from gpuclust.backend.cpu.pairs.tree_walk import (
     Walk,
@@ -24,11 +36,11 @@ from gpuclust.backend.cpu.pairs.tree_walk import (
     touching,
 )
 from gpuclust.backend.cpu.real_tiles import exponential
-from gpuclust.backend.pairs_protocol import Found, Progress
+from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
 from gpuclust.host.simd import lane_sum, load, lowest_bit, multiply_add, splat, store, where_less
-from gpuclust.host.top_k import NO_ROW, clear, offer, precedes, put_in_order
+from gpuclust.host.top_k import NO_ROW, offer
 
 LANES = np.arange(4.0)
 
@@ -38,27 +50,53 @@ def _count_bits(_typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _c, builder, _s, args: builder.ctpop(args[0])
 
 
-def neighbors(tree: Tree, queries: Tree, own: np.ndarray, k: int, progress: Progress) -> Found:
-    """The k nearest rows of each query. Unless `own` is empty, it has the row that each leaves out."""
-    found = Found(np.empty((len(queries.order), k)), np.empty((len(queries.order), k), np.int64))
-    map_packets(lambda leaves, walk: _neighbors(tree, queries, leaves, own, walk, found), queries, progress)
-    return found
+class TreeSearch(NamedTuple):
+    """A tree of queries against the tree of the indexed rows."""
+
+    tree: Tree
+    queries: Tree
+
+    @property
+    def order(self) -> np.ndarray:
+        return self.tree.order
+
+    @property
+    def slots(self) -> np.ndarray:
+        return self.queries.order
+
+    def least_by_region(self, values: np.ndarray) -> np.ndarray:
+        return least_by_node(self.tree.nodes, values)
+
+    def top_k(self, job: TopK, progress: Progress) -> None:
+        map_packets(partial(_top_k, *self, job), self.queries, progress)
+
+    def radius_sums(self, job: RadiusSums) -> None:
+        totals = np.zeros((len(self.tree.nodes), job.out.shape[1]))
+        if not job.decay:
+            _total_nodes(self.tree, job, totals)
+        map_packets(partial(_radius_sums, *self, job, totals), self.queries, costly=job.decay > 0)
+
+    def lowest_label(self, job: LowestLabel, progress: Progress) -> None:
+        map_packets(partial(_lowest_label, *self, job), self.queries, progress)
+
+    def mean_work(self, limits: np.ndarray) -> tuple[float, float, float]:
+        """The boxes that a query tests, and the leaves and rows that it scans, to find all rows within its limit."""
+        boxes, leaves, rows = _count_work(*self, limits[self.slots], new_walk())
+        return boxes / len(limits), leaves / len(limits), rows / len(limits)
 
 
 @kernel(allocates=False)
-def _neighbors(tree: Tree, queries: Tree, leaves: np.ndarray, own: np.ndarray, walk: Walk, found: Found) -> None:
+def _top_k(tree: Tree, queries: Tree, job: TopK, leaves: np.ndarray, walk: Walk) -> None:
     for leaf in leaves:
         first, live = packet(queries, leaf)
-        slots = queries.order[first : queries.nodes[leaf, STOP]]
-        for q in range(len(slots)):
-            clear(found.reduced[slots[q]], found.rows[slots[q]])
-            walk.outer[q] = np.inf
+        start_top_k(job, first, queries.nodes[leaf, STOP])
+        set_radius(tree, np.inf, walk)
         top = begin(walk, live)
         while top:
             top, node, live = pop(walk, top)
             live = touching(tree, node, queries, first, live, walk)
             if tree.spans[node] == 0:
-                live = _untied(tree, node, queries, first, live, walk, found)
+                live = _open_to_copies(tree, node, queries, first, live, walk, job)
             if live and tree.nodes[node, CHILD]:
                 top = push_children(tree, node, queries, leaf, live, walk, top)
                 continue
@@ -69,8 +107,8 @@ def _neighbors(tree: Tree, queries: Tree, leaves: np.ndarray, own: np.ndarray, w
                 hits = scan(tree, node, queries, first + q, walk.outer[q], walk)
                 if not hits:
                     continue
-                reduced, rows = found.reduced[slots[q]], found.rows[slots[q]]
-                itself = own[slots[q]] if len(own) else -1
+                reduced, rows = job.reduced[job.slots[first + q]], job.rows[job.slots[first + q]]
+                itself = own_row(job.own, first + q)
                 while hits:
                     b = lowest_bit(hits)
                     hits &= hits - 1
@@ -78,13 +116,12 @@ def _neighbors(tree: Tree, queries: Tree, leaves: np.ndarray, own: np.ndarray, w
                         value = exact(tree, start + b, queries, first + q, walk.reduced[b])
                         offer(reduced, rows, value, tree.order[start + b])
                 walk.outer[q] = outer(tree, reduced[0])
-        for slot in slots:
-            put_in_order(found.reduced[slot], found.rows[slot])
+        finish_top_k(job, first, queries.nodes[leaf, STOP])
 
 
 @kernel(allocates=False)
-def _untied(tree: Tree, node: int, queries: Tree, first: int, live: int, walk: Walk, found: Found) -> int:
-    """In a node of identical rows, the live queries that its lowest row would do something for."""
+def _open_to_copies(tree: Tree, node: int, queries: Tree, first: int, live: int, walk: Walk, job: TopK) -> int:
+    """In a node of identical rows, the live queries whose top-k its lowest row could enter."""
     leaf, left = node, live
     while tree.nodes[leaf, CHILD]:
         leaf = tree.nodes[leaf, CHILD]
@@ -93,43 +130,14 @@ def _untied(tree: Tree, node: int, queries: Tree, first: int, live: int, walk: W
         left &= left - 1
         scan(tree, leaf, queries, first + q, np.inf, walk)
         value = exact(tree, tree.nodes[leaf, START], queries, first + q, walk.reduced[0])
-        slot = queries.order[first + q]
-        if not precedes(value, tree.lowest[node], found.reduced[slot, 0], found.rows[slot, 0]):
+        if not may_enter_top_k(job, first + q, value, tree.lowest[node]):
             live ^= 1 << q
     return live
 
 
-class _Sums(NamedTuple):
-    limit: float
-    decay: float  # w is the weight times exp(-decay * measure)
-    enough: float  # a query may stop at this mass
-    weights: np.ndarray  # by position, and padded to be read in vectors; empty for ones
-    totals: np.ndarray  # (nodes, 1 or 1 + d): each node's mass, and its moments if they are wanted
-    out: np.ndarray  # (queries, as many), by position
-
-
-def radius_sums(
-    tree: Tree,
-    queries: Tree,
-    limit: float,
-    weights: np.ndarray | None,
-    decay: float = 0.0,
-    moments: bool = False,
-    enough: float = np.inf,
-) -> np.ndarray:
-    """By the queries' positions: the mass within `limit`, and in further columns the moments if they are wanted."""
-    width = 1 + moments * len(tree.coordinates)
-    placed = np.empty(0) if weights is None else np.append(weights[tree.order], np.zeros(4))
-    job = _Sums(limit, decay, enough, placed, np.zeros((len(tree.nodes), width)), np.zeros((len(queries.order), width)))
-    if not decay:
-        _total_nodes(tree, job)
-    map_packets(lambda leaves, walk: _radius_sums(tree, queries, leaves, job, walk), queries, costly=decay > 0)
-    return job.out
-
-
 @kernel(allocates=False)
-def _total_nodes(tree: Tree, job: _Sums) -> None:
-    totals = job.totals
+def _total_nodes(tree: Tree, job: RadiusSums, totals: np.ndarray) -> None:
+    """Fill in what each node would add to a query's sums."""
     for node in range(len(totals) - 1, -1, -1):
         start, stop, child = tree.nodes[node, START], tree.nodes[node, STOP], tree.nodes[node, CHILD]
         if child:
@@ -139,15 +147,15 @@ def _total_nodes(tree: Tree, job: _Sums) -> None:
             totals[node, 0] = stop - start
         else:
             for position in range(start, stop):
-                weight = job.weights[position] if len(job.weights) else 1.0
+                weight = weight_at(job, position)
                 totals[node, 0] += weight
                 for u in range(totals.shape[1] - 1):
                     totals[node, 1 + u] += weight * tree.coordinates[u, position]
 
 
 @inlined
-def _add_leaf(tree: Tree, leaf: int, job: _Sums, reduced: np.ndarray, sums: np.ndarray) -> None:
-    """Add a leaf's mass and moments, from the `measures` of its scan, which become the rows' factors."""
+def _add_leaf(tree: Tree, leaf: int, job: RadiusSums, reduced: np.ndarray, sums: np.ndarray) -> None:
+    """Add a leaf's mass and moments, from the `reduced` distances of its scan, which become the rows' factors."""
     start, zero, limit, rate = tree.nodes[leaf, START], splat(0.0), splat(job.limit), splat(-job.decay)
     count, mass = tree.nodes[leaf, STOP] - start, zero
     for v in range(0, count, 4):
@@ -167,7 +175,9 @@ def _add_leaf(tree: Tree, leaf: int, job: _Sums, reduced: np.ndarray, sums: np.n
 
 
 @kernel(allocates=False)
-def _radius_sums(tree: Tree, queries: Tree, leaves: np.ndarray, job: _Sums, walk: Walk) -> None:
+def _radius_sums(
+    tree: Tree, queries: Tree, job: RadiusSums, totals: np.ndarray, leaves: np.ndarray, walk: Walk
+) -> None:
     set_radius(tree, job.limit, walk)
     for leaf in leaves:
         first, wanting = packet(queries, leaf)
@@ -186,7 +196,7 @@ def _radius_sums(tree: Tree, queries: Tree, leaves: np.ndarray, job: _Sums, walk
                 sums = job.out[first + q]
                 if whole >> q & 1:
                     for u in range(len(sums)):
-                        sums[u] += job.totals[node, u]
+                        sums[u] += totals[node, u]
                 elif job.decay or len(sums) > 1:
                     if scan(tree, node, queries, first + q, job.limit, walk):
                         _add_leaf(tree, node, job, walk.reduced, sums)
@@ -200,27 +210,11 @@ def _radius_sums(tree: Tree, queries: Tree, leaves: np.ndarray, job: _Sums, walk
                 wanting &= ~(int(sums[0] >= job.enough) << q)
 
 
-class _Labels(NamedTuple):
-    limit: float
-    labels: np.ndarray  # by position; NO_ROW for a row that is left out
-    least: np.ndarray  # by node
-    below: np.ndarray  # by the queries' positions, the row that each sees only those below; or empty
-    best: np.ndarray  # by the queries' positions
-
-
-def lower_labels(
-    tree: Tree, queries: Tree, limit: float, labels: np.ndarray, below: np.ndarray, best: np.ndarray, progress: Progress
-) -> None:
-    """Lower each of `best` to the least label within `limit`. All arrays go by position: see `_Labels`."""
-    job = _Labels(limit, labels, least_by_node(tree.nodes, labels), below, best)
-    map_packets(lambda leaves, walk: _lower_labels(tree, queries, leaves, job, walk), queries, progress)
-
-
 @kernel(allocates=False)
-def _lower_labels(tree: Tree, queries: Tree, leaves: np.ndarray, job: _Labels, walk: Walk) -> None:
+def _lowest_label(tree: Tree, queries: Tree, job: LowestLabel, leaves: np.ndarray, walk: Walk) -> None:
     set_radius(tree, job.limit, walk)
     for leaf in leaves:
-        first, live, labelled = packet(queries, leaf)[0], 0, -1 if len(job.below) else 0
+        first, live, labelled = packet(queries, leaf)[0], 0, -1 if len(job.own) else 0
         best = job.best[first : queries.nodes[leaf, STOP]]
         for q in range(len(best)):
             live |= int(best[q] > job.least[0]) << q
@@ -230,24 +224,23 @@ def _lower_labels(tree: Tree, queries: Tree, leaves: np.ndarray, job: _Labels, w
             if job.least[node] == NO_ROW:
                 continue
             live = left = touching(tree, node, queries, first, live, walk)
-            whole = 0 if len(job.below) else enclosed(tree, node, queries, first, live, walk)
+            whole = 0 if len(job.own) else enclosed(tree, node, queries, first, live, walk)
             # Above the leaves, nothing can change for a query that has found no label yet.
             left &= labelled | whole if tree.nodes[node, CHILD] else -1
             while left:
                 q = lowest_bit(left)
                 left &= left - 1
-                below = job.below[first + q] if len(job.below) else NO_ROW
                 if whole >> q & 1:
                     best[q] = min(best[q], job.least[node])
-                if best[q] <= job.least[node] or below <= tree.lowest[node]:
+                if not may_lower(job, first + q, job.least[node], tree.lowest[node]):
                     live ^= 1 << q
                 elif not tree.nodes[node, CHILD]:
                     hits = scan_exactly(tree, node, queries, first + q, job.limit, walk)
                     while hits:
                         position = tree.nodes[node, START] + lowest_bit(hits)
                         hits &= hits - 1
-                        if tree.order[position] < below:
-                            best[q] = min(best[q], job.labels[position])
+                        if may_lower(job, first + q, job.labels[position], tree.order[position]):
+                            best[q] = job.labels[position]
                 labelled |= int(best[q] != NO_ROW) << q
             child = tree.nodes[node, CHILD]
             if live and child:
@@ -257,14 +250,9 @@ def _lower_labels(tree: Tree, queries: Tree, leaves: np.ndarray, job: _Labels, w
                     walk.stack[top - 4], walk.stack[top - 2] = walk.stack[top - 2], walk.stack[top - 4]
 
 
-def walk_cycles(tree: Tree, queries: Tree, limits: np.ndarray) -> float:
-    """About how many cycles it takes, for each of these queries, to find all rows within its limit."""
-    return _count_cycles(tree, queries, limits[queries.order], new_walk()) / len(limits)
-
-
 @kernel(allocates=False)
-def _count_cycles(tree: Tree, queries: Tree, limits: np.ndarray, walk: Walk) -> float:
-    d, cycles = len(tree.coordinates), 0.0
+def _count_work(tree: Tree, queries: Tree, limits: np.ndarray, walk: Walk) -> tuple[int, int, int]:
+    boxes = leaves = rows = 0
     for leaf in queries.leaves:
         first, live = packet(queries, leaf)
         for q in range(_count_bits(live)):
@@ -272,10 +260,11 @@ def _count_cycles(tree: Tree, queries: Tree, limits: np.ndarray, walk: Walk) -> 
         top = begin(walk, live)
         while top:
             top, node, live = pop(walk, top)
-            cycles += _count_bits(live) * (d + 4)
+            boxes += _count_bits(live)
             live = touching(tree, node, queries, first, live, walk)
             if not tree.nodes[node, CHILD]:
-                cycles += _count_bits(live) * (25 + (tree.nodes[node, STOP] - tree.nodes[node, START] + 4) * d / 3)
+                leaves += _count_bits(live)
+                rows += _count_bits(live) * (tree.nodes[node, STOP] - tree.nodes[node, START])
             elif live:
                 top = push_children(tree, node, queries, leaf, live, walk, top)
-    return cycles
+    return boxes, leaves, rows

@@ -1,21 +1,10 @@
 """Walking a tree with a packet of queries: a leaf of the queries' own tree, whose members are bits of a mask.
 
-Every search of a tree is this loop, with its own shortcuts at nodes and its own use of the hits:
+A search pops a node with the mask of the queries that are still to see it. `touching` keeps those within reach of
+its box. They go on to its children, or in a leaf each has `scan` list its hits, whose reduced distances `exact` gives.
 
-    first, live = packet(queries, leaf)            # query q is at position first + q
-    walk.outer[q] = outer(tree, limit of q)        # may fall as the search goes on; negative to retire q
-    top = begin(walk, live)
-    while top:
-        top, node, live = pop(walk, top)
-        live = touching(tree, node, queries, first, live, walk)
-        if live and tree.nodes[node, CHILD]:
-            top = push_children(tree, node, queries, leaf, live, walk, top)
-        else, for each bit q of live:
-            for each bit b of scan(tree, node, queries, first + q, walk.outer[q], walk):
-                exact(tree, start + b, queries, first + q, walk.measures[b])
-
-Boxes and rows are measured by the same operations in the same order, and rounding is monotonic, so a box's
-bounds hold for the measures as computed. Under haversine they are chords, within `inner` and `outer` of it.
+Distances to boxes and to rows come from the same operations in the same order, and rounding is monotonic, so a
+box's bounds hold as computed. Under haversine they are chords, within `inner` and `outer` of the reduced distance.
 """
 
 from collections.abc import Callable
@@ -32,7 +21,7 @@ from gpuclust.host.threads import TASKS_PER_THREAD, map_blocks
 
 # A chord c that errs by e < 1e-14 has a square that errs by about 2 c e <= 1e-7 c^2 + 1e7 e^2.
 CHORD_FRACTION, CHORD_FLOOR = 1e-7, 2e-21
-# A task has at most this many packets over the width, so that it ends soon enough for Ctrl-C.
+# A task has at most this many packets divided by n_features, so that Ctrl-C is prompt.
 MAX_RUN = 1024
 
 
@@ -40,8 +29,8 @@ class Walk(NamedTuple):
     """One thread's scratch memory."""
 
     stack: np.ndarray  # pairs of a node and the queries that are still to see it
-    outer: np.ndarray  # for each query, the measure beyond which it looks no further
-    inner: np.ndarray  # for each query, the measure within which `enclosed` takes a box whole
+    outer: np.ndarray  # for each query, the reduced distance beyond which it does not look
+    inner: np.ndarray  # for each query, the reduced distance within which `enclosed` takes a box whole
     reduced: np.ndarray  # of the last `scan`, for each row of the leaf
 
 
@@ -78,7 +67,7 @@ def inner(tree: Tree, limit: float) -> float:
 
 @inlined
 def exact(tree: Tree, position: int, queries: Tree, query: int, scanned: float) -> float:
-    """The measure of a pair, given what `scan` made of it."""
+    """The reduced distance of a pair, given what `scan` made of it."""
     return haversine(queries.angles[query], tree.angles[position]) if len(tree.angles) else scanned
 
 
@@ -177,7 +166,7 @@ def _scan(p: float, tree: Tree, leaf: int, queries: Tree, query: int, limit: flo
 
 @inlined
 def scan(tree: Tree, leaf: int, queries: Tree, query: int, limit: float, walk: Walk) -> int:
-    """Fill `walk.measures` from the query at position `query`. Returns the mask of the leaf's rows within `limit`."""
+    """Fill `walk.reduced` from the query at position `query`. Returns the mask of the leaf's rows within `limit`."""
     if tree.p == 2:
         return _scan(2.0, tree, leaf, queries, query, limit, walk.reduced)
     return _scan(tree.p, tree, leaf, queries, query, limit, walk.reduced)
@@ -185,7 +174,7 @@ def scan(tree: Tree, leaf: int, queries: Tree, query: int, limit: float, walk: W
 
 @inlined
 def scan_exactly(tree: Tree, leaf: int, queries: Tree, query: int, limit: float, walk: Walk) -> int:
-    """The mask of the leaf's rows whose exact measure is within `limit`."""
+    """The mask of the leaf's rows whose exact reduced distance is within `limit`."""
     hits = scan(tree, leaf, queries, query, outer(tree, limit), walk)
     if len(tree.angles):
         candidates, sure = hits, splat(inner(tree, limit))

@@ -1,0 +1,161 @@
+"""The CPU's routing thresholds and cost constants, and the pure functions that choose a route by them.
+
+Callers pass each choice through `routes.take_route`, under the job named in its heading. No choice changes an exact
+answer. Costs are rough cycles, counted and never timed, so a run repeats. Throughout, n counts rows, d features and
+k centres. Sizes that only fit a loop to the cache or the registers stay beside that loop.
+"""
+
+# "filter": int8, projected (int8 on principal axes), float32, or direct (no filter).
+
+INT8_VALUES_PER_CYCLE = 50
+VALUES_PER_CYCLE = {"int8": INT8_VALUES_PER_CYCLE, "projected": INT8_VALUES_PER_CYCLE, "float32": 13, "direct": 3}
+PAIR_CYCLES = 0.6  # to filter a pair, besides its features
+REFINE_CYCLES = 60  # to refine a pair, besides one for each feature
+PAIRS_PER_REFINEMENT = 8  # One refinement costs what int8 saves over float32 on this many pairs.
+MIN_INT8_FEATURES = 7
+
+
+def pair_cycles(kind: str, d: int) -> float:
+    return PAIR_CYCLES + d / VALUES_PER_CYCLE[kind]
+
+
+# "nearest": direct, tree (of the centres), lanes, or filter.
+
+MAX_LANES_FEATURES = 32  # Above it, Points keep their int8 codes.
+# Direct differences beat a filter up to this many centres, values in all centres, or pairs.
+MAX_DIRECT_CENTRES = 12
+MAX_DIRECT_VALUES = 128
+MAX_DIRECT_PAIRS = 2**16
+MAX_CENTRE_TREE_FEATURES = 4
+MIN_TREE_CENTRES_PER_FEATURE = 1280
+MIN_CENTRE_TREE_ROWS = 2048
+PROBE_ROWS = 48  # that try the int8 filter for a large job
+
+
+def nearest_route(n: int, k: int, d: int) -> str:
+    if d > MAX_LANES_FEATURES:
+        return "filter"
+    if k <= MAX_DIRECT_CENTRES or k * (d + 2) <= MAX_DIRECT_VALUES or n * k <= MAX_DIRECT_PAIRS:
+        return "direct"
+    few_features = d <= MAX_CENTRE_TREE_FEATURES
+    return "tree" if few_features and k >= MIN_TREE_CENTRES_PER_FEATURE * d and n >= MIN_CENTRE_TREE_ROWS else "lanes"
+
+
+def probes_nearest(n: int, k: int) -> bool:
+    return n > 20 * PROBE_ROWS and k > 32
+
+
+def nearest_filter(k: int, refined: int) -> str:
+    """The better filter, if int8 left `refined` pairs to refine for PROBE_ROWS rows."""
+    return "float32" if refined * PAIRS_PER_REFINEMENT > PROBE_ROWS * (k + 64) else "int8"
+
+
+# "estimate_nearest": ivf, which may still decline data without structure, or all_centres.
+
+MIN_IVF_CENTRES = 1500
+MIN_IVF_ROWS = 2304
+
+
+def estimate_route(n: int, k: int) -> str:
+    return "ivf" if k >= MIN_IVF_CENTRES and n >= MIN_IVF_ROWS else "all_centres"
+
+
+# "ward": direct, tree or filter, for `queries` of n clusters.
+
+MIN_WARD_QUERIES = 12  # Building a tree or a filter costs as much as this many direct scans.
+MIN_WARD_WORK = 2**19
+MAX_WARD_TREE_FEATURES = 8
+WARD_PROBES = 6
+
+
+def ward_route(queries: int, n: int, d: int) -> str:
+    if queries < MIN_WARD_QUERIES or n * queries * (d + 16) < MIN_WARD_WORK:
+        return "direct"
+    return "tree" if d <= MAX_WARD_TREE_FEATURES else "filter"
+
+
+def probes_ward(queries: int) -> bool:
+    return queries > 20 * WARD_PROBES
+
+
+def ward_filter(n: int, refined: int) -> str:
+    """As `nearest_filter`. These centres come from memory and not the cache, so refining costs four times as much."""
+    return "float32" if 4 * refined * PAIRS_PER_REFINEMENT > WARD_PROBES * (n + 512) else "int8"
+
+
+# "pairs": tree or brute_force. "pairs.plan": by_shape or probed. "pairs.tiles": plain or grouped.
+
+ALWAYS_TREE_FEATURES = 5
+UNPROBED_TREE_FEATURES = 16
+MAX_TREE_FEATURES = 32
+# A probe, grouped tiles and a projection each have a fixed cost. These are the least jobs that repay it.
+MIN_PROBED_PAIRS = 2e7
+MIN_PROBED_QUERIES = 192
+MIN_GROUPED_ROWS = 2048
+MIN_PROJECTED_PAIRS = 3e8
+PROJECTED_FEATURES = (16, 32, 64, 96, 128, 192, 256)
+PROBE_COLUMNS = 2048
+DENSE_FRACTION = 0.02  # A row with this fraction of all rows within its radius is in a dense region.
+CHEAP_TREE_CYCLES = 5000  # for a query. Brute force would not beat this by much.
+BORUVKA_NEIGHBORS = 16  # A tree skips the query's own component, so Boruvka's step costs about as this kNN does.
+
+
+def pair_filters(n: int, d: int, has_codes: bool, budget: int) -> list[str]:
+    """The filters for squared Euclidean distances whose copy of the rows fits the budget, the quickest first."""
+    return ["int8"] * (has_codes and 2 * n * d <= budget) + ["float32"] * (4 * n * (d + 2) <= budget / 2)
+
+
+def may_use_tree(d: int, tree_bytes: int, budget: int) -> bool:
+    return d <= MAX_TREE_FEATURES and tree_bytes <= budget / 2
+
+
+def traversal_by_shape(d: int, tree_allowed: bool, can_filter: bool) -> str:
+    tree = d <= ALWAYS_TREE_FEATURES or (tree_allowed and (d <= UNPROBED_TREE_FEATURES or not can_filter))
+    return "tree" if tree else "brute_force"
+
+
+def planning(queries: int, n: int) -> str:
+    return "probed" if queries * n >= MIN_PROBED_PAIRS and queries >= MIN_PROBED_QUERIES else "by_shape"
+
+
+def groups_tiles(queries: int, n: int) -> bool:
+    return min(queries, n) >= MIN_GROUPED_ROWS
+
+
+def tries_projections(queries: int, n: int) -> bool:
+    return queries * n >= MIN_PROJECTED_PAIRS
+
+
+def tree_cycles(d: int, boxes: float, leaves: float, rows: float, top_k: bool) -> float:
+    """For a query that tests and scans this many. A top-k search starts with no limit, which doubles its work."""
+    return (boxes * (d + 4) + leaves * 25 + (rows + 4 * leaves) * d / 3) * (2 if top_k else 1)
+
+
+def refine_cycles(d: int, candidate_fraction: float, top_k: bool) -> float:
+    """For each pair filtered."""
+    return candidate_fraction * (d + REFINE_CYCLES) * (2 if top_k else 1)
+
+
+# "components" (DBSCAN by brute force): one_pass, which lists `listed` neighbours of each row, or three_passes.
+
+MAX_LISTED_NEIGHBORS = 256
+
+
+def components_route(n: int, listed: int, budget: int) -> str:
+    return "one_pass" if listed <= MAX_LISTED_NEIGHBORS and 4 * n * listed <= budget / 4 else "three_passes"
+
+
+# "distances": blas or direct. Both keep the accuracy that `PairIndex.distances` states.
+
+MAX_DIRECT_MATRIX_FEATURES = 12
+MAX_DIRECT_MATRIX_SIDE = 4
+MAX_DIRECT_SUM_FEATURES = 24  # the same choice in the silhouette's sums
+
+
+def distances_route(rows: int, columns: int, d: int) -> str:
+    return "blas" if d > MAX_DIRECT_MATRIX_FEATURES and min(rows, columns) > MAX_DIRECT_MATRIX_SIDE else "direct"
+
+
+# Sums by label: up to this many, each block of rows gets sums of its own. Beyond it, each thread owns some labels.
+
+MAX_PRIVATE_SUMS = 16_384
