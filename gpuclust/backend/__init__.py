@@ -3,10 +3,12 @@
 import re
 import warnings
 from importlib import import_module
-from typing import Any
 
-from gpuclust.backend.protocol import Array, Backend, NoGpuError
+from gpuclust.backend.arrays import adopt
+from gpuclust.backend.protocol import Backend, NoGpuError
 from gpuclust.errors import DeviceError
+
+__all__ = ["NoGpuError", "adopt", "cpu_filter_name", "get_backend"]
 
 
 def get_backend(device: str = "auto") -> Backend:
@@ -23,11 +25,6 @@ def get_backend(device: str = "auto") -> Backend:
             if not isinstance(error, NoGpuError):
                 warnings.warn(f"Running on the CPU. {error}", RuntimeWarning, stacklevel=2)
     return import_module("gpuclust.backend.cpu.backend").CPU
-
-
-def adopt(values: Any) -> Array:
-    """A CuPy view of an array or a PyTorch tensor that is on a GPU."""
-    return import_module("gpuclust.backend.cuda.device").adopt(values)
 
 
 def cpu_filter_name() -> str:

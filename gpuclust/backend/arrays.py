@@ -14,8 +14,15 @@ def on_gpu(values: object) -> bool:
     return getattr(values, "is_cuda", False) is True or hasattr(values, "__cuda_array_interface__")
 
 
+def adopt(values: Any) -> Array:
+    """A CuPy view of an array or a PyTorch tensor that is on a GPU."""
+    return import_module("gpuclust.backend.cuda.device").adopt(values)
+
+
 def to_host(values: Array) -> np.ndarray:
-    return import_module("gpuclust.backend.cuda.memory").download(values) if on_gpu(values) else np.asarray(values)
+    if on_gpu(values):
+        return import_module("gpuclust.backend.cuda.memory").download(adopt(values))
+    return np.asarray(values.detach() if hasattr(values, "detach") else values)
 
 
 def named_dtype(name: str) -> np.dtype[Any]:
