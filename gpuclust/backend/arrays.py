@@ -20,9 +20,10 @@ def adopt(values: Any) -> Array:
 
 
 def to_host(values: Array) -> np.ndarray:
-    if on_gpu(values):
-        return import_module("gpuclust.backend.cuda.memory").download(adopt(values))
-    return np.asarray(values.detach() if hasattr(values, "detach") else values)
+    if hasattr(values, "detach") and hasattr(values, "cpu"):  # A PyTorch tensor, which needs no CuPy.
+        values = values.detach().cpu()
+        return np.asarray(values.float() if str(values.dtype) == "torch.bfloat16" else values)
+    return import_module("gpuclust.backend.cuda.memory").download(values) if on_gpu(values) else np.asarray(values)
 
 
 def named_dtype(name: str) -> np.dtype[Any]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 import numpy as np
@@ -35,7 +34,6 @@ class Backend(ABC, Generic[OwnPoints]):
 
     name: str  # "cpu" or "cuda:N": what an estimator reports as `device_`
     xp: Any  # NumPy or CuPy
-    package: str  # the package that holds this backend's primitives
     on_host = False  # whether its arrays are in the host's memory
     uses_slack = True  # whether `Points.estimate_nearest` is quicker with slack
     launch_cost = 1.0  # roughly how many times the CPU's work a search does in the time that a call from Python takes
@@ -47,6 +45,10 @@ class Backend(ABC, Generic[OwnPoints]):
     def as_caller(self) -> AbstractContextManager[Any]:
         """Called on one thread and entered on another, which then uses the first thread's device and stream."""
         return nullcontext()
+
+    def prefetch(self, values: Any) -> Array:
+        """Rows for a later call of `points`, moved to the device by a reading thread while the caller's kernels run."""
+        return values
 
     @abstractmethod
     def asarray(self, values: Any, dtype: Any = None) -> Array:
@@ -103,14 +105,14 @@ class Backend(ABC, Generic[OwnPoints]):
         """The steps of the default k-means."""
 
     @property
+    @abstractmethod
     def ward(self) -> WardPrimitives:
         """The search for the cheapest merges under Ward's criterion."""
-        return import_module(f"{self.package}.ward")
 
     @property
+    @abstractmethod
     def group_sums(self) -> GroupSumPrimitives[OwnPoints]:
         """Sums of distances by cluster, for the silhouette."""
-        return import_module(f"{self.package}.group_sums")
 
     @property
     @abstractmethod
@@ -127,9 +129,9 @@ class Backend(ABC, Generic[OwnPoints]):
     def layout(self) -> LayoutPrimitives:
         """The steps of UMAP's layout."""
 
-    def __reduce__(self) -> tuple[Any, tuple[str]]:
+    @abstractmethod
+    def __reduce__(self) -> str | tuple[Any, ...]:
         """Travel by name, so that a Dask worker uses a device of its own."""
-        return import_module("gpuclust.backend").get_backend, (self.name,)
 
     def __deepcopy__(self, _memo: object) -> Self:
         return self

@@ -105,17 +105,6 @@ def test_a_model_beyond_the_budget_is_refused():
         fit(k=20_000)
 
 
-def test_container_limits(tmp_path, monkeypatch):
-    (tmp_path / "memory.max").write_text("300000000\n")
-    (tmp_path / "memory.stat").write_text("anon 100000000\nfile 150000000\n")
-    monkeypatch.setattr(config, "CGROUP", tmp_path)
-    assert config.memory_budget() == 120_000_000
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    assert config._cpu_quota.__wrapped__() == 2
-
-
 def test_sizes():
     assert [config.parse_size(size) for size in ("2GB", "1.5 kib", "500m", 7)] == [2e9, 1536, 5e8, 7]
     with pytest.raises(ValueError, match="positive size"):

@@ -13,13 +13,12 @@ from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, panel_at_most, top
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.backend.routes import take_route
+from gpuclust.backend.ward_cost import offer
 from gpuclust.backend.ward_protocol import MergeSearch
 from gpuclust.host.jit import kernel
-from gpuclust.host.rows import squared_distance
 from gpuclust.host.simd import lowest_bit
 from gpuclust.host.threads import map_rows
 
-TREE_WIDTH, MIN_QUERIES = 8, 12
 TILE_COLUMNS = 1024
 SHORTLIST = 256
 # Covers the rounding of a bound and of the cost that it is compared with.
@@ -35,15 +34,6 @@ def cheapest_merges(backend: Backend, search: MergeSearch, rows: np.ndarray) -> 
         _search_tree(search, rows)
     else:
         _search_filter(search, rows)
-
-
-@kernel(allocates=False)
-def offer(search: MergeSearch, i: int, j: int) -> None:
-    """Cost the merge of i with j, and keep it if it is i's best."""
-    squared = squared_distance(search.centres[i], search.centres[j])
-    cost = squared * (search.sizes[i] * search.sizes[j] / (search.sizes[i] + search.sizes[j]))
-    if i != j and (cost < search.costs[i] or (cost == search.costs[i] and i ^ j < i ^ search.partners[i])):
-        search.partners[i], search.costs[i] = j, cost
 
 
 @kernel(allocates=False)
