@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -19,6 +21,7 @@ from gpuclust.io.locations import File, FileError
 from gpuclust.io.shard import BLOCK_BYTES, Column, Kind, Shard
 
 PIECE_BYTES = 2**24
+VECTOR_NAME = re.compile(r"emb|vec|feat", re.IGNORECASE)  # All that is known of a pickled array is its name.
 
 
 @dataclass
@@ -42,8 +45,8 @@ class StoredArray(ABC):
         return self.width * self.dtype.itemsize
 
     @abstractmethod
-    def blocks(self, most_rows: int, start: int, stop: int) -> Iterator[np.ndarray]:
-        """Matrices of `dtype`, each but the last of exactly `most_rows`."""
+    def blocks(self, max_rows: int, start: int, stop: int) -> Iterator[np.ndarray]:
+        """Matrices of `dtype`, each but the last of exactly `max_rows`."""
 
     def place(self) -> tuple[int, int] | None:
         """The offset of the first row and the stride, if rows lie in the file as they would in memory."""
@@ -71,10 +74,10 @@ class RawArray(StoredArray):
     def stream(self) -> AbstractContextManager[BinaryIO]:
         return self.file.open()
 
-    def blocks(self, most_rows: int, start: int, stop: int) -> Iterator[np.ndarray]:
+    def blocks(self, max_rows: int, start: int, stop: int) -> Iterator[np.ndarray]:
         with self.stream() as stream:
-            for first in range(start, stop, most_rows):
-                yield self._read(stream, first, min(most_rows, stop - first))
+            for first in range(start, stop, max_rows):
+                yield self._read(stream, first, min(max_rows, stop - first))
 
     def _read(self, stream: BinaryIO, first: int, count: int) -> np.ndarray:
         if not self.by_columns:
@@ -109,6 +112,14 @@ class ArrayShard(Shard):
     def listed(self, kind: Kind) -> list[str]:
         return [name for name, array in self.arrays.items() if array.shape and _kind(array) is kind]
 
+    def unread(self) -> dict[str, int]:
+        return {
+            name: sys.maxsize if array.dtype.hasobject else array.shape[-1]
+            for name, array in self.arrays.items()
+            if (len(array.shape) > 2 and _kind(array) is Kind.OTHER)
+            or (isinstance(array, RawArray) and array.dtype.hasobject and VECTOR_NAME.search(name))
+        }
+
     def focus(self, name: str) -> None:
         array = self.arrays[name]
         if _kind(array) is not Kind.NUMBER and array.dtype.kind not in "US":
@@ -128,16 +139,22 @@ class ArrayShard(Shard):
         array = self.arrays[name]
         if array.rows != self.rows:
             raise FileError(f"Array {name!r} of {self.file} has {array.rows:,} rows, but the data has {self.rows:,}.")
+        return self.describe(name)
+
+    def describe(self, name: str) -> Column:
+        array = self.arrays[name]
         if (kind := _kind(array)) is Kind.OTHER:
             return Column(kind)
-        return Column(kind, array.width, np.dtype(np.uint8) if array.dtype == bool else _native(array.dtype))
+        if array.dtype == bool:
+            return Column(kind, array.width, np.dtype(np.uint8), is_boolean=True)
+        return Column(kind, array.width, _native(array.dtype))
 
     def blocks(
-        self, names: Sequence[str], dtype: np.dtype[Any], most_rows: int, start: int, stop: int
+        self, names: Sequence[str], dtype: np.dtype[Any], max_rows: int, start: int, stop: int, lenient: bool = False
     ) -> Iterator[np.ndarray]:
         if others := [name for name in names if self.column(name).kind is Kind.OTHER]:
             raise FileError(f"Array {others[0]!r} of {self.file} does not hold rows of numbers.")
-        for parts in zip(*(self.arrays[name].blocks(most_rows, start, stop) for name in names), strict=True):
+        for parts in zip(*(self.arrays[name].blocks(max_rows, start, stop) for name in names), strict=True):
             matrices = [np.ascontiguousarray(part, dtype) for part in parts]
             yield matrices[0] if len(matrices) == 1 else np.hstack(matrices)
 
@@ -164,13 +181,13 @@ class ArrayShard(Shard):
         array = self.arrays[names[0]]
         return range(0, self.rows, max(1, PIECE_BYTES // array.row_bytes)) if type(array) is RawArray else [0]
 
-    def read_into(self, names: Sequence[str], out: np.ndarray, start: int) -> None:
+    def read_into(self, names: Sequence[str], out: np.ndarray, start: int, lenient: bool = False) -> None:
         array = self.arrays[names[0]]
         if type(array) is RawArray and self._place(names, out.dtype):
             with array.stream() as stream:
                 array.fill(stream, array.offset + start * array.row_bytes, out)
         else:
-            super().read_into(names, out, start)
+            super().read_into(names, out, start, lenient)
 
     def raw_part(self, names: Sequence[str], dtype: np.dtype[Any]) -> RawPart | None:
         if self.file.local_path and (place := self._place(names, dtype)):

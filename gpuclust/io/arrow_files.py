@@ -1,44 +1,103 @@
 """Parquet, and Arrow's own file and stream formats (Feather, Hugging Face datasets)."""
 
 import mmap
+from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpuclust.io.arrow_values import describe, is_list, is_number, plain
+from gpuclust.io.arrow_values import is_bytes, is_list, is_number, is_sparse, is_text, plain
+from gpuclust.io.column_kinds import describe, dtype_of
 from gpuclust.io.locations import File
-from gpuclust.io.shard import BLOCK_BYTES, Kind
-from gpuclust.io.table_shard import TableShard, unique_names
+from gpuclust.io.shard import BLOCK_BYTES, HEAD_ROWS, Column, Kind
+from gpuclust.io.table_shard import TableShard
 
 PARQUET_BUFFER = 2**20
+MIN_EMBEDDING_WIDTH = 16  # Shorter lists of floats may be boxes or positions, beside an embedding in another form.
+
+Path = tuple[str, ...]  # a column's name, and then those of fields within it
 
 
 class TypedShard(TableShard):
     """A table with a schema, which tells most columns' kinds without a look at their values."""
 
+    nested: dict[str, Path]
+
     def _adopt(self, schema: pa.Schema, starts: list[int]) -> None:
         """`starts` holds the first row of each row group or batch, then the number of rows."""
-        self.names, self.starts, self.rows = unique_names(self.file, schema.names), starts, starts[-1]
-        kinds = [getattr(field.type, "storage_type", field.type) for field in schema]
-        self._lists = [n for n, k in zip(self.names, kinds, strict=True) if is_list(k) and is_number(k.value_type)]
-        for name, kind in zip(self.names, kinds, strict=True):
+        self.starts, self.rows = starts, starts[-1]
+        self._types = {field.name: _plain_type(field.type) for field in schema}
+        self.nested = {}
+        for top, top_type in list(self._types.items()):
+            for name, path, kind in _fields(top, (top,), top_type):
+                if name not in self._types:
+                    self.nested[name], self._types[name] = path, kind
+        self._set_names([*schema.names, *self.nested])
+        for name, kind in self._types.items():
             if is_number(kind):
-                self._columns[name] = describe(pa.nulls(0, kind), False)
+                self._columns[name] = describe(pa.nulls(0, kind))
+            elif not (_may_hold_numbers(kind) or pa.types.is_null(kind)):
+                self._columns[name] = Column(Kind.OTHER)
+
+    @abstractmethod
+    def stored_batches(
+        self, names: Sequence[str], rows: int, start: int, stop: int
+    ) -> Iterator[tuple[int, list[pa.Array]]]:
+        """`batches`, of columns of the schema itself."""
+
+    def batches(self, names: Sequence[str], rows: int, start: int, stop: int) -> Iterator[tuple[int, list[pa.Array]]]:
+        paths = [self.nested.get(name, (name,)) for name in names]
+        tops = list(dict.fromkeys(path[0] for path in paths))
+        for first, arrays in self.stored_batches(tops, rows, start, stop):
+            by_name = dict(zip(tops, arrays, strict=True))
+            yield first, [_field(by_name[path[0]], path[1:]) for path in paths]
+
+    def describe(self, name: str) -> Column:
+        self._judge([name])
+        return self._columns[name]
+
+    def _judge(self, names: Sequence[str]) -> None:
+        if names := [name for name in names if name not in self._columns]:
+            slices = [arrays for _, arrays in self._slices(names, HEAD_ROWS, 0, min(HEAD_ROWS, self.rows))]
+            for name, pieces in zip(names, zip(*slices, strict=True), strict=True):
+                self._columns[name] = describe(pa.concat_arrays(pieces))
 
     def listed(self, kind: Kind) -> list[str]:
-        """Where there are real vectors, text is not searched for more. Beside floats, integers are token ids."""
-        if kind is Kind.VECTOR and self._lists:
-            return [name for name in self._lists if self.column(name).dtype.kind == "f"] or self._lists
-        return super().listed(kind)
+        """Beside a list of floats that is long enough to be an embedding, text and bytes are not searched for more."""
+        lists = [name for name, stored in self._types.items() if is_list(stored)]
+        self._judge(lists)
+        columns = [self._columns[name] for name in lists]
+        if not any(c.kind is Kind.VECTOR and not c.is_whole and c.width >= MIN_EMBEDDING_WIDTH for c in columns):
+            self._judge(self.names)
+        return [name for name in self.names if name in self._columns and self._columns[name].kind is kind]
+
+    def look_further(self, names: Sequence[str]) -> None:
+        for name in names:
+            if self.describe(name).kind is Kind.EMPTY and self.rows > HEAD_ROWS:
+                slices = self._slices([name], HEAD_ROWS, HEAD_ROWS, self.rows)
+                columns = (describe(arrays[0]) for _, arrays in slices)
+                self._columns[name] = next((c for c in columns if c.kind is not Kind.EMPTY), self._columns[name])
+
+    def expect(self, name: str, column: Column) -> Column:
+        kind = self._types.get(name)
+        if name not in self._columns and column.kind is Kind.VECTOR and is_list(kind) and is_number(kind.value_type):
+            # Reading checks each row's width, so there is no need to open each of thousands of files for it now.
+            self._columns[name] = column._replace(dtype=dtype_of(kind.value_type))
+        return super().expect(name, column)
+
+    def value_type(self, name: str) -> pa.DataType:
+        return pa.large_string() if name in self.partition else self._types[name]
 
     def pieces(self, names: Sequence[str]) -> Sequence[int]:
         """Each piece opens the file anew, so small groups are read together."""
-        least = max(BLOCK_BYTES // sum(4 * self.column(name).width for name in names), self.rows // 64, 1)
+        least = max(BLOCK_BYTES // sum(4 * self.describe(name).width for name in names), self.rows // 64, 1)
         return sorted({start // least: start for start in reversed(self.starts)}.values())
 
     def _covering(self, start: int, stop: int) -> range:
@@ -59,7 +118,9 @@ class ParquetShard(TypedShard):
         with self.file.open() as stream, pq.ParquetFile(self.file.local_path or stream, **options) as parquet:
             yield parquet
 
-    def batches(self, names: Sequence[str], rows: int, start: int, stop: int) -> Iterator[tuple[int, list[pa.Array]]]:
+    def stored_batches(
+        self, names: Sequence[str], rows: int, start: int, stop: int
+    ) -> Iterator[tuple[int, list[pa.Array]]]:
         with self._opened() as parquet:
             for group in self._covering(start, stop):
                 first = self.starts[group]
@@ -107,15 +168,51 @@ class ArrowShard(TypedShard):
         if self.is_mapped:
             pages.madvise(mmap.MADV_DONTNEED)
 
-    def batches(self, names: Sequence[str], rows: int, start: int, stop: int) -> Iterator[tuple[int, list[pa.Array]]]:
+    def stored_batches(
+        self, names: Sequence[str], rows: int, start: int, stop: int
+    ) -> Iterator[tuple[int, list[pa.Array]]]:
         wanted = set(names)
-        with self._opened([place for place, name in enumerate(self.names) if name in wanted]) as (reader, pages):
+        with self._opened([place for place, name in enumerate(self._types) if name in wanted]) as (reader, pages):
             for number, batch in _numbered(reader, self._covering(start, stop)):
                 first = self.starts[number]
                 batch.validate()
                 for row in range(max(start - first, 0), len(batch), rows):
                     yield first + row, _checked_columns(batch.slice(row, rows), names)
                     self._release(pages)
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type that `plain` gives."""
+    if pa.types.is_dictionary(kind) or isinstance(kind, pa.BaseExtensionType):
+        return _plain_type(kind.value_type if pa.types.is_dictionary(kind) else kind.storage_type)
+    return pa.large_string() if pa.types.is_string_view(kind) else kind
+
+
+def _may_hold_numbers(kind: pa.DataType) -> bool:
+    if is_list(kind):
+        return is_number(kind.value_type) or is_text(kind.value_type) or is_list(kind.value_type)
+    return is_text(kind) or is_bytes(kind) or is_sparse(kind) or pa.types.is_map(kind)
+
+
+def _fields(name: str, path: Path, kind: pa.DataType) -> Iterator[tuple[str, Path, pa.DataType]]:
+    """All fields within a struct. Within a list of structs, only lists count: each row may have one vector there."""
+    if is_list(kind) and pa.types.is_struct(kind.value_type):
+        inner = _fields(f"{name}[0]", path, kind.value_type)
+        yield from ((name, path, pa.large_list(item)) for name, path, item in inner if is_list(item))
+    elif pa.types.is_struct(kind) and not is_sparse(kind):
+        for field in kind:
+            child = (f"{name}.{field.name}", (*path, field.name), _plain_type(field.type))
+            yield child
+            yield from _fields(*child)
+
+
+def _field(values: pa.Array, path: Path) -> pa.Array:
+    if not path:
+        return values
+    if is_list(values.type):
+        offsets = np.append(0, np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy()))
+        return pa.LargeListArray.from_arrays(offsets, _field(values.flatten(), path))
+    return _field(plain(pc.struct_field(values, [path[0]])), path[1:])
 
 
 def _lies_in(whole: pa.Buffer, reader: Any) -> bool:

@@ -1,31 +1,17 @@
-"""From Arrow columns, whether of numbers, lists or text, to rows of a matrix."""
+"""From Arrow columns of numbers, lists or text, to rows of a matrix."""
 
 import re
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuclust.errors import RowError
-from gpuclust.io.shard import Column, Kind
+from gpuclust.io.packed_floats import unpack
 
 # Thousands may be set apart by the mark that is not the decimal one, an apostrophe or any kind of space.
-_GAPS = "' \u2019\u00a0\u202f"
-GROUP_MARKS = {".": f"[,{_GAPS}]", ",": f"[.{_GAPS}]"}
-MISSING = re.compile(r"|-|\?|na|n/a|nan|null|none|#.*[!?]|#n/a", re.IGNORECASE)
-# Wider than what can be read: a column of prices or percentages is refused by row, not dropped as text.
-NUMBER_LIKE = re.compile(
-    rf"\(?[-+\u2212]?[$€£¥]? ?[-+\u2212]?(\d+([.,{_GAPS}]\d{{2,3}})*([.,]\d*)?|[.,]\d+|inf|infinity)"
-    r"(e[-+]?\d+)? ?[%$€£¥]?\)?",
-    re.IGNORECASE,
-)
-DATE_LIKE = re.compile(r"\d{1,2}\.\d{1,2}\.\d{2,4}")
-VECTOR_LIKE = re.compile(
-    r"(array\(|tensor\()?[\[({]\s*([-+]?\.?\d|nan|np\.float)[^\"':]*[\])}][^\"':]*"
-    r"|([-+]?\d*\.\d+(e[-+]?\d+)?(, ?| +)){2}[-+.,\de ]+",
-    re.IGNORECASE,
-)
+GAPS = "' \u2019\u00a0\u202f"
+GROUP_MARKS = {".": f"[,{GAPS}]", ",": f"[.{GAPS}]"}
 SHOWN_LETTERS = 40
 
 
@@ -46,57 +32,61 @@ def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
+def is_bytes(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind))
+
+
 def is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind))
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
+    return any(test(kind) for test in tests)
 
 
-def dtype_of(kind: pa.DataType) -> np.dtype[Any]:
-    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-    return np.dtype(np.float64 if pa.types.is_decimal(kind) else f"{letter}{kind.byte_width}")
+def is_sparse(kind: pa.DataType) -> bool:
+    """A struct of indices and values, such as Spark ML's vectors. Those may also be dense, and then have no indices."""
+    fields = {field.name: field.type for field in kind} if pa.types.is_struct(kind) else {}
+    return is_list(fields.get("indices")) and is_list(fields.get("values"))
 
 
-def kind_of_text(cells: list[str | None]) -> Kind:
-    """What most of these cells look like. So one bad cell is an error in its row, and does not hide its column."""
-    filled = [text for cell in cells if not MISSING.fullmatch(text := (cell or "").strip())]
-    if (
-        2 * sum(bool(NUMBER_LIKE.fullmatch(text) and not DATE_LIKE.fullmatch(text)) for text in filled)
-        >= len(filled)
-        > 0
-    ):
-        return Kind.NUMBER
-    is_vector = 2 * sum(bool(VECTOR_LIKE.fullmatch(text)) for text in filled) >= len(filled) > 0
-    return Kind.VECTOR if is_vector else Kind.OTHER
+def to_matrix_or_nan(values: pa.Array, width: int, decimal: str | None, packed: str | None) -> np.ndarray:
+    """`to_matrix`, with NaN in the rows that it refuses."""
+    if values.null_count:
+        matrix, is_valid = np.full((len(values), width), np.nan), values.is_valid().to_numpy(zero_copy_only=False)
+        if is_valid.any():
+            matrix[is_valid] = to_matrix_or_nan(values.drop_null(), width, decimal, packed)
+        return matrix
+    try:
+        return to_matrix(values, "", width, decimal, packed)
+    except RowError:
+        if len(values) == 1:
+            return np.full((1, width), np.nan)
+    if is_text(values.type) and pc.any(is_blank := pc.equal(values, "")).as_py():
+        return to_matrix_or_nan(pc.if_else(is_blank, None, values), width, decimal, packed)
+    parts = (values[: len(values) // 2], values[len(values) // 2 :])
+    return np.vstack([to_matrix_or_nan(part, width, decimal, packed) for part in parts])
 
 
-def describe(head: pa.Array, text_may_be_numbers: bool) -> Column:
-    """A column's kind and width from its first values. The width is the commonest, so that the odd row is blamed."""
-    if is_number(head.type):
-        return Column(Kind.NUMBER, 1, dtype_of(head.type))
-    if is_list(head.type) and is_number(head.type.value_type):
-        return Column(Kind.VECTOR, _commonest_length(head), dtype_of(head.type.value_type))
-    kind = kind_of_text(head.to_pylist()) if is_text(head.type) else Kind.OTHER
-    if kind is Kind.VECTOR:
-        return Column(kind, _commonest_length(_split_vectors(head)))
-    return Column(kind if text_may_be_numbers else Kind.OTHER)
-
-
-def _commonest_length(lists: pa.Array) -> int:
-    lengths = [length for length in pc.list_value_length(lists).to_pylist() if length]
-    return max(dict.fromkeys(lengths), key=lengths.count, default=0)
-
-
-def to_matrix(values: pa.Array, name: str, width: int, decimal: str | None = ".") -> np.ndarray:
+def to_matrix(
+    values: pa.Array, name: str, width: int, decimal: str | None = ".", packed: str | None = None
+) -> np.ndarray:
     """`values` as (n, width), without a copy where possible. A RowError counts rows from the start of `values`.
 
-    `decimal` is the decimal mark of numbers in text, or None if a comma could be either mark.
+    `decimal` is the decimal mark of numbers in text, or None if a comma could be either mark. `packed` is the type of
+    the floats, if cells hold their bytes.
     """
     within = f" in column {name!r}" if name else ""
     if values.null_count:
         raise RowError(_first(values.is_null()), f"has no value{within}")
+    if packed and (is_text(values.type) or is_bytes(values.type)):
+        return unpack(values, width, packed, within)
+    if is_sparse(values.type):
+        return _densified(values, width, within)
+    if is_list(values.type) and is_list(values.type.value_type):
+        lengths = pc.list_value_length(values)
+        if (row := _first(pc.not_equal(lengths, 1))) >= 0:
+            raise RowError(row, f"has {lengths[row]} vectors{within}, but one is needed")
+        return to_matrix(values.flatten(), name, width, decimal)
     if is_text(values.type) and (width > 1 or values[0].as_py().startswith("[")):
-        if (row := _first(pc.match_substring_regex(values, r"\.\.\.|…"))) >= 0:
-            raise RowError(row, f"has a vector{within} that was shortened with '...' when it was saved")
-        values, decimal = _split_vectors(values), "."
+        values, decimal = _checked_vectors(values, width, within), "."
     if is_list(values.type):
         lengths = pc.list_value_length(values)
         if (row := _first(pc.not_equal(lengths, width))) >= 0:
@@ -119,20 +109,57 @@ def _first(mask: pa.Array) -> int:
     return int(pc.index(mask, True).as_py())
 
 
-def _split_vectors(cells: pa.Array) -> pa.Array:
+def _densified(vectors: pa.Array, width: int, within: str) -> np.ndarray:
+    matrix = np.zeros((len(vectors), width))
+    indices, values = pc.struct_field(vectors, "indices"), pc.struct_field(vectors, "values")
+    counts = pc.list_value_length(values).fill_null(0).to_numpy()
+    is_dense = indices.is_null().to_numpy(zero_copy_only=False)
+    sizes = np.where(is_dense, counts, pc.struct_field(vectors, "size").fill_null(0).to_numpy())
+    if len(bad := np.flatnonzero(sizes != width)):
+        raise RowError(int(bad[0]), f"has {sizes[bad[0]]} values{within}, but other rows have {width}")
+    if len(bad := np.flatnonzero(~is_dense & (pc.list_value_length(indices).fill_null(0).to_numpy() != counts))):
+        raise RowError(int(bad[0]), f"has a sparse vector{within} whose indices and values differ in number")
+    rows = np.repeat(np.flatnonzero(~is_dense), counts[~is_dense])
+    places = indices.flatten().fill_null(-1).to_numpy()
+    if len(bad := np.flatnonzero((places < 0) | (places >= width))):
+        raise RowError(int(rows[bad[0]]), f"has a sparse vector{within} with an index outside its size")
+    matrix[is_dense] = values.filter(is_dense).flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
+    matrix[rows, places] = values.filter(~is_dense).flatten().to_numpy(zero_copy_only=False)
+    return matrix
+
+
+def split_vectors(cells: pa.Array) -> pa.Array:
     """Lists of text from "[1, 2]", "[1 2]", "{1,2}", or the way that NumPy and PyTorch print arrays and scalars."""
     if pc.any(pc.match_substring(cells, "(")).as_py():
         cells = pc.replace_substring_regex(cells, r"^\s*(array|tensor)|np\.float\d+|[()]|,\s*dtype=[\w.]+", "")
     cells = pc.utf8_trim(cells, "[]{} \t\r\n")
     has_comma = pc.match_substring(cells, ",")
+    if pc.all(has_comma).as_py():
+        return pc.split_pattern(cells, ",")
     return pc.if_else(has_comma, pc.split_pattern(cells, ","), pc.ascii_split_whitespace(cells))
+
+
+def _checked_vectors(cells: pa.Array, width: int, within: str) -> pa.Array:
+    if (row := _first(pc.match_substring_regex(cells, r"\.\.\.|…"))) >= 0:
+        raise RowError(row, f"has a vector{within} that was shortened with '...' when it was saved")
+    lists = split_vectors(cells)
+    if (row := _first(pc.not_equal(pc.list_value_length(lists), width))) >= 0:
+        cell = cells[row].as_py().strip()
+        if count := len(re.findall(r"\][,\s]*\[", cell)):
+            raise RowError(row, f"has {count + 1} vectors{within}, but one is needed")
+        if not re.search(r"\d", cell):
+            what = f"{cell[:SHOWN_LETTERS]!r}{within}, which is unlike the other rows"
+            raise RowError(row, f"has {what}" if cell else f"has no value{within}")
+    return lists
 
 
 def _parse_numbers(cells: pa.Array, width: int, within: str, decimal: str | None) -> pa.Array:
     text = pc.utf8_trim_whitespace(cells)
     if decimal != "," and (numbers := _cast(text)) is not None:
         return numbers
-    text = pc.replace_substring(text, "\u2212", "-")
+    text = pc.replace_substring(pc.utf8_trim(text, "\"'"), "\u2212", "-")
+    for word, digit in (("true", "1"), ("false", "0")):
+        text = pc.if_else(pc.equal(pc.ascii_lower(text), word), pa.scalar(digit, text.type), text)
     if decimal is not None:
         group, point = GROUP_MARKS[decimal], re.escape(decimal)
         is_grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+({point}\d*)?$")
@@ -160,7 +187,7 @@ def _why_no_number(cell: str, within: str, decimal: str | None) -> str:
         return f"has no value{within}"
     has = f"has {cell[:SHOWN_LETTERS]!r}{within}"
     if decimal is None and re.fullmatch(r"[-+]?\d+,\d{3}", cell):
-        return f"{has}, whose comma could mark thousands or decimals; save the numbers without thousands separators"
+        return f"{has}, whose comma could mark thousands or decimals; state the decimal mark with --decimal"
     if decimal == "," and "." in cell:
         return f"{has}, but other numbers in the file have a decimal comma"
     return f"{has}, which is not a plain number"

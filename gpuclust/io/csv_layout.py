@@ -4,25 +4,30 @@ import csv
 import io
 import re
 from collections import Counter
+from importlib import import_module
 from itertools import islice
 from typing import NamedTuple
 
-from gpuclust.io.arrow_values import MISSING, kind_of_text
-from gpuclust.io.shard import HEAD_ROWS, Kind
+from gpuclust.io.column_kinds import MISSING, NUMBER_LIKE, holds_data
+from gpuclust.io.header_row import is_header
+from gpuclust.io.options import ReadOptions
+from gpuclust.io.shard import HEAD_ROWS
 
-# Of delimiters that split the rows equally well, the first wins: commas also occur inside numbers and vectors.
 DELIMITERS = "\t;|, "
 CELLS_JUDGED = 2**12
+SNIFFED_LINES, SNIFFED_LETTERS = 64, 2**13
+LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
 class Layout(NamedTuple):
     delimiter: str  # " " stands for any run of spaces
     skipped_lines: int  # titles, comments and the header
     names: list[str]
-    has_header: bool
-    header_is_numbers: bool  # so it might be data
+    has_header: bool | None  # None if the first row could be either
     decimal: str | None  # None if commas in numbers could be of either kind
     cells: list[list[str]]  # the first rows of data that have a cell for each name
+    has_words: bool = False  # Each row starts with a token, in which no character is special.
+    stated_rows: int | None = None
 
 
 class _Record(NamedTuple):
@@ -31,21 +36,32 @@ class _Record(NamedTuple):
     cells: list[str]
 
 
-def find_layout(text: str) -> Layout | None:
-    """None if the text has no rows."""
-    stated = re.match(r'"?sep=(.)"?\s*[\r\n]', text)  # Excel's hint
-    splits = {mark: _records(text, mark)[bool(stated) :] for mark in (stated[1] if stated else DELIMITERS)}
-    delimiter = max(splits, key=lambda mark: _evenness(splits[mark]))
-    records = splits[delimiter]
+def find_layout(text: str, options: ReadOptions, has_words: bool = False) -> Layout | None:
+    """None if the text has no rows. `has_words` says that it is known to hold word vectors."""
+    skipped = options.skip_rows or 0
+    text = text[sum(len(line[0]) for line in islice(LINE.finditer(text), skipped)) :]
+    delimiter = options.delimiter
+    if hint := re.match(r'"?sep=(.)"?[^\S\r\n]*(\r\n?|\n)', text):  # Excel's
+        text, skipped, delimiter = text[hint.end() :], skipped + 1, delimiter or hint[1]
+    may_have_words = has_words or (delimiter in (None, " ") and not options.header and options.decimal != ",")
+    layout = _word_vectors(text, has_words, options.header) if may_have_words else None
+    layout = layout or _table(text, delimiter or _sniff_delimiter(text), options)
+    return layout and layout._replace(skipped_lines=skipped + layout.skipped_lines)
+
+
+def _table(text: str, delimiter: str, options: ReadOptions) -> Layout | None:
+    records = _records(text, delimiter)
     if not (width := _commonest_width(records)):
         return None
-    records = records[_count_titles(records, width) :]
+    if options.skip_rows is None:
+        records = records[_count_titles(records, width) :]
     top = records[0]
     names = [cell.strip() for cell in _uncommented(top.cells, width)]
-    body = [record.cells for record in records[1:] if len(record.cells) == width and not _is_comment(record)]
+    body = [
+        record.cells for record in records[1:] if len(record.cells) == width and not is_comment(record.cells, width)
+    ]
     body = body[: max(8, CELLS_JUDGED // width)]
-    has_header = _is_header(names, body, width)
-    is_doubtful = has_header and all(name.isdecimal() for name in names)
+    has_header = is_header(names, body) if options.header is None else options.header
     if has_header and len(names) == width - 1:
         names = ["", *names]  # R leaves the row names without a heading.
     if not has_header:
@@ -53,7 +69,49 @@ def find_layout(text: str) -> Layout | None:
     elif len(names) != width:
         body = []
     skipped = top.end_line if has_header else top.first_line
-    return Layout(delimiter, skipped, _distinct(names), has_header, is_doubtful, _decimal_mark(body, delimiter), body)
+    decimal = options.decimal or _decimal_mark(body, delimiter)
+    return Layout(delimiter, skipped, _distinct(names), has_header, decimal, body)
+
+
+def _word_vectors(text: str, is_known: bool, header: bool | None) -> Layout | None:
+    """The text of word2vec and fastText, which starts with the numbers of rows and dimensions, or GloVe's."""
+    lines = [line[0].strip(" \r\n") for line in islice(LINE.finditer(text), HEAD_ROWS)]
+    stated = re.fullmatch(r"([0-9]{1,12}) ([0-9]{1,6})", lines[0]) if lines else None
+    if not (is_known or stated or (lines and " " in lines[0])):
+        return None
+    rows = [line.split() for line in lines[bool(stated) : 32] if line]
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+    full = [row for row in rows if len(row) == width]
+    if stated and width == int(stated[2]) + 1 and (is_known or width > 2):
+        skipped, stated_rows = 1, int(stated[1])
+    elif rows and not stated and (is_known or (len(rows[0]) == width > 2 and _are_words_and_numbers(full, header))):
+        skipped, stated_rows = 0, None
+    else:
+        return None
+    names = [str(place) for place in range(width)]
+    return Layout(" ", skipped, names, False, ".", full[: max(8, CELLS_JUDGED // width)], True, stated_rows)
+
+
+def _are_words_and_numbers(rows: list[list[str]], header: bool | None) -> bool:
+    plain = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?|nan")
+    if not all(plain.fullmatch(cell) for row in rows for cell in (*row[1:8], row[-1])):
+        return False
+    # Quoted names, and cells of a table with another delimiter, are no words.
+    words = [row[0] for row in rows if not NUMBER_LIKE.fullmatch(row[0]) and not re.search(r'^".+"$|.[,;|].', row[0])]
+    return 2 * len(words) > len(rows) and (header is False or is_header(rows[0], rows[1:]) is False)
+
+
+def _sniff_delimiter(text: str) -> str:
+    """CleverCSV's choice. Left to itself it would cut vectors at their commas, so it sees none, nor quoted text."""
+    sample = re.sub(r'(?<![^\t;|, \r\n])"[^"]*"|\[[^\[\]"]*\]', "v", text)
+    lines = [line[0].strip(" \r\n") for line in islice(LINE.finditer(sample), SNIFFED_LINES)]
+    lines = [line for line in lines if line and not line.startswith("# ")] or lines
+    marks = [mark for mark in DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines)]
+    if len(marks) < 2:
+        return marks[0] if marks else DELIMITERS[0]
+    kept = max(3, SNIFFED_LETTERS * len(lines) // sum(map(len, lines)))
+    dialect = import_module("clevercsv").Sniffer().sniff("\n".join(lines[-kept:]), marks)
+    return dialect.delimiter if dialect and dialect.delimiter in marks else marks[0]
 
 
 def _records(text: str, delimiter: str) -> list[_Record]:
@@ -68,25 +126,23 @@ def _records(text: str, delimiter: str) -> list[_Record]:
     return records
 
 
-def _is_comment(record: _Record) -> bool:
-    return record.cells[0].startswith("#") and not any(_is_data([cell]) for cell in record.cells[1:2])
+def is_comment(cells: list[str], width: int | None = None) -> bool:
+    """A line that starts with # is a row all the same if it has a full row's cells, or mostly numbers."""
+    if not re.match(r"#(?![0-9])", cells[0]):  # #12 is an id
+        return False
+    numbers = sum(map(holds_data, cells[1:64]))
+    if len(cells) == width:
+        return not numbers
+    return not numbers or bool(re.match(r"#+(\s|$)", cells[0])) or 2 * numbers < len(cells[1:64])
 
 
 def _commonest_width(records: list[_Record]) -> int:
-    counts = Counter(len(record.cells) for record in records if not _is_comment(record))
+    counts = Counter(len(record.cells) for record in records if not is_comment(record.cells))
     return max(counts, key=lambda width: (counts[width], width > 1), default=0)
 
 
-def _evenness(records: list[_Record]) -> bool:
-    """Whether a delimiter splits at least half of the rows into the same number of cells, and keeps vectors whole."""
-    width, rows = _commonest_width(records), [record.cells for record in records if not _is_comment(record)]
-    even = [cells for cells in rows if len(cells) == width]
-    cuts_vectors = bool(even) and any(cell.count("[") != cell.count("]") for cell in even[-1][:1])
-    return width > 1 and 2 * len(even) >= len(rows) and not cuts_vectors
-
-
 def _is_data(cells: list[str]) -> bool:
-    return any(kind_of_text([cell]) is not Kind.OTHER for cell in cells)
+    return any(map(holds_data, cells[:256]))
 
 
 def _count_titles(records: list[_Record], width: int) -> int:
@@ -100,22 +156,27 @@ def _count_titles(records: list[_Record], width: int) -> int:
         filled = sum(bool(cell.strip()) for cell in cells)
         return len(cells) == width and (2 * filled > width or not cells[0].strip())
 
+    def is_broken_row(cells: list[str]) -> bool:
+        mostly_numbers = 2 * sum(map(holds_data, cells)) > len(cells)
+        return not is_comment(cells, width) and (_is_data(cells[:1]) or mostly_numbers)
+
     def merit(place: int) -> tuple[int, bool]:
         names = {cell for cell in records[place].cells if not MISSING.fullmatch(cell.strip())}
         return len(names), place > 0 and records[place - 1].end_line < records[place].first_line
 
-    first = next((place for place, record in enumerate(records) if is_full(record) and not _is_comment(record)), 0)
+    first = next(
+        (place for place, record in enumerate(records) if is_full(record) and not is_comment(record.cells, width)), 0
+    )
     if not _is_data(records[first].cells):
         # A title may happen to have enough cells. Of the rows of words above the numbers, the header has the most
         # names, and then follows a gap. Any row between it and the numbers is data, and is refused as such.
         end = next((place for place in range(first, len(records))[:4] if _is_data(records[place].cells)), first)
         return max(filter(lambda place: is_full(records[place]), range(first, end)), key=merit, default=first)
     if first and not _is_data(above := records[first - 1].cells):
-        may_head = is_full(records[first - 1]) or (sum(map(bool, above)) > 1 and not _is_comment(records[first - 1]))
+        may_head = is_full(records[first - 1]) or (sum(map(bool, above)) > 1 and not is_comment(above, width))
         if may_head:
             return first - 1
-    broken = (place for place in range(first) if not _is_comment(records[place]) and _is_data(records[place].cells[:1]))
-    return next(broken, first)
+    return next((place for place in range(first) if is_broken_row(records[place].cells)), first)
 
 
 def _uncommented(cells: list[str], width: int) -> list[str]:
@@ -123,26 +184,6 @@ def _uncommented(cells: list[str], width: int) -> list[str]:
     if cells[0] == "#" and len(cells) > width:
         return cells[1:]
     return [cells[0].removeprefix("# "), *cells[1:]]
-
-
-def _is_header(top: list[str], body: list[list[str]], width: int) -> bool:
-    if not _is_data(top):
-        return True
-    if not body or len(top) != width:
-        return False
-    numeric = [place for place in range(width) if kind_of_text([row[place] for row in body[:16]]) is not Kind.OTHER]
-    numbers = [top[place] for place in numeric if _is_data([top[place]])]
-    words = [top[place] for place in numeric if not MISSING.fullmatch(top[place]) and not _is_data([top[place]])]
-    if len(words) > len(numbers):
-        return True
-    if not numbers or not all(cell.isdecimal() for cell in numbers):
-        return False
-    # pandas heads unnamed columns 0, 1, 2..., and people head them with years.
-    first = int(numbers[0])
-    count_up = list(map(int, numbers)) == list(range(first, first + len(numbers))) and (first == 0 or first > 1800)
-    has_fractions = any(not row[place].strip().lstrip("-").isdigit() for row in body[:16] for place in numeric)
-    stands_out = words or not top[0] or len(numbers) >= 8 or (has_fractions and len(numbers) > 1)
-    return bool(count_up and stands_out) or (top[0] in words and has_fractions)
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -157,8 +198,8 @@ def _distinct(names: list[str]) -> list[str]:
 
 def _decimal_mark(body: list[list[str]], delimiter: str) -> str | None:
     """The mark that most numbers prove. 1,234 and 1.234 prove nothing, as each could be a thousand or a fraction."""
-    cells = [cell.strip().lstrip("+-\u2212") for row in body for cell in row if "," in cell or "." in cell]
-    cells = cells[:CELLS_JUDGED]
+    marked = (cell.strip().lstrip("+-\u2212") for row in body for cell in row if "," in cell or "." in cell)
+    cells = list(islice(marked, CELLS_JUDGED))
     telling = [cell for cell in cells if not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell)]
     commas = sum(bool(re.fullmatch(r"(\d*|\d{1,3}([. \u00a0\u202f]\d{3})+),\d+([eE][-+]?\d+)?", c)) for c in telling)
     points = sum(bool(re.fullmatch(r"(\d*|\d{1,3}(,\d{3})+)\.\d+([eE][-+]?\d+)?", cell)) for cell in telling)

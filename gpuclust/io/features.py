@@ -1,23 +1,70 @@
 """Choosing the columns to cluster, when the user has not."""
 
 import re
-import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from gpuclust.io.arrow_values import is_list
 from gpuclust.io.locations import FileError
-from gpuclust.io.shard import Kind
+from gpuclust.io.shard import HEAD_ROWS, Kind, Shard
 from gpuclust.io.shards import Shards, listing
 
 ID_NAME = re.compile(
     r"(?i:|#|ids?|idx|index|uid|row[ _.]?(no|num|number|names?)|no\.|unnamed: ?\d+|__index_level_\d+__"
     r"|.*[ _.-](ids?|idx)|id[ _.-].*)|.*[a-z](Id|ID)"
 )
-CLASS_NAME = re.compile(r"labels?|class|target|cluster", re.IGNORECASE)
+CLASS_NAME = re.compile(r"labels?|class(es)?|targets?|clusters?|ground[ _]?truth|y[ _](true|pred)", re.IGNORECASE)
+# Such names mean a class only above whole numbers.
+WHOLE_CLASS_NAME = re.compile(r"(?i:category|topic|.*[ _.-](labels?|class|target|cluster))|.*[a-z](Label|Class)")
+TOKENS_NAME = re.compile(r"(?i:.*(ids|mask|tokens|labels|tags))")
 # Fewer rows than these may count up, or be all different, by chance.
 ROWS_TO_SEE_COUNTING, ROWS_TO_SEE_UNIQUENESS = 5, 20
+MAX_CELLS_JUDGED = 2**17
+
+LIKE_ID, LIKE_CLASS = "looks like a row number or id", "looks like a class label"
+
+
+class Choice(NamedTuple):
+    features: list[str]
+    left_out: dict[str, str]  # the reason for each other column
+    is_guess: bool = False  # whether several numeric columns were chosen by us, and so may differ in scale
+
+
+def choose_columns(
+    shards: Shards,
+    columns: Sequence[str] | None,
+    id_column: str | None,
+    set_aside: Sequence[str] = (),
+    optional: bool = False,
+) -> Choice:
+    """`columns` if given; else the one column of vectors; else the numeric columns that are no ids or classes.
+
+    The columns `set_aside` have another use. If the choice is `optional`, it may be empty.
+    """
+    first = shards.first
+    reasons = dict.fromkeys(first.partition, "a partition key") | dict.fromkeys(set_aside, "has another use")
+    if id_column is not None:
+        reasons[id_column] = "the id"
+    is_guess = False
+    if columns is not None:
+        features, otherwise = _checked(shards, columns, id_column), "not named"
+    elif features := _vectors(shards, reasons):
+        otherwise = "beside a column of vectors"
+    else:
+        features, otherwise = _numbers(shards, reasons), "not numbers"
+        is_guess = len(features) > 1 and first.id_name != "0"  # Word vectors have numbered columns.
+    if columns is None:
+        _require_no_hidden_vectors(shards, features, reasons)
+    if not features and not optional:
+        raise FileError(
+            f"{first.file} has no column of vectors, and none of numbers but ids and labels; its columns are "
+            f"{listing(first.names)}. Name those to cluster with --column."
+        )
+    used = {*features, *(name.partition(".")[0] for name in features if name in first.nested)}
+    return Choice(features, {name: reasons.get(name, otherwise) for name in first.names if name not in used}, is_guess)
 
 
 def choose_features(
@@ -27,71 +74,83 @@ def choose_features(
     set_aside: Sequence[str] = (),
     optional: bool = False,
 ) -> list[str]:
-    """`columns` if given; else the one column of vectors; else the numeric columns that are not ids or `set_aside`."""
-    if columns is not None:
-        if not columns or len(set(columns)) < len(columns):
-            raise ValueError(f"The columns to cluster must be one or more different names, not {list(columns)}.")
-        if id_column in columns:
-            raise ValueError(f"Column {id_column!r} cannot be both the id and a column to cluster.")
-        shards.require(columns)
-        return list(columns)
-    first, taken = shards.first, {id_column, *set_aside}
-    vectors = [name for name in first.listed(Kind.VECTOR) if name not in taken]
-    if len(vectors) == 1:
-        return vectors
-    if vectors:
-        raise FileError(f"{first.file} has several columns of vectors: {listing(vectors)}; choose one with --column.")
+    return choose_columns(shards, columns, id_column, set_aside, optional).features
+
+
+def _checked(shards: Shards, columns: Sequence[str], id_column: str | None) -> list[str]:
+    if not columns or len(set(columns)) < len(columns):
+        raise ValueError(f"The columns to cluster must be one or more different names, not {list(columns)}.")
+    if id_column in columns:
+        raise ValueError(f"Column {id_column!r} cannot be both the id and a column to cluster.")
+    shards.require(columns)
+    return list(columns)
+
+
+def _vectors(shards: Shards, taken: Collection[str]) -> list[str]:
+    """The only column of vectors, if there is one."""
+    first = shards.first
+    shards.look_further([name for name in first.listed(Kind.EMPTY) if name not in taken])
+    names = [name for name in first.listed(Kind.VECTOR) if name not in taken]
+    if not names:  # A column that was made for vectors is the data even if it has none, which reading will say.
+        types = {name: first.value_type(name) for name in first.listed(Kind.EMPTY) if name not in taken}
+        names = [name for name, kind in types.items() if is_list(kind) and pa.types.is_floating(kind.value_type)]
+    if len(names) > 1:
+        names = _without_token_ids(first, names)
+    if len(names) > 1:
+        raise FileError(f"{first.file} has several columns of vectors: {listing(names)}; choose one with --column.")
+    return names
+
+
+def _without_token_ids(shard: Shard, names: list[str]) -> list[str]:
+    """Beside other vectors, lists of integers are token ids or masks if so named, or if vectors of floats are wider."""
+    columns = {name: shard.describe(name) for name in names}
+    widest = max((column.width for column in columns.values() if not column.is_whole), default=0)
+    tokens = {n for n, c in columns.items() if c.is_whole and (TOKENS_NAME.fullmatch(n) or c.width <= widest)}
+    return [name for name in names if name not in tokens] or names
+
+
+def _numbers(shards: Shards, reasons: dict[str, str]) -> list[str]:
+    """The numeric columns to cluster. It adds to `reasons` why others are not."""
+    first = shards.first
     for shard in shards.filled[1:]:
-        if extra := [name for name in shard.names if name not in shards.columns and name not in taken]:
+        if extra := [name for name in shard.names if name not in shards.columns and name not in shard.partition]:
             raise FileError(
                 f"{shard.file} has columns that {first.file} lacks ({listing(extra)}); choose some with --column."
             )
-    numeric = [name for name in first.listed(Kind.NUMBER) if name not in taken]
-    features = _without_ids(shards, numeric) if numeric else []
-    if not features and not optional:
-        raise FileError(
-            f"{first.file} has no column of vectors, and none of numbers but ids; its columns are "
-            f"{listing(first.names)}. Name those to cluster with --column."
-        )
-    return features
+    reasons |= {name: "empty" for name in first.listed(Kind.EMPTY) if name not in reasons}
+    if not (names := [name for name in first.listed(Kind.NUMBER) if name not in reasons]):
+        return []
+    head = first.sample(names, 0, min(HEAD_ROWS, max(ROWS_TO_SEE_COUNTING, MAX_CELLS_JUDGED // len(names))))
+    is_whole = (np.isnan(head) | (head == np.floor(head))).all(axis=0)
+    is_id = is_whole & _look_like_ids(head, shards.rows)
+    for place, name in enumerate(names):
+        if CLASS_NAME.fullmatch(name) or (is_whole[place] and WHOLE_CLASS_NAME.fullmatch(name)):
+            reasons[name] = LIKE_CLASS
+        elif is_whole[place]:
+            has_id_values = len(names) > 1 and (is_id[place] or first.column(name).is_padded)
+            if has_id_values or ID_NAME.fullmatch(name):
+                reasons[name] = LIKE_ID
+    return [name for name in names if name not in reasons]
 
 
-def _without_ids(shards: Shards, names: list[str]) -> list[str]:
-    kept = []
-    for name, head in zip(names, shards.first.heads(names), strict=True):
-        where, digits = f"Column {name!r} of {shards.first.file}", _whole_numbers(head)
-        is_named = bool(digits and ID_NAME.fullmatch(name))
-        plainly, perhaps = _look_like_ids(digits, shards.rows) if digits else (False, False)
-        if is_named or (plainly and len(names) > 1):
-            message = f"{where} looks like a row number or id and is left out; name it with --id, or in --column."
-            warnings.warn(message, stacklevel=2)
-            continue
-        if plainly or (len(names) > 1 and (perhaps or (digits and CLASS_NAME.fullmatch(name)))):
-            message = f"{where} may be an id or a class, but is clustered; to leave it out, use --id or --column."
-            warnings.warn(message, stacklevel=2)
-        kept.append(name)
-    return kept
-
-
-def _whole_numbers(head: pa.Array) -> list[str]:
-    """The digits of the values that are present, if all are whole numbers."""
-    digits = []
-    for value in head.drop_null():
-        if found := re.fullmatch(r"\s*(-?[0-9]{1,40})(\.0*)?\s*", str(value)):
-            digits.append(found[1])
-        elif str(value).strip():
-            return []
-    return digits
-
-
-def _look_like_ids(digits: list[str], rows: int) -> tuple[bool, bool]:
-    """Whether the first values of a column of `rows` are plainly ids, and whether they may be."""
-    values = np.array(list(map(int, digits)), object)
-    steps, are_unique = np.diff(values), len(set(values)) == len(values) >= ROWS_TO_SEE_UNIQUENESS
-    is_padded = any(re.fullmatch(r"0[0-9]+", text) for text in digits)
-    counts_up = len(values) >= ROWS_TO_SEE_COUNTING and (steps == 1).all()
-    is_dense = are_unique and values.max() - values.min() < rows
+def _look_like_ids(head: np.ndarray, rows: int) -> np.ndarray:
+    """For the first values of each column of whole numbers, in a table of `rows`, whether they are plainly ids."""
+    with np.errstate(invalid="ignore"):
+        counts_up = (len(head) >= ROWS_TO_SEE_COUNTING) & (np.diff(head, axis=0) == 1).all(axis=0)
+        are_unique = (np.diff(np.sort(head, axis=0), axis=0) > 0).all(axis=0)
+        is_dense = are_unique & (np.ptp(head, axis=0) < rows)
     # Among m random values out of n, some m^2 / 2n pairs are equal: if that is 8 or more, none is no accident.
-    is_shuffled_count = is_dense and len(values) ** 2 >= 16 * rows
-    plainly = is_padded or counts_up or is_shuffled_count or np.abs(values).max() > 2**53
-    return bool(plainly), bool(is_dense or (are_unique and (steps > 0).all()))
+    is_shuffled_count = is_dense & (len(head) >= ROWS_TO_SEE_UNIQUENESS and len(head) ** 2 >= 16 * rows)
+    return counts_up | is_shuffled_count | (np.isfinite(head) & (np.abs(head) >= 2**53)).any(axis=0)
+
+
+def _require_no_hidden_vectors(shards: Shards, features: list[str], taken: Collection[str]) -> None:
+    """Refuse to cluster what may be only the metadata of vectors that we cannot read."""
+    first = shards.first
+    for name, width in first.unread().items():
+        if name not in taken and width > sum(first.describe(feature).width for feature in features):
+            others = f", or if it holds none, name the columns to cluster with --column ({listing(features)})"
+            raise FileError(
+                f"Column {name!r} of {first.file} may hold vectors, in a form that cannot be read. "
+                f"Save it with one dense list of numbers for each row{others if features else ''}."
+            )

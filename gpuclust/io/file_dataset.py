@@ -12,8 +12,10 @@ import pyarrow as pa
 from gpuclust.data.dataset import Dataset, RawPart
 from gpuclust.errors import RowError
 from gpuclust.host.threads import map_blocks
-from gpuclust.io.shard import Column, Shard
+from gpuclust.io.locations import FileError
+from gpuclust.io.shard import Column, Kind, Shard
 from gpuclust.io.shards import Shards
+from gpuclust.io.table_shard import TableShard
 
 
 class FileDataset(Dataset):
@@ -26,44 +28,65 @@ class FileDataset(Dataset):
     features : list of str
         The columns that make up the matrix.
     id_column : str or None
+    left_out : dict
+        The reason for each column that is not in the matrix, if `open_dataset` made the choice.
+    lenient : bool
+        Whether a cell that is missing or cannot be read gives NaN instead of an error.
     """
 
-    def __init__(self, shards: Shards, features: Sequence[str], id_column: str | None = None) -> None:
-        self.shards, self.features, self.id_column = shards, list(features), id_column
+    def __init__(
+        self, shards: Shards, features: Sequence[str], id_column: str | None = None, lenient: bool = False
+    ) -> None:
+        self.shards = shards
+        self.features = list(features)
+        self.id_column = id_column
+        self.lenient = lenient
+        self.left_out: dict[str, str] = {}
         shards.focus(self.features)
         if id_column is not None:
             shards.require_scalar(id_column)
             for shard in shards.filled:
-                shard.column(id_column)
+                shard.value_type(id_column)
         expected = [shards.column(name) for name in self.features]
         dtypes = {dtype for shard in shards.filled for dtype in self._checked_dtypes(shard, expected)}
-        self.shape, self.dtype = (shards.rows, sum(column.width for column in expected)), _common_dtype(dtypes)
+        if lenient and isinstance(shards.first, TableShard):
+            dtypes = {dtype if dtype.kind == "f" else np.result_type(dtype, np.float32) for dtype in dtypes}
+        self.shape = (shards.rows, sum(column.width for column in expected))
+        self.dtype = _common_dtype(dtypes)
 
     def _checked_dtypes(self, shard: Shard, expected: list[Column]) -> Iterator[np.dtype[Any]]:
         for name, first in zip(self.features, expected, strict=True):
-            column, within = shard.column(name), f" in column {name!r}" if name else ""
-            if column.width != first.width or not column.width:
-                # A file whose first rows are missing or broken has no true width; reading one says what is wrong.
-                for doubted in (self.shards.first, shard):
-                    if not doubted.column(name).width:
-                        raise RowError(0, f"has no values{within}", str(doubted.file))
-                    next(doubted.blocks([name], np.dtype(np.float64), 1, 0, 1))
-                cause = (
-                    f"has {column.width} values{within}, but the rows of {self.shards.first.file} have {first.width}"
+            column = shard.expect(name, first)
+            if first.kind is Kind.UNREAD:
+                raise FileError(
+                    f"Column {name!r} of {shard.file} cannot be read as vectors: each row must have one list of "
+                    "numbers, or the bytes of float32 or float64 values."
                 )
-                raise RowError(0, cause, str(shard.file))
+            if column.width != first.width or not column.width:
+                self._refuse(shard, name, first.width)
             yield column.dtype
+
+    def _refuse(self, shard: Shard, name: str, width: int) -> None:
+        within, first = f" in column {name!r}" if name else "", self.shards.first
+        # A file whose first rows are broken has no true width; reading one says what is wrong.
+        for doubted in (first, shard):
+            if not doubted.column(name).width:
+                raise RowError(0, f"has no values{within}", str(doubted.file))
+            next(doubted.blocks([name], np.dtype(np.float64), 1, 0, 1))
+        cause = f"has {shard.column(name).width} values{within}, but the rows of {first.file} have {width}"
+        raise RowError(0, cause, str(shard.file))
 
     @property
     def files(self) -> list[str]:
-        """The paths or URLs, in the order of their rows."""
+        """The paths or URLs, without any secrets, in the order of their rows."""
         return [shard.file.url for shard in self.shards.all]
 
     def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
         start, stop, _ = slice(start, stop).indices(len(self))
         for shard in self.shards.filled:
-            if max(start, 0) < min(stop, shard.rows):
-                yield from shard.blocks(self.features, self.dtype, most_rows, max(start, 0), min(stop, shard.rows))
+            low, high = max(start, 0), min(stop, shard.rows)
+            if low < high:
+                yield from shard.blocks(self.features, self.dtype, most_rows, low, high, self.lenient)
             start, stop = start - shard.rows, stop - shard.rows
 
     def read(self) -> np.ndarray:
@@ -76,9 +99,10 @@ class FileDataset(Dataset):
 
         def read_piece(place: int, _stop: int) -> None:
             shard, out, start = pieces[place]
-            shard.read_into(self.features, out, start)
+            shard.read_into(self.features, out, start, self.lenient)
 
         map_blocks(read_piece, len(pieces), 1)
+        self.require_unchanged()
         return whole
 
     def ids(self) -> np.ndarray:
@@ -87,8 +111,18 @@ class FileDataset(Dataset):
 
     def column(self, name: str) -> np.ndarray:
         """Any one column of the files, exactly as stored. With missing values it holds objects, and None for those."""
+        self.require_unchanged()
         values = pa.chunked_array(self.shards.values(name))
         return np.array(values.to_pylist(), object) if values.null_count else values.to_numpy()
+
+    def require_unchanged(self) -> None:
+        """Raise if a file has been written to, replaced or removed since it was opened."""
+        self.shards.require_unchanged()
+
+    def record(self) -> dict[str, Any]:
+        """Which files, columns and id are used, and which are left out and why, as JSON takes it."""
+        columns = {"columns": self.features, "left_out": self.left_out, "id_column": self.id_column}
+        return self.shards.record() | columns
 
     def raw_parts(self) -> list[RawPart] | None:
         parts = []

@@ -1,6 +1,8 @@
-"""HDF5, through h5py."""
+"""HDF5, and AnnData's layout of it (.h5ad), through h5py."""
 
 import math
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,17 +21,27 @@ class Hdf5Array(StoredArray):
 
     name: str
 
-    def blocks(self, most_rows: int, start: int, stop: int) -> Iterator[np.ndarray]:
+    def blocks(self, max_rows: int, start: int, stop: int) -> Iterator[np.ndarray]:
         with _opened(self.file) as group:
             dataset = group[self.name]
-            for first in range(start, stop, most_rows):
-                yield dataset[first : min(first + most_rows, stop)].reshape(-1, self.width)
+            for first in range(start, stop, max_rows):
+                yield dataset[first : min(first + max_rows, stop)].reshape(-1, self.width)
 
 
 class Hdf5Shard(ArrayShard):
-    """`faults` says why some datasets cannot be used, which matters only if one of them is."""
+    """`faults` says why some datasets cannot be used, which matters only if one of them is.
 
-    faults: dict[str, str]
+    `sparse` holds the number of columns of each sparse matrix.
+    """
+
+    def __init__(
+        self, file: File, arrays: dict[str, StoredArray], faults: dict[str, str], sparse: dict[str, int]
+    ) -> None:
+        super().__init__(file, arrays)
+        self.faults, self.sparse = faults, sparse
+
+    def unread(self) -> dict[str, int]:
+        return super().unread() | self.sparse
 
     def column(self, name: str) -> Any:
         if name in self.faults:
@@ -37,13 +49,29 @@ class Hdf5Shard(ArrayShard):
         return super().column(name)
 
 
-def open_hdf5(file: File) -> ArrayShard:
+@dataclass
+class CategoricalArray(Hdf5Array):
+    """AnnData's group of `codes` into `categories`. The code of a missing value is -1."""
+
+    def blocks(self, max_rows: int, start: int, stop: int) -> Iterator[np.ndarray]:
+        with _opened(self.file) as root:
+            group = root[self.name]
+            names = [name if isinstance(name, bytes) else str(name).encode() for name in group["categories"][:]]
+            categories = np.array([*names, None], object)
+            for first in range(start, stop, max_rows):
+                yield categories[group["codes"][first : min(first + max_rows, stop)], None]
+
+
+def open_hdf5(file: File) -> Hdf5Shard:
     h5py = import_extra("h5py", "hdf5")
     arrays: dict[str, StoredArray] = {}
     faults: dict[str, str] = {}
+    sparse: dict[str, int] = {}
 
     def note(name: str, item: Any) -> None:
-        if not isinstance(item, h5py.Dataset) or not item.shape:
+        if isinstance(item, h5py.Group) and {"data", "indices", "indptr"} <= item.keys():
+            sparse[name] = int(item.attrs.get("shape", [sys.maxsize])[-1])
+        if not isinstance(item, h5py.Dataset) or not item.shape or name.rpartition("/")[0] in sparse:
             return
         offset = item.id.get_offset()
         is_plain = item.dtype.kind in "fiu" and item.id.get_type() == h5py.h5t.py_create(item.dtype)
@@ -56,8 +84,25 @@ def open_hdf5(file: File) -> ArrayShard:
 
     with _opened(file) as group:
         group.visititems(note)  # It follows no link out of the file.
-    shard = Hdf5Shard(file, arrays)
-    shard.faults = faults
+    return Hdf5Shard(file, arrays, faults, sparse)
+
+
+def open_h5ad(file: File) -> Hdf5Shard:
+    """What AnnData holds for each observation: X, and the contents of layers, obsm and obs."""
+    whole, per_row = open_hdf5(file), re.compile(r"X|(layers|obsm|obs)/[^/]+")
+    arrays: dict[str, StoredArray] = {}
+    for name, array in whole.arrays.items():
+        parent, _, last = name.rpartition("/")
+        if per_row.fullmatch(name):
+            arrays[name] = array
+        elif parent.startswith("obs/") and last == "codes":
+            arrays[parent] = CategoricalArray(file, array.shape, np.dtype(object), parent)
+        elif parent.startswith("obs/") and last == "values" and array.dtype.hasobject:  # text that may be missing
+            arrays[parent] = array
+    with _opened(file) as root:
+        index = root["obs"].attrs.get("_index", "") if "obs" in root else ""
+    shard = Hdf5Shard(file, arrays, whole.faults, {n: w for n, w in whole.sparse.items() if per_row.fullmatch(n)})
+    shard.id_name = f"obs/{index}" if f"obs/{index}" in arrays else None
     return shard
 
 

@@ -1,116 +1,181 @@
-"""JSON Lines: on each line an object, or a bare list of numbers."""
+"""JSON Lines, or one JSON array. Each row is an object, or a bare list of numbers."""
 
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from gpuclust.errors import RowError
-from gpuclust.io.arrow_values import describe
+from gpuclust.io.column_kinds import describe
+from gpuclust.io.json_records import is_sparse, name_of, paths_in, row_texts, style_of, value_at
 from gpuclust.io.locations import File, FileError
-from gpuclust.io.shard import BLOCK_BYTES, HEAD_ROWS, Kind
+from gpuclust.io.shard import BLOCK_BYTES, HEAD_ROWS, Column, Kind
 from gpuclust.io.table_shard import TableShard
 from gpuclust.io.text import open_text, read_head
 
+TEXT, FLOATS = pa.large_string(), pa.list_(pa.float64())
+SPARK_VECTOR = pa.struct({"size": pa.int64(), "indices": pa.list_(pa.int64()), "values": FLOATS})
+MAX_LATE_ROWS = 4096
+
 
 class JsonShard(TableShard):
-    """Opening it costs one pass, to count the lines. The first lines decide which columns there are."""
+    """Opening it costs one pass, to count the rows. The first rows, and later ones of a new shape, give the columns."""
 
     def __init__(self, file: File) -> None:
         super().__init__(file)
         text, self.encoding, _ = read_head(file)
-        if text.lstrip().startswith(("[{", "[[", "[\n", "[\r", "{\n", "{\r")):
-            raise FileError(f"{file} is one JSON document; save it as JSON Lines, with one row on each line.")
-        self.rows = sum(len(lines) for _, lines in self._lines())
-        head = [self._parse(row, line) for row, line in enumerate(next(self._lines(), (0, []))[1][:HEAD_ROWS])]
-        self.names = list({name: None for record in head for name in record})
-        self.has_names = self.names != [""]
-        self.types = {name: _type_of([record.get(name) for record in head]) for name in self.names}
-        for name in self.names:
-            # An odd value is an error only when its column is read.
-            values, kind = [record.get(name) for record in head], self.types[name]
-            usable = pa.array([value for value in values if _converted([value], kind) is not None], kind)
-            self._columns[name] = describe(usable, False)._replace(dtype=np.dtype(np.float64))
+        self.style = style_of(text)
+        self.rows = 0
+        records: list[dict[str, Any]] = []
+        shapes: set[tuple[int, int]] | None = set()
+        for first, lines in self._lines():
+            self.rows += len(lines)
+            if not first:
+                records = [self._parse(row, line) for row, line in enumerate(lines[:HEAD_ROWS])]
+                self._judge(records)
+                has_vectors = any(c.kind is Kind.VECTOR and not c.is_whole for c in self._columns.values())
+                shapes = None if has_vectors else set(map(_shape, lines[:HEAD_ROWS]))
+                judged = len(records)
+            if shapes is not None and len(shapes) < MAX_LATE_ROWS:
+                for shape, row in dict(zip(map(_shape, lines), range(len(lines)), strict=True)).items():
+                    if shape not in shapes:
+                        shapes.add(shape)
+                        records.append(self._parse(first + row, lines[row]))
+        if not records or len(records) > judged:
+            self._judge(records)
+        if self.rows == 1 and self.style != "array" and _holds_a_table(records[0]):
+            raise FileError(f"{file} is one JSON object; save its rows as an array, or with one on each line.")
 
-    def listed(self, kind: Kind) -> list[str]:
-        """Beside vectors of floats, lists of integers are token ids."""
-        names = super().listed(kind)
-        if kind is not Kind.VECTOR or len(names) < 2:
-            return names
-        record = self._parse(0, next(self._lines())[1][0])
-        return [name for name in names if any(type(item) is not int for item in record.get(name) or ())] or names
+    def _judge(self, records: list[dict[str, Any]]) -> None:
+        paths = {name_of(path): path for path in {p: None for record in records for p in paths_in(record)}}
+        self.paths, self.types, self._columns = {}, {}, {}
+        for name, path in paths.items():
+            values = [value_at(record, path) for record in records]
+            kind = _type_of(values)
+            column = _describe(values, kind)
+            # Within a list of objects, only a vector can stand for the row.
+            if 0 not in path or column.kind in (Kind.VECTOR, Kind.UNREAD):
+                self.paths[name], self.types[name], self._columns[name] = path, kind, column
+        self.nested = {name for name, path in self.paths.items() if len(path) > 1}
+        self.has_names = list(self.paths) != [""]
+        self._set_names(list(self.paths))
 
     def _lines(self) -> Iterator[tuple[int, list[str]]]:
-        """Batches of lines that are not blank, each with the number of its first row."""
+        """Batches of the rows' texts, each with the number of its first row."""
         with open_text(self.file, self.encoding) as text:
             first = 0
-            while read := text.readlines(BLOCK_BYTES):
-                if lines := [line for line in read if not line.isspace()]:
+            try:
+                for lines in filter(None, row_texts(text, self.style, BLOCK_BYTES)):
                     yield first, lines
                     first += len(lines)
+            except RowError as error:
+                raise RowError(error.row, error.cause, str(self.file)) from None
 
     def _parse(self, row: int, line: str, **options: Any) -> dict[str, Any]:
         try:
             record = json.loads(line, **options)
         except (ValueError, RecursionError) as error:
             raise RowError(row, f"is not valid JSON ({getattr(error, 'msg', error)})", str(self.file)) from None
-        if not isinstance(record, dict | list):
+        if not isinstance(record, dict | list | None):
             raise RowError(row, "is neither a JSON object nor a list", str(self.file))
         return record if isinstance(record, dict) else {"": record}
 
     def batches(self, names: Sequence[str], rows: int, start: int, stop: int) -> Iterator[tuple[int, list[pa.Array]]]:
-        # A column that starts with whole numbers may go on with fractions.
-        types = [pa.float64() if self.types.get(name) == pa.int64() else self.types[name] for name in names]
         for first, lines in self._lines():
             skipped = max(start - first, 0)
             if lines := lines[skipped : stop - first]:
-                yield first + skipped, self._arrays(names, types, first + skipped, lines)
+                records = [self._parse(row, line) for row, line in enumerate(lines, first + skipped)]
+                yield first + skipped, [self._for_matrix(name, self._values_in(records, name)) for name in names]
+
+    def _values_in(self, records: list[dict[str, Any]], name: str) -> list[Any]:
+        path = self.paths[name]
+        return [value_at(record, path) for record in records] if path[1:] else [r.get(name) for r in records]
+
+    def _for_matrix(self, name: str, values: list[Any]) -> pa.Array:
+        """Values that do not fit the column's type go on as text, from which numbers are read or refused by row."""
+        # A column that starts with whole numbers may go on with fractions.
+        array = _converted(values, pa.float64() if self.types[name] == pa.int64() else self.types[name])
+        return _as_text(values) if array is None else array
+
+    def value_type(self, name: str) -> pa.DataType:
+        return self.types.get(name, TEXT)
 
     def values(self, name: str) -> Iterator[pa.Array]:
+        if name in self.partition:
+            yield from super().values(name)
+            return
         kind = self.types[name]
         # Converting the embeddings' digits is most of the work of parsing a line, and text has no need of it.
-        options = {"parse_float": str} if kind in (pa.int64(), pa.large_string()) else {}
-        return (self._arrays([name], [kind], first, lines, **options)[0] for first, lines in self._lines())
+        options = {"parse_float": str} if kind in (pa.int64(), TEXT) else {}
+        for first, lines in self._lines():
+            values = self._values_in([self._parse(row, line, **options) for row, line in enumerate(lines, first)], name)
+            if (array := _converted(values, kind)) is None:
+                row = next(row for row, value in enumerate(values) if _converted([value], kind) is None)
+                cause = f"has {json.dumps(values[row])[:40]} in column {name!r}, which is unlike the other rows"
+                raise RowError(first + row, cause, str(self.file))
+            yield array
 
-    def heads(self, names: Sequence[str]) -> list[pa.Array]:
-        return self._arrays(names, [self.types[name] for name in names], 0, next(self._lines())[1][:HEAD_ROWS])
 
-    def _arrays(
-        self, names: Sequence[str], types: list[pa.DataType], first: int, lines: list[str], **options: Any
-    ) -> list[pa.Array]:
-        records = [self._parse(row, line, **options) for row, line in enumerate(lines, first)]
-        columns = zip(names, types, strict=True)
-        return [self._to_arrow(name, [record.get(name) for record in records], first, kind) for name, kind in columns]
+def _shape(line: str) -> tuple[int, int]:
+    """Changes when a key is added or is no longer empty, and costs far less than parsing."""
+    return line.count('":'), line.count("null") + line.count("[]")
 
-    def _to_arrow(self, name: str, values: list[Any], first: int, kind: pa.DataType) -> pa.Array:
-        if kind == pa.large_string():
-            values = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
-        elif kind == pa.float64():
-            values = [float(value) if type(value) is int and abs(value) < 2**1023 else value for value in values]
-        if (array := _converted(values, kind)) is not None:
-            return array
-        row = next(row for row, value in enumerate(values) if _converted([value], kind) is None)
-        cause = f"has {json.dumps(values[row])[:40]} in column {name!r}, which is unlike the other rows"
-        raise RowError(first + row, cause, str(self.file))
+
+def _holds_a_table(record: dict[str, Any]) -> bool:
+    """As pandas writes by default: for each column, the values of all rows."""
+    return all(isinstance(value, dict) and "0" in value for value in record.values()) or any(
+        isinstance(value, list) and len(value) > 1 and isinstance(value[0], dict | list) for value in record.values()
+    )
+
+
+def _describe(values: list[Any], kind: pa.DataType) -> Column:
+    if any(isinstance(value, dict) and not is_sparse(value) for value in values) or any(
+        isinstance(value, list) and value and isinstance(value[0], dict) for value in values
+    ):
+        return Column(Kind.OTHER)  # Its fields are columns of their own.
+    if (array := _converted(values, kind)) is None:  # An odd value is an error only when its column is read.
+        array = pa.concat_arrays(
+            [one for value in values if (one := _converted([value], kind)) is not None] or [pa.nulls(0, kind)]
+        )
+    column = describe(array)
+    if kind == FLOATS:
+        lists = [value for value in values if isinstance(value, list)]
+        return column._replace(is_whole=all(type(item) is int for value in lists[:8] for item in value))
+    return column._replace(dtype=Column(Kind.NUMBER).dtype) if kind == pa.int64() else column
+
+
+def _as_text(values: list[Any]) -> pa.Array:
+    texts = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
+    try:
+        return pa.array(texts, TEXT)
+    except UnicodeError:  # JSON may hold half of a surrogate pair.
+        return pa.array([text and text.encode(errors="backslashreplace").decode() for text in texts], TEXT)
 
 
 def _converted(values: list[Any], kind: pa.DataType) -> pa.Array | None:
+    if kind == TEXT:
+        return _as_text(values)
+    if kind == pa.float64():
+        values = [float(value) if type(value) is int and abs(value) < 2**1023 else value for value in values]
     try:
         return pa.array(values, kind)
-    except (pa.ArrowException, OverflowError, UnicodeError):
+    except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
         return None
 
 
 def _type_of(values: list[Any]) -> pa.DataType:
     """What most values are. Integers beyond int64, as ids may be, are kept as text."""
-    present = [value for value in values if value is not None]
+    present = [value for value in values if value is not None and value != []]
     numbers = [value for value in present if type(value) in (int, float)]
-    vectors = [value for value in present if isinstance(value, list) and value and type(value[0]) in (int, float)]
+    vectors = [value for value in present if isinstance(value, list) and type(value[0]) in (int, float)]
     if 2 * len(vectors) >= len(present) > 0:
-        return pa.list_(pa.float64())
+        return FLOATS
+    if present and all(is_sparse(value) and ("size" in value or "indices" not in value) for value in present):
+        return SPARK_VECTOR
+    if present and all(type(value) is bool for value in present):
+        return pa.bool_()
     if any(type(value) is float for value in numbers) and 2 * len(numbers) >= len(present):
         return pa.float64()
     is_whole = present and len(numbers) == len(present) and all(abs(value) < 2**63 for value in numbers)
-    return pa.int64() if is_whole else pa.large_string()
+    return pa.int64() if is_whole else TEXT

@@ -15,7 +15,7 @@ from gpuclust.io.array_shard import ArrayShard, RawArray
 from gpuclust.io.locations import File, FileError
 
 MAX_DEFLATE_RATIO = 1032
-LONGEST_HEADER = 10_000  # NumPy's own limit
+MAX_HEADER_BYTES = 10_000  # NumPy's own limit
 ZIP_ENTRY = struct.Struct("<26xHH")  # of which only the lengths of the name and the extra field matter
 
 
@@ -66,7 +66,7 @@ def open_npz(file: File) -> ArrayShard:
 def _read_header(file: File, stream: BinaryIO | Any, size: int) -> RawArray:
     is_short = npy.read_magic(stream) == (1, 0)
     # NumPy would allocate a header of any claimed length before it looks at it.
-    if int.from_bytes(stream.read(2 if is_short else 4), "little") > LONGEST_HEADER:
+    if int.from_bytes(stream.read(2 if is_short else 4), "little") > MAX_HEADER_BYTES:
         raise FileError(f"{file} is damaged: its header is longer than any array's.")
     stream.seek(npy.MAGIC_LEN)
     shape, by_columns, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(stream)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -20,13 +20,19 @@ BLOCK_BYTES = 2**22
 class Kind(Enum):
     VECTOR = "vectors"
     NUMBER = "numbers"
-    OTHER = "text"  # also dates, truth values and whatever else is no feature unless it is asked for
+    UNREAD = "may hold vectors, in a form that cannot be read"
+    EMPTY = "empty"  # as far as it has been looked at
+    OTHER = "text"  # also dates, and whatever else is no feature unless it is asked for
 
 
 class Column(NamedTuple):
     kind: Kind
     width: int = 1
     dtype: np.dtype[Any] = np.dtype(np.float64)  # of its values as numbers, in native byte order
+    is_boolean: bool = False
+    is_whole: bool = False  # True for vectors of integers, which may be token ids
+    is_padded: bool = False  # True for numbers written with leading zeros, as codes are
+    packed: str | None = None  # the type of the floats whose bytes each cell holds, raw or as base64
 
 
 class Shard(ABC):
@@ -36,27 +42,54 @@ class Shard(ABC):
     rows: int
     names: list[str]  # A file that is one bare matrix has the one name "".
     has_names = True  # False if `names` are made up
+    format: str
+    id_name: str | None = None  # the column that the format itself gives for ids
+    partition: Mapping[str, str | None] = {}  # those of `names` that come from folders named key=value
+    nested: Collection[str] = ()  # those of `names` that are fields of another column, as vector.text is
+    dialect: Mapping[str, Any] | None = None  # how a text table is written
 
     @abstractmethod
-    def column(self, name: str) -> Column: ...
+    def describe(self, name: str) -> Column: ...
+
+    def column(self, name: str) -> Column:
+        """`describe`, for a column that is to be read. It raises if that cannot be done."""
+        return self.describe(name)
 
     @abstractmethod
     def blocks(
-        self, names: Sequence[str], dtype: np.dtype[Any], most_rows: int, start: int, stop: int
+        self, names: Sequence[str], dtype: np.dtype[Any], max_rows: int, start: int, stop: int, lenient: bool = False
     ) -> Iterator[np.ndarray]:
-        """Rows start..stop of these columns side by side, as C-contiguous matrices that the caller may keep."""
+        """Rows start..stop of these columns side by side, as C-contiguous matrices that the caller may keep.
+
+        If `lenient`, a cell that is missing or cannot be read gives NaN instead of an error.
+        """
 
     @abstractmethod
     def values(self, name: str) -> Iterator[pa.Array]:
         """One column exactly as it is stored, in pieces."""
 
-    def heads(self, names: Sequence[str]) -> list[pa.Array]:
-        """The first values of these columns."""
-        return [next(self.values(name))[:HEAD_ROWS] for name in names]
+    def value_type(self, name: str) -> pa.DataType:
+        return next(self.values(name)).type
+
+    def sample(self, names: Sequence[str], start: int, rows: int) -> np.ndarray:
+        """Up to `rows` rows of these columns as float64, with NaN for what cannot be read."""
+        return next(self.blocks(names, np.dtype(np.float64), rows, start, min(start + rows, self.rows), lenient=True))
+
+    def look_further(self, names: Sequence[str]) -> None:
+        """Judge these columns, whose first rows are empty, by the first values that they have."""
+        return
+
+    def expect(self, name: str, column: Column) -> Column:
+        """The column, given how another file has it. A width that only reading would tell is taken from there."""
+        return self.column(name)
 
     def listed(self, kind: Kind) -> list[str]:
         """The names of the columns of one kind."""
-        return [name for name in self.names if self.column(name).kind is kind]
+        return [name for name in self.names if self.describe(name).kind is kind]
+
+    def unread(self) -> dict[str, int]:
+        """The columns that may hold vectors but cannot be read, with a guess at each one's width."""
+        return {name: self.describe(name).width for name in self.listed(Kind.UNREAD)}
 
     def focus(self, name: str) -> None:
         """Count rows by this column of vectors, in a format whose columns may differ in length."""
@@ -66,10 +99,11 @@ class Shard(ABC):
         """Ascending rows from 0 at which reading can start at no extra cost, so that threads can share the file."""
         return [0]
 
-    def read_into(self, names: Sequence[str], out: np.ndarray, start: int) -> None:
+    def read_into(self, names: Sequence[str], out: np.ndarray, start: int, lenient: bool = False) -> None:
         """Fill `out` with the rows from `start` on."""
         filled = 0
-        for block in self.blocks(names, out.dtype, max(1, BLOCK_BYTES // out[0].nbytes), start, start + len(out)):
+        step = max(1, BLOCK_BYTES // out[0].nbytes)
+        for block in self.blocks(names, out.dtype, step, start, start + len(out), lenient):
             out[filled : filled + len(block)] = block
             filled += len(block)
 

@@ -4,54 +4,51 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
+from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
 
 from gpuclust.errors import RowError
-from gpuclust.io.locations import File, FileError, find_files
+from gpuclust.io.formats import open_shard
+from gpuclust.io.locations import File, FileError
+from gpuclust.io.options import ReadOptions
 from gpuclust.io.shard import Column, Kind, Shard
+from gpuclust.io.side_files import Found, find_shards
+from gpuclust.io.urls import redact
 
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-# The module and function that open each format.
-FORMATS = {
-    ("numpy_files", "open_npy"): ".npy",
-    ("numpy_files", "open_npz"): ".npz",
-    ("vector_files", "open_vecs"): ".fvecs .bvecs .ivecs",
-    ("vector_files", "open_bin"): ".fbin .f16bin .hbin .ibin .i8bin .u8bin",
-    ("vector_files", "open_safetensors"): ".safetensors",
-    ("hdf5_files", "open_hdf5"): ".h5 .hdf5 .hdf",
-    ("arrow_files", "ParquetShard"): ".parquet .pq .parq",
-    ("arrow_files", "ArrowShard"): ".arrow .arrows .feather .ipc",
-    ("csv_files", "CsvShard"): ".csv .tsv .tab .txt .dat .data",
-    ("json_files", "JsonShard"): ".jsonl .ndjson .json",
-}
-READERS = {suffix: reader for reader, suffixes in FORMATS.items() for suffix in suffixes.split()}
-COMPRESSIBLE = ("csv_files", "json_files")
-# Beside files of another format, these are notes and settings.
-SIDE_SUFFIXES = (".txt", ".json", ".dat", ".data")
 REMOTE_REQUESTS = 8
 NAMES_SHOWN = 20
+ID_NAMES = ("id", "_id", "ids")  # in any case, best first
 
 
 class Shards:
-    """The files at `source`, opened. Those without rows are kept in `all`, and are otherwise passed over."""
+    """The files at `source`, opened. Those without rows are kept in `all`, but not in `filled`."""
 
-    def __init__(self, source: Source, storage_options: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, source: Source, storage_options: Mapping[str, Any] | None = None, options: ReadOptions | None = None
+    ) -> None:
         locations = [os.fspath(item) for item in ([source] if isinstance(source, str | os.PathLike) else source)]
         if not locations or not all(locations):
             raise ValueError("The input is empty; give a file, a folder, a glob or a URL.")
-        self.name = locations[0] + (f" (and {len(locations) - 1} more)" if len(locations) > 1 else "")
-        files = [file for location in locations for file in _data_files(location, storage_options or {})]
-        if files[0].local_path:
-            self.all = list(map(_open, files))
-        else:
-            with ThreadPoolExecutor(REMOTE_REQUESTS) as pool:
-                self.all = list(pool.map(_open, files))
+        self.name = redact(locations[0]) + (f" (and {len(locations) - 1} more)" if len(locations) > 1 else "")
+        self.options = options or ReadOptions()
+        self.passed_over: dict[str, str] = {}  # the reason for each path
+        self._searched: set[str] = set()
+        self._redacted: set[str] = set()
+        found: Found = []
+        for location in locations:
+            files, passed_over = find_shards(location, storage_options or {}, self.options)
+            found += files
+            self.passed_over |= passed_over
+            if redact(location) != location:
+                self._redacted.update(file.url for file, _ in files)
+        self.all: list[Shard] = _for_each(lambda item: open_shard(*item, self.options), found, found[0][0])
         self.filled = [shard for shard in self.all if shard.rows]
         if not self.filled:
             raise FileError(f"{self.name} is empty: it has no rows.")
@@ -65,9 +62,35 @@ class Shards:
         return sum(shard.rows for shard in self.filled)
 
     def column(self, name: str) -> Column:
-        """The column as the first file has it."""
-        self.require([name], [self.first])
+        """The column as the first file that has values in it has it."""
+        if name not in self.columns:
+            self.require([name], [self.first])
+        self.look_further([name])
         return self.first.column(name)
+
+    def look_further(self, names: Sequence[str]) -> None:
+        """Judge those of these columns whose first rows are empty by their first values, in whichever file."""
+        empty = [name for name in names if name not in self._searched and self.first.describe(name).kind is Kind.EMPTY]
+        self._searched.update(empty)
+        for shard in self.filled:
+            if not empty:
+                return
+            present = [name for name in empty if name in shard.names]
+            shard.look_further(present)
+            for name in present:
+                self.first.expect(name, shard.column(name))
+            empty = [name for name in empty if self.first.column(name).kind is Kind.EMPTY]
+
+    def default_id(self, taken: Collection[str] = ()) -> str | None:
+        """The column that holds the ids if the user names none. It is none of those `taken` for another use."""
+        names = [name for wanted in ID_NAMES for name in sorted(self.columns, reverse=True) if name.lower() == wanted]
+        for name in filter(None, [self.first.id_name, *names]):
+            # An array of another length, or of pickled objects, is not a column that we can read.
+            with suppress(FileError):
+                if name not in taken and self.column(name).kind in (Kind.NUMBER, Kind.OTHER):
+                    self.value_type(name)
+                    return name
+        return None
 
     def require(self, names: Sequence[str], shards: Sequence[Shard] | None = None) -> None:
         """Check that every file has these columns."""
@@ -95,7 +118,7 @@ class Shards:
         """The type of `values`: the files' own, or if they differ the widest integer or text, which lose nothing."""
         self.require([name])
         if name not in self._types:
-            self._types[name] = {shard.heads([name])[0].type for shard in self.filled} - {pa.null()}
+            self._types[name] = {shard.value_type(name) for shard in self.filled} - {pa.null()}
         types = self._types[name]
         if len(types) == 1 and pa.string() not in types:
             return next(iter(types))
@@ -119,8 +142,35 @@ class Shards:
 
     def fingerprint(self) -> str:
         """Changes if a file is added, removed, renamed or written to, but not if their folder is moved."""
-        marks = [(os.path.basename(shard.file.path), shard.file.size, shard.file.stamp) for shard in self.all]
+        marks = [(shard.file.name, shard.file.size, shard.file.stamp) for shard in self.all]
         return hashlib.sha256(repr(marks).encode()).hexdigest()
+
+    def require_unchanged(self) -> None:
+        """Check that no file has been written to, replaced or removed since it was opened."""
+        files = [shard.file for shard in self.all]
+        for file, has_changed in zip(files, _for_each(File.has_changed, files, files[0]), strict=True):
+            if has_changed:
+                raise FileError(
+                    f"{file} has changed since it was opened, so its rows and ids may not match; run again."
+                )
+
+    def record(self) -> dict[str, Any]:
+        """What was read and how, as JSON takes it. The files' paths and the options open the same rows again."""
+        files = []
+        for shard in self.all:
+            entry = {"path": shard.file.url, "bytes": shard.file.size, "rows": shard.rows, "format": shard.format}
+            if shard.dialect:
+                entry["dialect"] = shard.dialect
+            if shard.file.url in self._redacted:
+                entry["redacted"] = True
+            files.append(entry)
+        return {
+            "files": files,
+            "passed_over": [{"path": path, "reason": reason} for path, reason in self.passed_over.items()],
+            "options": asdict(self.options),
+            "rows": self.rows,
+            "fingerprint": self.fingerprint(),
+        }
 
 
 def is_located(error: RowError) -> bool:
@@ -133,29 +183,9 @@ def listing(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:NAMES_SHOWN])) + more
 
 
-def _data_files(location: str, storage_options: Mapping[str, Any]) -> list[File]:
-    files, searched = find_files(location, storage_options)
-    if not searched:
-        return files
-    known = [file for file in files if file.suffix in READERS]
-    known = [file for file in known if file.suffix not in SIDE_SUFFIXES] or known
-    if not known:
-        raise FileError(f"{location} holds no files of a known format ({' '.join(READERS)}).")
-    if len({READERS[file.suffix] for file in known}) > 1:
-        suffixes = sorted({file.suffix for file in known})
-        raise FileError(
-            f"{location} holds files of several formats ({', '.join(suffixes)}); "
-            f"choose with a glob that ends in *{suffixes[0]}."
-        )
-    return known
-
-
-def _open(file: File) -> Shard:
-    if file.suffix not in READERS:
-        raise FileError(f"The format of {file} is not known from its name, which should end in {' '.join(READERS)}.")
-    module, function = READERS[file.suffix]
-    if file.compression and module not in COMPRESSIBLE:
-        raise FileError(f"{file} is compressed, which only text tables may be; decompress it first.")
-    if not file.size and module not in COMPRESSIBLE and function != "open_vecs":
-        raise FileError(f"{file} is empty: it has 0 bytes, not even a header.")
-    return getattr(import_module(f"gpuclust.io.{module}"), function)(file)
+def _for_each(function: Callable[[Any], Any], items: Sequence[Any], example: File) -> list[Any]:
+    """Several at a time if the files are remote, as the time then goes in waiting."""
+    if example.local_path:
+        return list(map(function, items))
+    with ThreadPoolExecutor(REMOTE_REQUESTS) as pool:
+        return list(pool.map(function, items))

@@ -4,6 +4,7 @@ import json
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +14,14 @@ from gpuclust.io.array_shard import ArrayShard, RawArray
 from gpuclust.io.locations import File, FileError
 from gpuclust.io.shard import BLOCK_BYTES
 
-VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
-BIN = {".fbin": "<f4", ".f16bin": "<f2", ".hbin": "<f2", ".ibin": "<i4", ".i8bin": "i1", ".u8bin": "u1"}
+VECS = {"fvecs": "<f4", "ivecs": "<i4", "bvecs": "u1"}
+BIN = {"fbin": "<f4", "f16bin": "<f2", "ibin": "<i4", "i8bin": "i1", "u8bin": "u1"}
 SAFETENSORS = {
     **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "fiu" for size in (2, 4, 8)},
     **{"I8": "i1", "U8": "u1", "BOOL": "?", "BF16": "bfloat16"},
     **{"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"},
 }
-LONGEST_SAFETENSORS_HEADER = 100_000_000  # the format's own limit
+MAX_SAFETENSORS_HEADER = 100_000_000  # the format's own limit
 PREFIX = 4
 
 
@@ -30,11 +31,11 @@ class VecsArray(RawArray):
 
     is_checked: bool = False
 
-    def blocks(self, most_rows: int, start: int, stop: int) -> Iterator[np.ndarray]:
+    def blocks(self, max_rows: int, start: int, stop: int) -> Iterator[np.ndarray]:
         stride = PREFIX + self.row_bytes
         with self.stream() as stream:
-            for first in range(start, stop, most_rows):
-                rows = self.fill(stream, first * stride, np.empty((min(most_rows, stop - first), stride), np.uint8))
+            for first in range(start, stop, max_rows):
+                rows = self.fill(stream, first * stride, np.empty((min(max_rows, stop - first), stride), np.uint8))
                 widths = rows[:, :PREFIX].view("<i4")[:, 0]
                 if len(bad := np.flatnonzero(widths != self.width)):
                     cause = f"has {widths[bad[0]]} values, but the rows before it have {self.width}"
@@ -53,10 +54,12 @@ class VecsArray(RawArray):
         return PREFIX, PREFIX + self.row_bytes
 
 
-def open_vecs(file: File) -> ArrayShard:
-    dtype = np.dtype(VECS[file.suffix])
-    if not file.size:
-        return ArrayShard(file, {"": VecsArray(file, (0, 0), dtype, 0)})
+def open_vectors(file: File, name: str) -> ArrayShard:
+    """`name` is that of the format, which tells the type of the values."""
+    return _open_vecs(file, np.dtype(VECS[name])) if name in VECS else _open_bin(file, np.dtype(BIN[name]))
+
+
+def _open_vecs(file: File, dtype: np.dtype[Any]) -> ArrayShard:
     with file.open() as stream:
         (width,) = struct.unpack("<i", stream.read(PREFIX))
     if not 0 < width * dtype.itemsize <= file.size - PREFIX:
@@ -69,9 +72,9 @@ def open_vecs(file: File) -> ArrayShard:
     return ArrayShard(file, {"": array})
 
 
-def open_bin(file: File) -> ArrayShard:
+def _open_bin(file: File, dtype: np.dtype[Any]) -> ArrayShard:
     with file.open() as stream:
-        array = RawArray(file, struct.unpack("<II", stream.read(8)), np.dtype(BIN[file.suffix]), 8)
+        array = RawArray(file, struct.unpack("<II", stream.read(8)), dtype, 8)
     array.require_bytes(file.size)
     return ArrayShard(file, {"": array})
 
@@ -80,7 +83,7 @@ def open_safetensors(file: File) -> ArrayShard:
     arrays = {}
     with file.open() as stream:
         (length,) = struct.unpack("<Q", stream.read(8))
-        if length > min(file.size - 8, LONGEST_SAFETENSORS_HEADER):
+        if length > min(file.size - 8, MAX_SAFETENSORS_HEADER):
             raise FileError(f"{file} is damaged or cut short: it claims a header of {length:,} bytes.")
         for name, entry in json.loads(stream.read(length)).items():
             if name == "__metadata__":

@@ -1,0 +1,61 @@
+"""Vectors stored as the bytes of their floats: raw in a binary column, or as base64, which embedding APIs return."""
+
+import binascii
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from gpuclust.errors import RowError
+from gpuclust.io.shard import Column, Kind
+
+BASE64 = re.compile(r"(?![0-9a-fA-F]*$)[\w+/-]{8,}={0,2}", re.ASCII)  # but not a hexadecimal hash
+URL_SAFE = str.maketrans("-_", "+/")
+UUID_BYTES = 16
+MIN_VALUES_JUDGED = 8
+
+
+def describe_packed(cells: Sequence[str | bytes]) -> Column:
+    """Bytes carry no type, so they are vectors only if they make plausible floats. Hashes and images do not."""
+    cells = cells[:32]
+    rows = [row for cell in cells if (isinstance(cell, bytes) or BASE64.fullmatch(cell)) and (row := _bytes_of(cell))]
+    size = len(rows[len(rows) // 2]) if rows else 0
+    rows = [row for row in rows if len(row) == size]
+    if 2 * len(rows) <= len(cells):
+        return Column(Kind.OTHER)
+    for dtype in map(np.dtype, ("<f4", "<f8")):
+        width, rest = divmod(size, dtype.itemsize)
+        if width > 1 and not rest and _are_plausible(np.frombuffer(b"".join(rows), dtype)):
+            return Column(Kind.VECTOR, width, dtype, packed=dtype.str)
+    is_readable_text = all(row.isascii() for row in rows)
+    return Column(Kind.UNREAD, size // 2) if size > UUID_BYTES and not is_readable_text else Column(Kind.OTHER)
+
+
+def _are_plausible(values: np.ndarray) -> bool:
+    """Other bytes give floats of all sizes. Even pairs of float16 do: their exponents spread 8 times as widely."""
+    with np.errstate(all="ignore"):
+        exponents = np.log2(np.abs(values[np.isfinite(values) & (values != 0)]))
+    if len(exponents) < MIN_VALUES_JUDGED:
+        return False
+    lowest, low, high, highest = np.percentile(exponents, (2, 25, 75, 98))
+    return bool(lowest > -30 and highest < 20 and high - low < 5)
+
+
+def _bytes_of(cell: str | bytes) -> bytes | None:
+    if isinstance(cell, bytes):
+        return cell
+    try:
+        return binascii.a2b_base64(cell.strip().translate(URL_SAFE), strict_mode=True)
+    except ValueError:
+        return None
+
+
+def unpack(cells: pa.Array, width: int, packed: str, within: str) -> np.ndarray:
+    rows, size = list(map(_bytes_of, cells.to_pylist())), width * np.dtype(packed).itemsize
+    for place, row in enumerate(rows):
+        if row is None:
+            raise RowError(place, f"has text{within} that is not base64, as other rows have")
+        if len(row) != size:
+            raise RowError(place, f"has a vector of {len(row)} bytes{within}, but other rows have {size}")
+    return np.frombuffer(b"".join(filter(None, rows)), packed).reshape(-1, width)

@@ -1,0 +1,66 @@
+"""Noticing that one column, such as a timestamp or a customer number, would decide every distance."""
+
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuclust.io.locations import FileError
+from gpuclust.io.shards import Shards, listing
+
+MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS, MAX_PLACES = 4096, 2**17, 4
+MAX_DOMINANT = 4  # More columns of a large scale than this are the data itself.
+MIN_ROWS = 10
+
+
+def require_comparable_scales(shards: Shards, features: Sequence[str]) -> None:
+    """Refuse numeric columns that we chose, if a few of them drown the others."""
+    sample = _sample(shards, features)
+    dominant, ratio = _dominant(sample[np.isfinite(sample).all(axis=1)])
+    if not dominant:
+        return
+    names = [features[place] for place in dominant]
+    others = [name for name in features if name not in names]
+    subject, it = ("Columns", "them") if len(names) > 1 else ("Column", "it")
+    raise FileError(
+        f"{subject} {listing(names)} of {shards.name} would decide the clusters alone, with a spread {ratio:,.0f} "
+        f"times that of any other column. Leave {it} out with --column {shlex.quote(','.join(others))} "
+        "(column=[...] in Python), weigh all columns equally with --standardize, or name all of them to cluster them "
+        "as they are."
+    )
+
+
+def _sample(shards: Shards, features: Sequence[str]) -> np.ndarray:
+    """Rows from a few places at which reading can start at no cost."""
+    places = [(shard, start) for shard in shards.filled for start in shard.pieces(features) if start < shard.rows]
+    places = [places[i] for i in np.unique(np.linspace(0, len(places) - 1, MAX_PLACES).astype(int))]
+    rows = max(MIN_ROWS, min(MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS // len(features)) // len(places))
+    return np.vstack([shard.sample(features, start, rows) for shard, start in places])
+
+
+def _dominant(sample: np.ndarray) -> tuple[list[int], float]:
+    """The places of the columns that drown the rest, and how many times more widely they spread.
+
+    A column may also spread widely because it sets tight clusters far apart. So it must spread widely even where its
+    values are densest.
+    """
+    if len(sample) < MIN_ROWS:
+        return [], 1.0
+    spreads = sample.std(axis=0)
+    order = np.argsort(-spreads)[: np.count_nonzero(spreads)]
+    is_binary = ((sample == 0) | (sample == 1)).all(axis=0)
+    for count in range(min(MAX_DOMINANT, len(order) // 2), 0, -1):
+        top, rest = order[:count], order[count:]
+        # Beside one or two measurements, or beside flags, a tenfold difference is ordinary.
+        margin = 10 if np.count_nonzero(~is_binary[rest]) > 2 else 100
+        has_the_variance = spreads[top[-1]] ** 2 > margin * (spreads[rest] ** 2).sum()
+        if has_the_variance and all(_densest_range(sample[:, i]) > 1.5 * margin * spreads[rest[0]] for i in top):
+            return sorted(top.tolist()), float(spreads[top[-1]] / spreads[rest[0]])
+    return [], 1.0
+
+
+def _densest_range(column: np.ndarray) -> float:
+    """The range that the distinct values would have, if all lay as close together as the densest tenth."""
+    values = np.unique(column)
+    step = max(1, len(values) // 10)
+    return float((values[step:] - values[:-step]).min() * (len(values) - 1) / step)

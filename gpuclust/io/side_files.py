@@ -1,0 +1,108 @@
+"""Telling a folder's shards from its side files. A file that may be a shard is read or refused, never passed over."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from gpuclust.errors import RowError
+from gpuclust.io.formats import format_of, open_shard, why_unknown
+from gpuclust.io.listing import HIDDEN, list_files
+from gpuclust.io.locations import File, FileError
+from gpuclust.io.manifests import unlisted_files
+from gpuclust.io.options import FORMAT_OF_SUFFIX, FORMATS, ReadOptions
+from gpuclust.io.urls import redact
+
+SIDE_FILE = "a side file"
+NEVER_ROWS = re.compile(
+    r".*\.(md|rst|pdf|html?|docx?|ya?ml|toml|ini|cfg|conf|lock|log|out|err|py|pyc|ipynb|r|sh|sql|js|css|dvc"
+    r"|png|jpe?g|gif|svg|webp|crc|md5|sha\d*(sum)?|sig|asc|faiss|index)"
+    r"|_(success|metadata|common_metadata|(started|committed)_.*)|~\$.*|thumbs\.db"
+    r"|(readme|licen[cs]e|copying|notice|changelog|version|makefile|dockerfile|manifest|success|done|\w+sums)(\.txt)?",
+    re.IGNORECASE,
+)
+# Files of these suffixes hold rows as often as they hold notes and settings.
+NOTE_SUFFIXES = (".txt", ".json", ".dat", ".data")
+NOTE_NAME = re.compile(r"_.*|(.*[_.-])?(config|info|state|meta|metadata|manifest|schema|notes?|params|settings)")
+# Four fractions in a row, as in a vector.
+FRACTIONS = re.compile(rb"(\d[.,]\d+(e[-+]?\d+)?[\"',; \t]+-?\d*?){3}\d[.,]\d|\[\s*(-?\d+\.\d+,\s*){3}", re.IGNORECASE)
+PEEK_BYTES = 2**14
+
+Found = list[tuple[File, str | None]]  # files with their formats
+
+
+def find_shards(
+    location: str, storage_options: Mapping[str, Any], options: ReadOptions
+) -> tuple[Found, dict[str, str]]:
+    """The shards at `location`, and the reason for each path that is passed over."""
+    listing = list_files(location, storage_options)
+    if listing.folder is None:
+        return [(file, options.input_format or format_of(file)) for file in listing.files], {}
+    reasons = unlisted_files(listing) if listing.files else {}
+    for file in listing.files:
+        if file.name.startswith(".") and "/." not in location[location.rfind("/") :]:
+            reasons.setdefault(file.path, HIDDEN)
+        elif NEVER_ROWS.fullmatch(file.name) and not location.endswith(f"*{file.suffix}" if file.suffix else "\0"):
+            reasons.setdefault(file.path, SIDE_FILE)
+    files = [file for file in listing.files if file.path not in reasons]
+    notes = _notes(files, options)
+    reasons |= dict.fromkeys(notes, SIDE_FILE)
+    found = [(file, options.input_format or format_of(file)) for file in files if file.path not in notes]
+    _require_one_format(redact(location), found)
+    passed_over = {file.url: reasons[file.path] for file in listing.files if file.path in reasons}
+    return found, {redact(path): reason for path, reason in listing.passed_over.items()} | passed_over
+
+
+def _require_one_format(location: str, found: Found) -> None:
+    known = {name: file for file, name in reversed(found) if name}
+    if not found:
+        raise FileError(f"{location} holds no files of a known format ({' '.join(FORMAT_OF_SUFFIX)}).")
+    example = next((file.suffix for file, name in found if name), "")
+    remedy = f"choose with a glob that ends in *{example}" if example else "choose with a glob"
+    for file, name in found:
+        if name is None:
+            raise FileError(f"{why_unknown(file)}. If it is no shard, move it or {remedy}.")
+        if file.name.startswith("_") and not all(other.name.startswith("_") for other, _ in found):
+            raise FileError(f"{file} may be a shard or be set aside; rename it, move it, or name the files to read.")
+    if len(known) > 1:
+        suffixes = ", ".join(sorted(file.suffix or FORMATS[name][0] for name, file in known.items()))
+        examples = " and ".join(sorted(file.name for file in known.values()))
+        raise FileError(f"{location} holds files of several formats ({suffixes}), such as {examples}; {remedy}.")
+
+
+def _notes(files: list[File], options: ReadOptions) -> set[str]:
+    """The paths of the text files that resemble the shards in neither name nor contents."""
+    shards = [file for file in files if file.suffix not in NOTE_SUFFIXES]
+    shards = shards or [file for file in files if not NOTE_NAME.fullmatch(_stem(file))] or files
+    paths = {file.path for file in shards}
+    if len(paths) == len(files):
+        return set()
+    stems = {(posixpath.dirname(file.path), _stem(file)) for file in shards}
+    patterns = {re.sub(r"\d+", "0", stem) for _, stem in stems}
+    formats = {FORMAT_OF_SUFFIX.get(file.suffix) for file in shards}
+
+    def is_note(file: File) -> bool:
+        name = FORMAT_OF_SUFFIX[file.suffix]
+        if name in formats and _same_columns(file, shards[0], name, options):
+            return False
+        if (posixpath.dirname(file.path), _stem(file)) in stems:
+            return True  # It describes the shard of the same name, as part_0.txt does part_0.npy.
+        if re.sub(r"\d+", "0", _stem(file)) in patterns:
+            return False
+        if NOTE_NAME.fullmatch(_stem(file)):
+            return True
+        with file.open() as stream:
+            return not FRACTIONS.search(stream.read(PEEK_BYTES))
+
+    return {file.path for file in files if file.path not in paths and is_note(file)}
+
+
+def _stem(file: File) -> str:
+    return file.name.lower().removesuffix(file.compression).removesuffix(file.suffix)
+
+
+def _same_columns(file: File, shard: File, name: str, options: ReadOptions) -> bool:
+    try:
+        return open_shard(file, name, options).names == open_shard(shard, name, options).names
+    except (FileError, RowError):
+        return False
