@@ -6,7 +6,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from gpuclust.sklearn_private import Interval, StrOptions, validate_params
 
 from gpuclust.algorithms.base import generator
 from gpuclust.backend import get_backend
@@ -21,6 +20,7 @@ from gpuclust.data.dataset import Dataset
 from gpuclust.data.executor import Executor, ResidentExecutor
 from gpuclust.data.inputs import as_dataset
 from gpuclust.progress import progress_bar
+from gpuclust.sklearn_private import Interval, StrOptions, validate_params
 
 # A similarity this far below a threshold still meets it. That covers float64's rounding, and at a threshold of 1
 # also copies that were scaled and rounded to float32, whose similarity is within 1e-14 of 1.

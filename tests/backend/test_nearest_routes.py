@@ -99,7 +99,7 @@ def test_ivf_keeps_to_its_slack(slack):
     X = make_blobs(8000, 40, centers=60, cluster_std=3, random_state=0)[0]
     points, centres, rows = CPU.points(X).quantized(), (X[:1600] + X[:1600].mean(axis=0)) / 2, np.arange(1600, 8000)
     penalties = np.random.default_rng(0).random(1600) * 20
-    found = nearest_ivf.search(points, centres, rows, penalties, slack)
+    found = nearest_ivf.search(points, points.coarse_quantizer(1600), centres, rows, penalties, slack)
     squared, each = cdist(X[rows], centres, "sqeuclidean") + penalties, np.arange(len(rows))
     assert squared[each, found.labels].sum() < (1 + 2 * slack) * squared.min(axis=1).sum()
     assert (found.labels != found.second).all() and (found.squared <= found.runner_up).all()
@@ -110,4 +110,7 @@ def test_ivf_keeps_to_its_slack(slack):
 @needs_int8
 def test_ivf_declines_noise():
     X = np.random.default_rng(0).standard_normal((5000, 200))
-    assert nearest_ivf.search(CPU.points(X).quantized(), X[:1600], np.arange(1600, 5000), None, 0.0003) is None
+    points = CPU.points(X).quantized()
+    assert (
+        nearest_ivf.search(points, points.coarse_quantizer(1600), X[:1600], np.arange(1600, 5000), None, 0.0003) is None
+    )

@@ -195,6 +195,8 @@ def test_quantized_points_are_as_close_as_they_say(backend):
     np.testing.assert_array_equal(to_host(found.labels), labels)
     np.testing.assert_allclose(np.transpose([to_host(found.squared), to_host(found.runner_up)]), ranked[:, :2], atol=2)
     np.testing.assert_allclose(np.square(values - centres[to_host(found.second)]).sum(axis=1), ranked[:, 1], atol=2)
+    exact = quantized.nearest(backend.asarray(centres), detail=Detail.DISTANCES)
+    np.testing.assert_allclose(to_host(exact.squared), np.square(rounded - centres[labels]).sum(axis=1), rtol=1e-9)
     sums, mass = backend.xp.zeros((6, 48)), backend.xp.zeros(6)
     quantized.add_sums(sums, mass, found.labels)
     np.testing.assert_allclose(to_host(sums), [rounded[labels == j].sum(axis=0) for j in range(6)])

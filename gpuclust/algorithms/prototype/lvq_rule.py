@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.host.jit import REORDER, kernel
+from gpuclust.host.memory import aligned_zeros
 from gpuclust.host.rows import Rows, dot, read_row, squared_distance
 from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW, TINY, centre_and_scale, rounding_fraction
 from gpuclust.host.simd import lane_sum, load, multiply_add, prefetch, splat
@@ -39,11 +40,7 @@ class Learner(NamedTuple):
 
 def learner(prototypes: np.ndarray, classes: np.ndarray, spherical: bool, origin: np.ndarray, scale: float) -> Learner:
     k, d = prototypes.shape
-    width = -(-d // LANES) * LANES
-    # A vector that straddles two cache lines loads at half the speed.
-    memory = np.zeros((k + BLOCK) * width + 16, np.float32)
-    first = -memory.ctypes.data % 64 // 4
-    scaled = memory[first : first - 16].reshape(k + BLOCK, width)
+    scaled = aligned_zeros(np.float32, k + BLOCK, -(-d // LANES) * LANES)
     scratch = np.empty(k + BLOCK), np.empty(k, np.float32), np.empty((BLOCK, k + GROUP), np.float32), np.empty(d)
     return Learner(prototypes, classes, spherical, origin, scale, rounding_fraction.py_func(d), scaled, *scratch)
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from gpuclust.backend.cpu.gaussian_block import DIAG, FULL, LABELLED, SPHERICAL, TIED, Packed, Scratch, e_step
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.real_tiles import DISTANCE_LINES, PANEL_BYTES, PRODUCT_LINES, aligned_zeros
+from gpuclust.backend.cpu.real_tiles import DISTANCE_LINES, PANEL_BYTES, PRODUCT_LINES
 from gpuclust.backend.gaussian_protocol import Mixture, Moments, Posterior, negligible
 from gpuclust.config import memory_budget, thread_count
+from gpuclust.host.memory import aligned_zeros
 from gpuclust.host.threads import MAX_TASK, MIN_TASK, map_blocks, map_rows
 
 KINDS = {"full": FULL, "tied": TIED, "diag": DIAG, "spherical": SPHERICAL, "labelled": LABELLED}

@@ -14,7 +14,6 @@ from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.real_tiles import (
     PANEL_BYTES,
     PRODUCT_LINES,
-    aligned_zeros,
     difference_tile,
     lanes_of,
     product_tile,
@@ -23,6 +22,7 @@ from gpuclust.backend.cpu.real_tiles import (
 from gpuclust.backend.cpu.tuning import MAX_DIRECT_SUM_FEATURES
 from gpuclust.backend.group_sums import Groups, TileSums
 from gpuclust.host.jit import kernel
+from gpuclust.host.memory import aligned_zeros
 from gpuclust.host.rows import Rows, dot, read_row
 from gpuclust.host.simd import lanes_at_most, load, splat, store
 from gpuclust.host.threads import MIN_TASK, map_blocks, map_rows

@@ -27,6 +27,7 @@ import numpy as np
 from gpuclust.backend.cpu.int8_tile import STEP, WIDE_SUMS, bound_tile
 from gpuclust.backend.cpu.tile import PADDING, PANEL, ROWS, Workspace
 from gpuclust.host.jit import kernel
+from gpuclust.host.memory import aligned_zeros
 from gpuclust.host.rows import CODE_ZERO, Rows, prefetch_row, read_row
 from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW, TINY, centre_and_scale
 from gpuclust.host.simd import (
@@ -123,20 +124,23 @@ def against_columns(
     return Int8Filter(codes, terms, pack(column_codes, column_terms, chunks), greatest, chunks, 1.0)
 
 
+def empty_panels(count: int, padded_width: int, chunks: int) -> np.ndarray:
+    """Zeroed panels for `count` vectors."""
+    shape = (-(-count // PANEL), 4 + chunks + padded_width // STEP, PANEL)
+    return aligned_zeros(np.int32, *shape)
+
+
 def pack(codes: np.ndarray, terms: np.ndarray, chunks: int) -> np.ndarray:
     """Lay vectors out as the panels that `bound_tile` reads. The columns that pad the last one never win."""
-    shape = (-(-len(codes) // PANEL), 4 + chunks + codes.shape[1] // STEP, PANEL)
-    # A vector that straddles two cache lines loads at half the speed.
-    memory = np.zeros(shape[0] * shape[1] * PANEL + PANEL, np.int32)
-    first = -memory.ctypes.data % 64 // 4
-    panels = memory[first : first - PANEL].reshape(shape)
+    panels = empty_panels(len(codes), codes.shape[1], chunks)
     panels[-1, 1] = np.float32(PADDING).view(np.int32)
-    _pack(codes.view(np.int32), terms.view(np.int32), chunks, panels)
+    pack_into(codes.view(np.int32), terms.view(np.int32), chunks, panels)
     return panels
 
 
 @kernel(allocates=False)
-def _pack(words: np.ndarray, terms: np.ndarray, chunks: int, panels: np.ndarray) -> None:
+def pack_into(words: np.ndarray, terms: np.ndarray, chunks: int, panels: np.ndarray) -> None:
+    """The loop of `pack`, on int32 views of the codes and terms."""
     steps = words.shape[1] // chunks
     for j in range(len(words)):
         panel, column = j // PANEL, j % PANEL

@@ -1,67 +1,60 @@
-"""Estimates of the nearest of many centres that screen only some of them.
+"""Estimates of the nearest of many centres from an inverted file (IVF) of the centres.
 
-Pivots, which are a rough k-means of the points, put the centres in groups. A row sees the groups whose pivots are
-within a factor of its nearest pivot's squared distance. Each call sets that factor from a sample of its rows, which
-sees all centres. On data without structure the factor would take in most groups, and the search is declined.
+A coarse quantizer, which is a rough k-means of the points, puts the centres in groups. A row probes the groups whose
+coarse centres are within a factor of its nearest one's squared distance. Each call sets that factor from a sample of
+its rows, which sees all centres. On data without structure the factor would take in most groups, and the search is
+declined.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backend.cpu import nearest_routes, tuning
 from gpuclust.backend.cpu.int8_filter import SQUARE, Int8Filter, int8_bounds, pack
-from gpuclust.backend.cpu.tile import PADDING, PANEL, ROWS, TINY, Workspace, panel_at_most, top_two, workspace
-from gpuclust.backend.protocol import Assignment
+from gpuclust.backend.cpu.rows import CpuRows
+from gpuclust.backend.cpu.sums import add_sums
+from gpuclust.backend.cpu.tile import PADDING, PANEL, ROWS, Workspace, panel_at_most, top_two, workspace
+from gpuclust.backend.protocol import Assignment, Detail
 from gpuclust.host.jit import kernel
+from gpuclust.host.scaling import TINY
 from gpuclust.host.simd import lowest_bit
 from gpuclust.host.threads import map_rows
 
-if TYPE_CHECKING:
-    from gpuclust.backend.cpu.points import CpuPoints
-
-MIN_CENTRES, SAMPLE = 1500, 384
-MIN_ROWS = 6 * SAMPLE
-# Whatever the slack, at most this share of the rows miss their nearest centre.
+# Whatever the slack, at most this fraction of the rows miss their nearest centre.
 MISSED_ROWS = 0.1
-# The search is declined if it would screen more than this share of the pairs.
-MAX_FRACTION = 0.5
-# A group is screened against all its rows of a block at once, whose codes stay in the cache meanwhile.
-BLOCK_BYTES, TILE_ROWS = 1 << 19, 8 * ROWS
+# A group is filtered against all its rows of a block at once, whose codes stay in the cache meanwhile.
+BLOCK_BYTES = 1 << 19
+TILE_ROWS = 8 * ROWS
 
 
 class _Groups(NamedTuple):
-    pivots: Int8Filter
+    coarse: Int8Filter
     centres: Int8Filter  # by group, each padded to whole panels
     starts: np.ndarray  # the first column of each group, and the end
     numbers: np.ndarray  # the centre in each column
 
 
 def search(
-    points: CpuPoints, centres: np.ndarray, rows: np.ndarray, penalties: np.ndarray | None, slack: float
+    points: CpuRows, quantizer: np.ndarray, centres: np.ndarray, rows: np.ndarray, penalties: Any, slack: float
 ) -> Assignment | None:
-    """The two nearest centres of narrowed points, or None if the search is declined. See `Points.nearest`."""
-    count = round(2 * len(centres) ** 0.5)
-    if count not in points.pivots:
-        points.pivots[count] = _train_pivots(points, count)
-    pivots = points.screen(points.pivots[count])
-    assert isinstance(pivots, Int8Filter)
+    """The two nearest centres of quantized points, or None if the search is declined."""
+    coarse, count = points.make_filter(quantizer), len(quantizer)
+    assert isinstance(coarse, Int8Filter)
     codes, terms = points.encode_columns(centres, penalties)
     if not (np.abs(terms[:, SQUARE]) < 1e30).all():
         return None
-    count = len(points.pivots[count])
-    owners = _bounds(pivots._replace(codes=codes, terms=terms), np.arange(len(centres)), count).argmin(axis=1)
-    groups = _grouped(pivots, codes, terms, owners, count)
+    owners = _bounds(coarse._replace(codes=codes, terms=terms), np.arange(len(centres)), count).argmin(axis=1)
+    groups = _grouped(coarse, codes, terms, owners, count)
 
-    sample = rows[:: len(rows) // SAMPLE]
-    full, to_pivots = _search(groups, sample, np.inf), np.maximum(_bounds(pivots, sample, count), TINY, dtype=float)
-    ratios = to_pivots / to_pivots.min(axis=1, keepdims=True)
+    sample = rows[:: len(rows) // tuning.IVF_SAMPLE]
+    full, to_coarse = _search(groups, sample, np.inf), np.maximum(_bounds(coarse, sample, count), TINY, dtype=float)
+    ratios = to_coarse / to_coarse.min(axis=1, keepdims=True)
     needed = ratios[np.arange(len(sample)), owners[full.labels]]
     worst_first = np.argsort(-needed, kind="stable")[: int(MISSED_ROWS * len(sample))]
     added = np.cumsum((full.runner_up - full.squared)[worst_first])
     factor = needed[worst_first[np.searchsorted(added[:-1], slack * full.squared.sum())]]
-    if count + (ratios <= factor).mean(axis=0) @ np.diff(groups.starts) > MAX_FRACTION * len(centres):
+    if count + (ratios <= factor).mean(axis=0) @ np.diff(groups.starts) > tuning.MAX_IVF_FRACTION * len(centres):
         return None
 
     found = _search(groups, rows, factor)
@@ -69,43 +62,46 @@ def search(
         for column, values in zip(found, _search(groups, rows[lacking], np.inf), strict=True):
             column[lacking] = values
     for squared in (found.squared, found.runner_up):
-        squared /= points.frame[1] ** 2
+        squared /= points.scaling[1] ** 2
     return found
 
 
-def _train_pivots(points: CpuPoints, count: int) -> np.ndarray:
+def train_quantizer(points: CpuRows, count: int) -> np.ndarray:
     (n, d), random = points.shape, np.random.default_rng(0)
     rows = random.choice(n, min(n, 40 * count), replace=False)
-    pivots = points.take(rows[:count])
+    coarse = points.take(rows[:count])
     for _ in range(4):
-        sums, mass = np.zeros((len(pivots), d)), np.zeros(len(pivots))
-        points.add_sums(sums, mass, points.nearest(pivots, rows).labels, rows)
-        pivots = sums[mass > 0] / mass[mass > 0, None]
-    return pivots
+        sums, mass = np.zeros((len(coarse), d)), np.zeros(len(coarse))
+        labels = nearest_routes.search(points, coarse, rows, Detail.LABELS, None, refine=False).labels
+        add_sums(points.rows, sums, mass, labels, rows, None)
+        coarse = sums[mass > 0] / mass[mass > 0, None]
+    return coarse
 
 
-def _bounds(screen: Int8Filter, rows: np.ndarray, count: int) -> np.ndarray:
+def _bounds(prefilter: Int8Filter, rows: np.ndarray, count: int) -> np.ndarray:
     def part(start: int, stop: int) -> np.ndarray:
         work = workspace(stop - start, count, 0)
-        int8_bounds(screen, rows[start:stop], 0, count, work)
+        int8_bounds(prefilter, rows[start:stop], 0, count, work)
         return work.bounds[: stop - start, :count]
 
-    return np.concatenate(map_rows(part, len(rows), count * screen.codes.shape[1] / 50, align=ROWS))
+    return np.concatenate(
+        map_rows(part, len(rows), count * tuning.pair_cycles("int8", prefilter.codes.shape[1]), align=ROWS)
+    )
 
 
-def _grouped(pivots: Int8Filter, codes: np.ndarray, terms: np.ndarray, owners: np.ndarray, count: int) -> _Groups:
+def _grouped(coarse: Int8Filter, codes: np.ndarray, terms: np.ndarray, owners: np.ndarray, count: int) -> _Groups:
     sizes, order = np.bincount(owners, minlength=count), np.argsort(owners, kind="stable")
     starts = np.concatenate([[0], np.cumsum(-(-sizes // PANEL) * PANEL)])
     numbers = np.full(starts[-1], -1, np.int32)
     numbers[np.arange(len(order)) + np.repeat(starts[:-1] - (np.cumsum(sizes) - sizes), sizes)] = order
     placed = terms[numbers]
     placed[numbers < 0] = 0, PADDING, 0, 0
-    return _Groups(pivots, pivots._replace(panels=pack(codes[numbers], placed, pivots.chunks)), starts, numbers)
+    return _Groups(coarse, coarse._replace(panels=pack(codes[numbers], placed, coarse.chunks)), starts, numbers)
 
 
 def _search(groups: _Groups, rows: np.ndarray, factor: float) -> Assignment:
-    """The two nearest among the groups that each row sees, with squared distances in the frame."""
-    n, count, width = len(rows), len(groups.starts) - 1, groups.pivots.codes.shape[1]
+    """The two nearest among the groups that each row sees, with scaled squared distances."""
+    n, count, width = len(rows), len(groups.starts) - 1, groups.coarse.codes.shape[1]
     out = Assignment(
         np.zeros(n, np.int32), np.full(n, float(PADDING)), np.full(n, float(PADDING)), np.zeros(n, np.int32)
     )
@@ -115,23 +111,23 @@ def _search(groups: _Groups, rows: np.ndarray, factor: float) -> Assignment:
         lists, work = np.empty((count, 1 + block), np.int16), workspace(TILE_ROWS, widest, 0)
         for first in range(start, stop, block):
             part = slice(first, min(first + block, stop))
-            _list_rows(groups.pivots, rows[part], factor, work, lists)
+            _list_rows(groups.coarse, rows[part], factor, work, lists)
             results = Assignment(*(column[part] for column in out))
-            _screen_lists(groups, rows[part], lists, work, np.empty(TILE_ROWS, np.int64), results)
+            _filter_lists(groups, rows[part], lists, work, np.empty(TILE_ROWS, np.int64), results)
 
-    map_rows(task, n, len(groups.numbers) * width / 50, align=min(block, -(-n // 4)))
+    map_rows(task, n, len(groups.numbers) * tuning.pair_cycles("int8", width), align=min(block, -(-n // 4)))
     return out
 
 
 @kernel(allocates=False)
-def _list_rows(pivots: Int8Filter, rows: np.ndarray, factor: float, work: Workspace, lists: np.ndarray) -> None:
+def _list_rows(coarse: Int8Filter, rows: np.ndarray, factor: float, work: Workspace, lists: np.ndarray) -> None:
     """lists[g] becomes the number of rows that see group g, followed by their places in `rows`."""
     count = len(lists)
     for group in range(count):
         lists[group, 0] = 0
     for start in range(0, len(rows), TILE_ROWS):
         tile = rows[start : start + TILE_ROWS]
-        int8_bounds(pivots, tile, 0, count, work)
+        int8_bounds(coarse, tile, 0, count, work)
         for r in range(len(tile)):
             line = work.bounds[r]
             limit = min(max(top_two(line, count)[1], TINY) * factor, PADDING / 2)
@@ -145,12 +141,14 @@ def _list_rows(pivots: Int8Filter, rows: np.ndarray, factor: float, work: Worksp
 
 
 @kernel(allocates=False)
-def _screen_lists(
+def _filter_lists(
     groups: _Groups, rows: np.ndarray, lists: np.ndarray, work: Workspace, tile: np.ndarray, out: Assignment
 ) -> None:
     for group in range(len(lists)):
         first, last, listed = groups.starts[group], groups.starts[group + 1], lists[group, 1 : 1 + lists[group, 0]]
-        for start in range(0, len(listed) if first < last else 0, TILE_ROWS):
+        if first == last:
+            continue
+        for start in range(0, len(listed), TILE_ROWS):
             places = listed[start : start + TILE_ROWS]
             for r in range(len(places)):
                 tile[r] = rows[places[r]]
@@ -164,11 +162,7 @@ def _screen_lists(
                         nearer &= nearer - 1
                         squared, centre = max(line[column], 0.0), groups.numbers[first + column]
                         if squared < out.squared[i]:
-                            out.squared[i], out.labels[i], squared, centre = (
-                                squared,
-                                centre,
-                                out.squared[i],
-                                out.labels[i],
-                            )
+                            out.squared[i], squared = squared, out.squared[i]
+                            out.labels[i], centre = centre, out.labels[i]
                         if squared < out.runner_up[i]:
                             out.runner_up[i], out.second[i] = squared, centre

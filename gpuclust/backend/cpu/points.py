@@ -40,12 +40,7 @@ class CpuPoints(CpuRows):
         return CpuQuantizedPoints(self)
 
     def nearest(
-        self,
-        centres: np.ndarray,
-        rows: Any = None,
-        detail: Detail = Detail.LABELS,
-        penalties: Any = None,
-        slack: float = 0.0,
+        self, centres: np.ndarray, rows: Any = None, detail: Detail = Detail.LABELS, penalties: Any = None
     ) -> Assignment:
         return nearest_routes.search(self, centres, rows, detail, penalties, refine=True)
 
@@ -92,7 +87,7 @@ class CpuQuantizedPoints(CpuPoints):
         self.has_codes = True
         self.scaling = points.scaling
         self._coded = points._coded
-        self.coarse_centres: dict[int, np.ndarray] = {}  # the coarse quantizers of nearest_ivf.py, by their size
+        self._quantizers: dict[int, np.ndarray] = {}
         (origin, scale), d = self.scaling, self.shape[1]
         self.factors = self.terms[:, SCALE].astype(np.float64) / scale
         addresses = self.factors.ctypes.data, origin.ctypes.data
@@ -109,11 +104,14 @@ class CpuQuantizedPoints(CpuPoints):
         preferred = tuning.estimate_route(self.shape[0] if rows is None else len(rows), len(centres))
         if slack and take_route("estimate_nearest", preferred, {preferred, "all_centres"}) == "ivf":
             centres = np.require(centres, np.float64, ["C", "W"])
-            if found := nearest_ivf.search(self, centres, self.numbered(rows), penalties, slack):
+            quantizer = self.coarse_quantizer(len(centres))
+            if found := nearest_ivf.search(self, quantizer, centres, self.numbered(rows), penalties, slack):
                 return nearest_routes.at_detail(found, detail)
         return nearest_routes.search(self, centres, rows, detail, penalties, refine=False)
 
-    nearest = estimate_nearest
-    screen = CpuRows.make_filter
-    frame = property(lambda self: self.scaling)
-    pivots = property(lambda self: self.coarse_centres)
+    def coarse_quantizer(self, k: int) -> np.ndarray:
+        """The coarse centres for an inverted file of k centres. They are trained once."""
+        count = round(2 * k**0.5)
+        if count not in self._quantizers:
+            self._quantizers[count] = nearest_ivf.train_quantizer(self, count)
+        return self._quantizers[count]

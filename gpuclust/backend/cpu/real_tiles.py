@@ -6,7 +6,6 @@ A panel is two vectors wide. Indices count elements from the start of an array's
 import math
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
@@ -17,14 +16,6 @@ from gpuclust.host.simd import I64, Vector, emit_lanewise, emit_splat
 # Each tile fills the 16 registers of AVX2 with its sums and operands.
 PRODUCT_LINES, DISTANCE_LINES = 6, 4
 PANEL_BYTES = 64
-
-
-def aligned_zeros(dtype: Any, *shape: int) -> np.ndarray:
-    """Zeros that start a cache line, so that no vector straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + PANEL_BYTES, np.uint8)
-    skipped = -memory.ctypes.data % PANEL_BYTES
-    return memory[skipped : skipped + size].view(dtype).reshape(shape)
 
 
 class _Memory:

@@ -53,7 +53,9 @@ def nearest_filter(k: int, refined: int) -> str:
 # "estimate_nearest": ivf, which may still decline data without structure, or all_centres.
 
 MIN_IVF_CENTRES = 1500
-MIN_IVF_ROWS = 2304
+IVF_SAMPLE = 384  # rows that see all centres, to choose how many groups the others probe
+MIN_IVF_ROWS = 6 * IVF_SAMPLE
+MAX_IVF_FRACTION = 0.5  # of the pairs. A search that would filter more is declined.
 
 
 def estimate_route(n: int, k: int) -> str:
