@@ -86,7 +86,7 @@ class TypedShard(TableShard):
                 self._columns[name] = next((c for c in columns if c.kind is not Kind.EMPTY), self._columns[name])
 
     def expect(self, name: str, column: Column) -> Column:
-        kind = self._types.get(name)
+        kind = self._types.get(name, pa.null())
         if name not in self._columns and column.kind is Kind.VECTOR and is_list(kind) and is_number(kind.value_type):
             # Reading checks each row's width, so there is no need to open each of thousands of files for it now.
             self._columns[name] = column._replace(dtype=dtype_of(kind.value_type))

@@ -103,10 +103,12 @@ def _are_words_and_numbers(rows: list[list[str]], header: bool | None) -> bool:
 
 def _sniff_delimiter(text: str) -> str:
     """CleverCSV's choice. Left to itself it would cut vectors at their commas, so it sees none, nor quoted text."""
-    sample = re.sub(r'(?<![^\t;|, \r\n])"[^"]*"|\[[^\[\]"]*\]', "v", text)
+    sample = re.sub(r'(?<![^\t;|, \r\n])"(?:[^"]++|"")*+"|\[[^\[\]"]*\]', "v", text)
     lines = [line[0].strip(" \r\n") for line in islice(LINE.finditer(sample), SNIFFED_LINES)]
     lines = [line for line in lines if line and not line.startswith("# ")] or lines
     marks = [mark for mark in DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines)]
+    # Otherwise a header would be taken for a title, above cells that hold lists.
+    marks = [mark for mark in marks if len({line.count(mark) for line in lines}) == 1] or marks
     if len(marks) < 2:
         return marks[0] if marks else DELIMITERS[0]
     kept = max(3, SNIFFED_LETTERS * len(lines) // sum(map(len, lines)))

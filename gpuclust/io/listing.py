@@ -73,7 +73,7 @@ def _is_hidden(folder_name: str) -> bool:
 
 def _remote_files(system: Any, path: str, is_glob: bool) -> dict[str, Any]:
     matches = system.glob(path, detail=True) if is_glob else {path: {"type": "directory"}}
-    found = {}
+    found: dict[str, Any] = {}
     for name, info in matches.items():
         found |= {name: info} if info["type"] == "file" else system.find(name, detail=True)
     return {name: info for name, info in found.items() if not name.endswith(("/", "_$folder$"))}

@@ -28,7 +28,8 @@ INSIDE_TABLE = re.compile(r".*=.*|data|bucket-\d+")
 
 def unlisted_files(listing: Listing) -> dict[str, str]:
     """The paths that a manifest rules out, each with the reason."""
-    system, reasons = listing.files[0].system, {}
+    system = listing.files[0].system
+    reasons: dict[str, str] = {}
     for folder, names in _folders(system, listing):
         if "_delta_log" in names:
             live, reason = _live_delta_files(system, folder), "not in the Delta table's current version"

@@ -48,7 +48,7 @@ class Shards:
             self.passed_over |= passed_over
             if redact(location) != location:
                 self._redacted.update(file.url for file, _ in files)
-        self.all: list[Shard] = _for_each(lambda item: open_shard(*item, self.options), found, found[0][0])
+        self.all: list[Shard] = _for_each(lambda item: open_shard(item[0], item[1], self.options), found, found[0][0])
         self.filled = [shard for shard in self.all if shard.rows]
         if not self.filled:
             raise FileError(f"{self.name} is empty: it has no rows.")

@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 # On the web a user name alone may be a token. Elsewhere it is part of the address, as in abfs://container@account.
 WEB_USER = re.compile(r"(?<=://)(?:(?<=http://)|(?<=https://))[^/\s]*@", re.IGNORECASE)
 # A password may hold any character. Digits up to a slash are a port.
-PASSWORD = re.compile(r"(?<=://)([^/\s:@\[]*):(?!\d+/|[/\\])([^/\s]*|\S*?)@(?![^/\s]*@)")
+PASSWORD = re.compile(r"(?<=://)([^/\s:@\[]*):(?!\d+/|[/\\:])([^/\s]*|(?:(?!://)\S)*?)@(?![^/\s]*@)")
 # Outside the web, a question mark that no key=value follows is a glob's wildcard.
 QUERY = re.compile(r"(https?://[^\s?#]*|://[^\s?]*(?=\?[\w.%-]+=))[?#](\S*[^\s.,;:'\")])", re.IGNORECASE)
 MIN_SECRET_LENGTH = 6  # Shorter values, such as the 1 of ?raw=1, would match innocent text.

@@ -147,3 +147,95 @@ def test_json_numbers_may_turn_fractional_and_ids_be_of_any_size(tmp_path):
     lines = [f'{{"id": {10**30 + row}, "x": {1 if row < 299 else 0.5}}}' for row in range(300)]
     dataset = open_dataset(write(tmp_path, "\n".join(lines), "t.jsonl"), id_column="id")
     assert (dataset.read()[-1, 0], dataset.ids()[-1]) == (0.5, str(10**30 + 299))
+
+
+ROWS = np.random.default_rng(0).normal(size=(20, 16)).round(4)
+
+
+def lines(first_cells, rows=ROWS, delimiter=" "):
+    return "".join(delimiter.join([cell, *map(str, row)]) + "\n" for cell, row in zip(first_cells, rows, strict=True))
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+@pytest.mark.parametrize("header", [False, True])
+def test_a_line_with_a_full_row_is_no_comment(tmp_path, delimiter, header):
+    tags = ["#tag", "#", *(f"#t{row}" if row % 2 else f"t{row}" for row in range(18))]
+    text = "# made today\n" + lines(["tag"], ["abcdefghijklmnop"], delimiter) * header + lines(tags, ROWS, delimiter)
+    dataset = open_dataset(write(tmp_path, text + "# the end\n"), id_column="tag" if header else "0")
+    assert (dataset.read().tolist(), dataset.ids().tolist()) == (ROWS.tolist(), tags)
+    with pytest.raises(ValueError, match=r"Row 20 .* has 3 cells"):
+        open_dataset(write(tmp_path, text + lines(["#cut"], [[0.5, 0.5]], delimiter)))
+
+
+@pytest.mark.parametrize(
+    ("top", "width"),
+    [("sample,400.5,401.0", 2), ("x," + ",".join(map(str, np.arange(16) / 2 + 400)), 16), (",0,1,2", 3)],
+)
+def test_a_header_of_numbers(tmp_path, top, width):
+    text = top + "\n" + lines([f"s{row}" for row in range(20)], ROWS[:, :width], ",")
+    assert open_dataset(write(tmp_path, text)).read().tolist() == ROWS[:, :width].tolist()
+
+
+@pytest.mark.parametrize(
+    ("top", "rows"),
+    [
+        ("0,1,2,3", (ROWS[:, :4] * 9).astype(int)),
+        ("0", ROWS[:, :1]),
+        ("400.5,401.0", ROWS[:, :2]),
+        ("7157,672,1956", ROWS[:, :3]),
+    ],
+)
+def test_a_first_row_that_may_be_a_header_is_left_to_the_user(tmp_path, top, rows):
+    path = write(tmp_path, top + "\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
+    with pytest.raises(ValueError, match="--header or --no-header"):
+        open_dataset(path)
+    assert open_dataset(path, header=True).read().tolist() == rows.tolist()
+    assert len(open_dataset(path, header=False)) == len(rows) + 1
+
+
+def test_a_first_row_of_nan_is_no_header(tmp_path):
+    assert len(open_dataset(write(tmp_path, "nan,nan\n0.5,1.5\n2.5,0.5\n"))) == 3
+
+
+@pytest.mark.parametrize(("name", "count_line"), [("t.vec", "20 16\n"), ("t.txt", "20 16\n"), ("glove.txt", "")])
+@pytest.mark.parametrize("start", [0, 1, 2, 3])
+def test_word_vectors(tmp_path, name, count_line, start):
+    words = ["the", '"', ",", "#", "</s>", "'s", "007", "\u00a0", "nan", ". . .", '"a', *"bcdefghi", "total"]
+    words[0], words[start] = words[start], words[0]
+    dataset = open_dataset(write(tmp_path, count_line + lines(words).replace("\n", " \n"), name))
+    assert (dataset.read().tolist(), dataset.ids().tolist()) == (ROWS.tolist(), words)
+
+
+def test_word_vectors_with_numbers_for_words_or_cut_short(tmp_path):
+    text = lines(map(str, range(200, 0, -10)))
+    assert open_dataset(write(tmp_path, "20 16\n" + text, "t.txt")).read().tolist() == ROWS.tolist()
+    with pytest.raises(ValueError, match="has 20 rows, but its first line says 21"):
+        open_dataset(write(tmp_path, "21 16\n" + text, "t.vec"))
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ";", "|"])
+def test_commas_in_vectors_text_and_numbers_are_no_delimiter(tmp_path, delimiter):
+    for text in (
+        lines("abcdefghijklmnopqrst", [[row] for row in ROWS.tolist()], delimiter),
+        lines(["the cat, the dog"] * 20, ROWS, delimiter),
+        lines("abcdefghijklmnopqrst", ROWS, delimiter).replace(".", ","),
+    ):
+        assert open_dataset(write(tmp_path, text)).read().tolist() == ROWS.tolist()
+
+
+def test_a_wide_table_is_converted_at_once_and_still_names_a_fault(tmp_path, monkeypatch):
+    rows = np.tile(ROWS, 100)
+    text = lines(["id"], [[f"c{place}" for place in range(1600)]], ",") + lines(['"a"'] * 20, rows, ",")
+    with monkeypatch.context() as patch:
+        patch.setattr(csv_files.CsvShard, "_side_by_side", None)
+        np.testing.assert_array_equal(open_dataset(write(tmp_path, text)).read(), rows)
+    with pytest.raises(ValueError, match=r"Row 20 .* has 'x' in column 'c1599'"):
+        open_dataset(write(tmp_path, text + lines(['"a,b"'], [[*rows[0, 1:], "x"]], ","))).read()
+
+
+@pytest.mark.parametrize(
+    "options", [{"input_format": "xls"}, {"delimiter": ",,"}, {"decimal": ";"}, {"header": 0}, {"skip_rows": -1}]
+)
+def test_bad_options(tmp_path, options):
+    with pytest.raises(ValueError, match="must be"):
+        open_dataset(write(tmp_path, PLAIN), **options)

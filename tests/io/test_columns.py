@@ -1,0 +1,221 @@
+"""Which columns are clustered: the vectors in whatever form, and never metadata in their place."""
+
+import base64
+import hashlib
+import json
+
+import h5py
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from sklearn.datasets import load_digits, load_iris
+
+from gpuclust import open_dataset
+from gpuclust.io import json_files
+from gpuclust.io.file_dataset import FileDataset
+from gpuclust.io.shards import Shards
+
+RANDOM = np.random.default_rng(0)
+X = (RANDOM.normal(size=(3, 16)).repeat(30, 0) * 5 + RANDOM.normal(size=(90, 16))).astype(np.float32).astype(float)
+X[::2, 3] = 0
+NAMES = [f"f{place}" for place in range(16)]
+N_TOKENS = RANDOM.integers(5, 500, 90).tolist()
+
+
+def spark(row):
+    if row[3]:
+        return {"type": 1, "size": None, "indices": None, "values": row.tolist()}
+    return {"type": 0, "size": 16, "indices": np.flatnonzero(row).tolist(), "values": row[row != 0].tolist()}
+
+
+def encoded(row, dtype):
+    return base64.b64encode(row.astype(dtype).tobytes()).decode()
+
+
+def write(folder, suffix, columns):
+    path = folder / f"t.{suffix}"
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    if suffix == "parquet":
+        pq.write_table(pa.table(columns), path, row_group_size=40)
+    elif suffix == "csv":
+        pd.DataFrame(columns).to_csv(path, index=False)
+    elif suffix == "jsonl":
+        path.write_text("\n".join(map(json.dumps, rows)))
+    else:
+        path.write_text(json.dumps(rows, indent=1))
+    return path
+
+
+def frame(**extra):
+    return dict(zip(NAMES, X.T.tolist(), strict=True)) | {name: list(values) for name, values in extra.items()}
+
+
+FORMS = {
+    "Spark": (spark, "parquet jsonl"),
+    "base64": (lambda row: encoded(row, "<f4"), "parquet csv jsonl"),
+    "base64 of doubles": (lambda row: encoded(row, "<f8"), "csv"),
+    "bytes": (lambda row: row.astype("<f4").tobytes(), "parquet"),
+    "batch of one": (lambda row: [row.tolist()], "parquet csv jsonl json"),
+    "strings": (lambda row: list(map(str, row.tolist())), "parquet csv jsonl"),
+    "nested": (lambda row: {"text": row.tolist(), "model": "m"}, "parquet jsonl json"),
+    "OpenAI": (lambda row: {"body": {"data": [{"index": 0, "embedding": row.tolist()}]}}, "parquet jsonl"),
+    "OpenAI base64": (lambda row: {"body": {"data": [{"embedding": encoded(row, "<f4")}]}}, "jsonl"),
+}
+UNREADABLE = {
+    "float16": (lambda row: encoded(row, "<f2"), "parquet csv jsonl"),
+    "one for each token": (lambda row: [row.tolist()] * 3, "parquet csv jsonl"),
+    "semicolons": (lambda row: ";".join(map(str, row)), "parquet csv jsonl"),
+    "JSON in a cell": (lambda row: json.dumps({"v": row.tolist()}), "parquet csv"),
+    "sparse, without size": (lambda row: {"indices": list(range(16)), "values": row.tolist()}, "parquet jsonl"),
+    "several inputs": (lambda row: {"data": [{"embedding": row.tolist()}] * 2}, "parquet jsonl"),
+}
+
+
+def cases(forms):
+    return [(form, suffix) for form, (_, suffixes) in forms.items() for suffix in suffixes.split()]
+
+
+@pytest.mark.parametrize(("form", "suffix"), cases(FORMS))
+def test_vectors_in_any_form_win_over_metadata(tmp_path, form, suffix):
+    dataset = open_dataset(write(tmp_path, suffix, {"n_tokens": N_TOKENS, "v": list(map(FORMS[form][0], X))}))
+    np.testing.assert_array_equal(dataset.read(), X)
+    np.testing.assert_array_equal(np.vstack(list(dataset.blocks(7, 35, 50))), X[35:50])
+    assert "n_tokens" in dataset.left_out
+
+
+@pytest.mark.parametrize(("form", "suffix"), cases(UNREADABLE))
+def test_vectors_that_cannot_be_read_are_not_passed_over(tmp_path, form, suffix):
+    path = write(tmp_path, suffix, {"n_tokens": N_TOKENS, "v": list(map(UNREADABLE[form][0], X))})
+    with pytest.raises(ValueError, match=r"Column 'v.* may hold vectors"):
+        open_dataset(path)
+    assert open_dataset(path, "n_tokens").read()[:, 0].tolist() == N_TOKENS
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_a_late_row_with_two_vectors_is_named(tmp_path, suffix):
+    values = [{"data": [{"embedding": [0.5, 1.5]}] * (1 + (row == 299))} for row in range(300)]
+    with pytest.raises(ValueError, match=r"Row 299 .* has 2 vectors in column 'body.data\[0\].embedding'"):
+        open_dataset(write(tmp_path, suffix, {"body": values})).read()
+
+
+def test_hashes_and_dates_are_no_vectors(tmp_path):
+    digests = [hashlib.sha256(bytes([row])).digest() for row in range(90)]
+    columns = frame(
+        hex=(d.hex() for d in digests),
+        b64=(base64.b64encode(d).decode() for d in digests),
+        when=["2024-01-02 03:04:05.678"] * 90,
+    )
+    assert open_dataset(write(tmp_path, "csv", columns)).features == NAMES
+
+
+@pytest.mark.parametrize("name", ["label", "Class", "target", "true_label"])
+def test_a_class_is_left_out(tmp_path, name):
+    path = write(tmp_path, "csv", frame(**{name: RANDOM.integers(3, size=90)}))
+    with pytest.warns(UserWarning, match="class label and is left out"):
+        np.testing.assert_array_equal(open_dataset(path).read().astype(np.float32), X)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"customer_number": RANDOM.integers(10**8, 10**9, 90)},
+        {"timestamp": 1.7e9 + np.cumsum(RANDOM.random(90) * 60)},
+        {"zip": RANDOM.choice([10115, 80331, 50667], 90)},
+        {"created": RANDOM.random(90) * 1e6, "updated": RANDOM.random(90) * 1e6},
+    ],
+    ids=lambda extra: next(iter(extra)),
+)
+def test_a_column_that_drowns_the_others_is_refused(tmp_path, suffix, extra):
+    path = write(tmp_path, suffix, frame(**extra))
+    with pytest.raises(ValueError, match=f"'{next(iter(extra))}'.*--column {','.join(NAMES)} .*--standardize"):
+        open_dataset(path)
+    assert open_dataset(path, [*NAMES, *extra]).shape == (90, 16 + len(extra))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        load_iris().data,
+        load_digits().data,
+        np.eye(3, 16).repeat(30, 0) * 50 + RANDOM.normal(size=(90, 16)) / 10,
+        np.outer(np.arange(90) // 30, [100, 0, 0, 0]) + RANDOM.normal(size=(90, 4)),
+        RANDOM.normal(size=(90, 2)) * [20, 1],
+    ],
+)
+def test_ordinary_scales_are_not_refused(tmp_path, rows):
+    path = write(tmp_path, "parquet", {f"f{place}": column for place, column in enumerate(rows.T)})
+    assert open_dataset(path).shape == rows.shape
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_booleans_are_numbers(tmp_path, suffix):
+    flags = RANDOM.random(90) < 0.5
+    path = write(tmp_path, suffix, frame(red=flags.tolist(), blue=(~flags).tolist()))
+    np.testing.assert_array_equal(open_dataset(path).read()[:, 16:], np.column_stack([flags, ~flags]))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+@pytest.mark.parametrize("value", [0.5, [0.5, 1.5]])
+def test_a_column_that_starts_empty_is_data(tmp_path, suffix, value):
+    path = write(tmp_path, suffix, {"x": RANDOM.random(400).tolist(), "late": [None] * 300 + [value] * 100})
+    with pytest.raises(ValueError, match=r"Row 0 .* has no value in column 'late'"):
+        open_dataset(path).read()
+    late = FileDataset(Shards(path), ["late"], lenient=True).read()
+    assert np.isnan(late[:300]).all() and (late[300:] == value).all()
+
+
+def test_a_key_that_comes_late_and_a_shard_without_vectors(tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"x": 0.5}\n' * 300 + '{"x": 0.5, "y": 1.5}\n')
+    assert open_dataset(tmp_path / "t.jsonl").features == ["x", "y"]
+    for part, values in enumerate(([None], [[0.5, 1.5]], [None])):
+        pq.write_table(pa.table({"n": [7], "emb": values}), tmp_path / f"{part}.parquet")
+    assert open_dataset(tmp_path / "*.parquet").shape == (3, 2)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_lenient_reading_gives_nan_for_bad_rows_alone(tmp_path, suffix):
+    values, bad = X.tolist(), {0: None, 7: [], 8: [0.5], 50: [None] * 16, 89: [np.nan] * 16}
+    for row, value in bad.items():
+        values[row] = value
+    dataset = FileDataset(Shards(write(tmp_path, suffix, {"n": N_TOKENS, "v": values})), ["v"], lenient=True)
+    expected = np.where(np.isin(np.arange(90), list(bad))[:, None], np.nan, X)
+    np.testing.assert_array_equal(dataset.read(), expected)
+    np.testing.assert_array_equal(np.vstack(list(dataset.blocks(8))), expected)
+
+
+def test_the_id_column_is_the_default_id_unless_it_is_clustered(tmp_path):
+    path = write(tmp_path, "parquet", frame(ID=range(190, 100, -1)))
+    assert open_dataset(path).ids().tolist() == list(range(190, 100, -1))
+    assert open_dataset(path, ["ID", "f0"]).id_column is None
+    np.savez(tmp_path / "x.npz", emb=X, id=np.arange(3))
+    assert open_dataset(tmp_path / "x.npz").id_column is None
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_is_read_across_blocks(tmp_path, monkeypatch, indent):
+    monkeypatch.setattr(json_files, "BLOCK_BYTES", 100)
+    (path := tmp_path / "t.json").write_text(text := json.dumps(X.tolist(), indent=indent))
+    np.testing.assert_array_equal(open_dataset(path).read(), X)
+    path.write_text(text[:-30])
+    with pytest.raises(ValueError, match=r"Row 89 of .* is not valid JSON"):
+        open_dataset(path)
+
+
+def test_h5ad(tmp_path):
+    with h5py.File(path := tmp_path / "t.h5ad", "w") as file:
+        file["X"], file["varm/PCs"], file["var/_index"] = X, X[:16], NAMES
+        file["obs/_index"], file["obs/n_genes"] = [f"cell{row}" for row in range(90)], N_TOKENS
+        file["obs/kind/codes"], file["obs/kind/categories"] = [1, 0, -1] * 30, ["B", "T"]
+        file["obs"].attrs["_index"] = "_index"
+    dataset = open_dataset(path)
+    np.testing.assert_array_equal(dataset.read(), X)
+    assert (dataset.ids()[-1], dataset.column("obs/kind")[:3].tolist()) == ("cell89", ["T", "B", None])
+    with h5py.File(path, "a") as file:
+        del file["X"]
+        file["X/data"], file["X/indices"], file["X/indptr"], file["obsm/X_umap"] = [1.0], [0], [0] * 91, X[:, :2]
+    with pytest.raises(ValueError, match=r"'X' .* may hold vectors.*obsm/X_umap"):
+        open_dataset(path)
+    np.testing.assert_array_equal(open_dataset(path, "obsm/X_umap").read(), X[:, :2])

@@ -1,0 +1,169 @@
+"""Which files of a folder are read: every shard, no stale rows, and nothing passed over unrecorded."""
+
+import json
+import os
+import shutil
+import time
+import zipfile
+
+import deltalake
+import numpy as np
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+
+from gpuclust import open_dataset
+from gpuclust.io.options import ReadOptions
+from gpuclust.io.shards import Shards
+
+X = np.random.default_rng(0).normal(size=(12, 4))
+TABLE = pa.table({"id": [f"r{row}" for row in range(12)], "emb": list(X)})
+LINES = "".join(json.dumps(row) + "\n" for row in TABLE.to_pylist())
+
+
+def passed_over(dataset):
+    return {os.path.basename(entry["path"]) for entry in dataset.record()["passed_over"]}
+
+
+def test_a_delta_table_gives_its_live_rows(tmp_path):
+    table = TABLE.append_column("part", pa.array(["a b"] * 6 + ["c"] * 6))
+    deltalake.write_deltalake(tmp_path, table.set_column(1, "emb", pa.array(list(X + 1))), partition_by=["part"])
+    deltalake.write_deltalake(tmp_path, table, mode="overwrite", partition_by=["part"])
+    for source in (tmp_path, tmp_path / "**/*.parquet"):
+        dataset = open_dataset(source)
+        np.testing.assert_array_equal(dataset.read(), X)
+        assert dataset.column("part").tolist() == table["part"].to_pylist()
+    np.testing.assert_array_equal(open_dataset(tmp_path / "part=c").read(), X[6:])
+
+
+@pytest.mark.parametrize(
+    ("marker", "name"),
+    [
+        ("metadata/v1.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("_spark_metadata/0", "Spark"),
+        ("_delta_log/00000000000000000000.json", "Delta"),
+    ],
+)
+@pytest.mark.parametrize("source", ["", "t", "t/data", "t/data/*.parquet"])
+def test_a_table_whose_log_cannot_be_read_is_refused_by_name(tmp_path, marker, name, source):
+    for path in (tmp_path / "t" / marker, tmp_path / "t/data/0.parquet"):
+        path.parent.mkdir(parents=True)
+        path.write_text("{}")
+    with pytest.raises(ValueError, match=name):
+        open_dataset(tmp_path / source)
+
+
+def test_a_saved_hugging_face_dataset_gives_the_files_of_its_state(tmp_path):
+    for name in ("data-00000-of-00001.arrow", "cache-1f.arrow"):
+        pa.feather.write_feather(TABLE, tmp_path / name)
+    (tmp_path / "dataset_info.json").write_text("{}")
+    assert len(open_dataset(tmp_path)) == len(X)
+    (tmp_path / "state.json").write_text(json.dumps({"_data_files": [{"filename": "data-00000-of-00001.arrow"}]}))
+    assert passed_over(open_dataset(tmp_path)) == {"cache-1f.arrow", "dataset_info.json", "state.json"}
+    (tmp_path / "data-00000-of-00001.arrow").unlink()
+    with pytest.raises(ValueError, match="lacks data-00000"):
+        open_dataset(tmp_path)
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    for name, rows in (("in/a", X[:6]), ("elsewhere", X[6:])):
+        (tmp_path / name).mkdir(parents=True)
+        np.save(tmp_path / name / "x.npy", rows)
+    for link, target in (("in/b", "elsewhere"), ("in/a/loop", "in"), ("in/0_latest", "in/a")):
+        (tmp_path / link).symlink_to(tmp_path / target)
+    for source in ("in", "in/**/*.npy", "in/*/x.npy", "in/*", "in/**"):
+        np.testing.assert_array_equal(open_dataset(tmp_path / source).read(), X)
+    shutil.rmtree(tmp_path / "elsewhere")
+    with pytest.raises(ValueError, match="in/b is a link to"):
+        open_dataset(tmp_path / "in")
+
+
+@pytest.mark.parametrize("pattern", ["", "*/*.npy", "**/*.npy"])
+def test_a_folder_that_cannot_be_listed_is_an_error(tmp_path, monkeypatch, pattern):
+    for name in ("open", "closed"):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "x.npy", X)
+
+    def scandir(path, real=os.scandir):  # Permissions do not stop root.
+        if str(path).endswith("closed"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(OSError, match=r"Permission denied.*closed"):
+        open_dataset(tmp_path / pattern)
+
+
+def test_shards_of_one_format_are_read_whatever_their_suffix(tmp_path):
+    for name in ("p0.json", "p1.jsonl", "rest.json"):
+        (tmp_path / name).write_text(LINES)
+    (tmp_path / "config.json").write_text('{"model": "m", "dimensions": 4}')
+    with zipfile.ZipFile(tmp_path / "p2.jsonl.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("p2.jsonl", LINES)
+    dataset = open_dataset(tmp_path)
+    np.testing.assert_array_equal(dataset.read(), np.tile(X, (4, 1)))
+    assert passed_over(dataset) == {"config.json"}
+
+
+@pytest.mark.parametrize(
+    ("name", "contents"),
+    [
+        ("p1.npy", b""),
+        ("p1.npy.part", b"\x93NUMPY"),
+        ("p1.npy.7z", b"7z"),
+        ("p1.pt", b"PK"),
+        ("p1", b"x"),
+        ("_p1.npy", b"x"),
+        ("p1.json", b"[1]"),
+        ("more.txt", b"0.5 0.25 -1.5 2.5\n"),
+    ],
+)
+def test_what_may_be_a_shard_is_refused_by_name(tmp_path, name, contents):
+    np.save(tmp_path / "p0.npy", X)
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(ValueError, match=name):
+        open_dataset(tmp_path)
+
+
+def test_side_files_are_recorded(tmp_path):
+    np.save(tmp_path / "p0.npy", X)
+    side = {"README.md", "_SUCCESS", ".p0.npy.crc", "p0.txt", "ids.txt", "meta.json", "LICENSE", "plot.png"}
+    for name in side:
+        (tmp_path / name).write_text("x")
+    assert passed_over(open_dataset(tmp_path)) == side
+
+
+def test_hive_keys_are_columns_and_parquet_needs_no_suffix(tmp_path):
+    for key, rows in (("007", TABLE[:5]), ("__HIVE_DEFAULT_PARTITION__", TABLE[5:])):
+        (folder := tmp_path / f"shop={key}" / "year=2024").mkdir(parents=True)
+        pq.write_table(rows, folder / "000000_0")
+    dataset = open_dataset(tmp_path)
+    np.testing.assert_array_equal(dataset.read(), X)
+    assert dataset.column("shop").tolist() == ["007"] * 5 + [None] * 7
+    assert dataset.left_out == {"id": "the id", "shop": "a partition key", "year": "a partition key"}
+    assert open_dataset(tmp_path, ["year", "emb"]).read()[-1].tolist() == [2024, *X[-1]]
+
+
+def test_the_record_opens_the_same_input_again(tmp_path):
+    (tmp_path / "t.export").write_text("made today\n1:2,5\n3:4,5\n")
+    options = {"input_format": "csv", "delimiter": ":", "decimal": ",", "header": False, "skip_rows": 1}
+    dataset = open_dataset(tmp_path, **options)
+    assert dataset.read().tolist() == [[1, 2.5], [3, 4.5]]
+    record = json.loads(json.dumps(dataset.record()))
+    again = Shards([file["path"] for file in record["files"]], options=ReadOptions(**record["options"]))
+    assert record["options"] == options and again.record().items() <= record.items()
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_ids_of_a_replaced_file_are_refused(tmp_path, in_place):
+    path, new = tmp_path / "x.npz", tmp_path / ("x.npz" if in_place else "new.npz")
+    np.savez(path, emb=X, id=np.arange(12))
+    dataset, before = open_dataset(path), path.stat()
+    time.sleep(0.02)  # The file system's clock moves in steps.
+    np.savez(new, emb=X, id=np.arange(12)[::-1])
+    os.utime(new, ns=(before.st_atime_ns, before.st_mtime_ns))
+    os.replace(new, path)
+    with pytest.raises(ValueError, match="has changed since it was opened"):
+        dataset.ids()
