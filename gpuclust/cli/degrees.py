@@ -1,33 +1,35 @@
 """Map points: the command line takes degrees, and estimators take radians."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gpuclust.data.dataset import Dataset
 from gpuclust.errors import RowError
-from gpuclust.io.file_dataset import FileDataset
 
-LATITUDE = re.compile(r"(?<![a-z])lat(itude)?(?![a-z])", re.IGNORECASE)
-LONGITUDE = re.compile(r"(?<![a-z])(lon|lng|long|longitude)(?![a-z])", re.IGNORECASE)
+# The words for latitude and for longitude in a column's name. GIS tools call longitude x and latitude y.
+AXIS_WORDS = (({"lat", "latitude"}, {"lon", "lng", "long", "longitude"}), ({"y", "ycoord"}, {"x", "xcoord"}))
 
 
-def latitude_first(names: list[str]) -> list[str]:
-    """The latitude and longitude columns among `names`, if their names tell them apart; else all of `names`."""
-    latitudes, longitudes = list(filter(LATITUDE.search, names)), list(filter(LONGITUDE.search, names))
-    return latitudes + longitudes if len(latitudes) == len(longitudes) == 1 and latitudes != longitudes else names
+def latitude_and_longitude(names: Sequence[str]) -> list[str] | None:
+    """Those two columns among `names`, in that order, if their names tell which they are."""
+    words = {name: {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)} for name in names}
+    for axes in AXIS_WORDS:
+        latitudes, longitudes = ([name for name in names if words[name] & axis] for axis in axes)
+        if len(names) == 2 and len(latitudes + longitudes) == 1:  # One name tells what the other column is.
+            others = [name for name in names if name not in latitudes + longitudes]
+            return latitudes + others + longitudes
+        if latitudes and longitudes:
+            is_clear = len(latitudes) == len(longitudes) == 1 and latitudes != longitudes
+            return latitudes + longitudes if is_clear else None
+    return None
 
 
 class RadiansDataset(Dataset):
     """(latitude, longitude) in radians, from files in degrees."""
 
-    def __init__(self, degrees: FileDataset) -> None:
-        if degrees.shape[1] != 2:
-            raise ValueError(
-                f"--metric haversine needs two columns, latitude then longitude, but {degrees.shards.name} gives "
-                f"{degrees.shape[1]}; name them with --column."
-            )
+    def __init__(self, degrees: Dataset) -> None:
         self.degrees, self.shape, self.dtype = degrees, degrees.shape, np.dtype(np.float64)
 
     def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:

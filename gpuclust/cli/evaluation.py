@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpuclust import metrics
-from gpuclust.backend.metric import parse_metric
 from gpuclust.cli.clusters import Groups
-from gpuclust.cli.fitting import naming_files
+from gpuclust.cli.inputs import naming_files
 from gpuclust.cli.runs import Run
 
 # Up to this many rows, the indices that measure all pairs take a few seconds at most.
@@ -45,19 +44,18 @@ class Evaluation:
         with naming_files(self.run.source):
             agreement = {} if truth is None else self._against(truth)
             if truth is None or (
-                self._has_distances() and 2 <= self.groups.clusters < len(self.labels) - self.groups.noise
+                self.has_distances() and 2 <= self.groups.clusters < len(self.labels) - self.groups.noise
             ):
                 figures |= self._internal(sample, seed, verbose)
         return figures | agreement
 
-    def _has_distances(self) -> bool:
-        return self.run.rows.dtype != object and getattr(self.run.model, "affinity", None) != "precomputed"
+    def has_distances(self) -> bool:
+        return self.run.rows.dtype != object and self.run.parameters.get("affinity") != "precomputed"
 
     def _internal(self, sample: int | None, seed: int, verbose: bool) -> dict[str, float]:
-        if not self._has_distances():
+        if not self.has_distances():
             raise ValueError("This run has no distances between its rows; name a column of classes with --truth.")
-        rows, labels, model = self.run.rows, self.labels, self.run.model
-        metric = parse_metric(self.run.metric, getattr(model, "p", None), getattr(model, "metric_params", None))
+        rows, labels, metric = self.run.rows, self.labels, self.run.parsed_metric
         options = {"metric": metric, "noise": self.noise, "device": self.device}
         exact = sample is None or len(labels) <= MAX_EXACT_ROWS
         size = max(len(labels), 2) if exact else sample

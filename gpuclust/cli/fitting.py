@@ -1,18 +1,17 @@
-"""Fitting an estimator on a subcommand's input, and labelling an input with a fitted one."""
+"""Fitting an estimator on a subcommand's input."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import gpuclust
 from gpuclust.backend import get_backend
-from gpuclust.cli.inputs import Input, naming_files, with_rows_inside
+from gpuclust.cli.folder import local_path
+from gpuclust.cli.inputs import Input, with_rows_inside
 from gpuclust.cli.output import Output
 from gpuclust.cli.results import fitted_figures, metric_of, reserve_results, write_results
 from gpuclust.config import require_memory
@@ -36,6 +35,7 @@ class FitJob:
     categorical: list[str] | None = None
     categories_as: str | None = None
     weights: str | None = None
+    graph: str | None = None
     sample: int | None = None
     labels_format: str = "parquet"
     seed: int = 0
@@ -52,28 +52,22 @@ class FitJob:
         checkpoint = checkpointing(out.folder / ".checkpoint", resume=self.resume, seconds=self.checkpoint_seconds)
         out.until_published.enter_context(checkpoint)
         source.set_aside += [name for name in (self.target, self.weights) if name is not None]
-        with naming_files(source):
-            y = None if self.target is None else source.classes(self.target)
-            weights = None if self.weights is None else self._read_weights(self.weights)
-            categorical, encoder = source.names(self.categorical) or [], None
-            if self.categories_as == "strings" and (source.columns or not categorical):
-                categorical = list(dict.fromkeys([*categorical, *source.text_columns()]))
-            if categorical:
-                rows, encoder = self._mixed_rows(categorical, y)
-            else:
-                rows = source.rows(metric_of(model))
-            with out.timing("fit"):
-                table = self._fit(rows, y, weights)
-            # It travels in model.npz, so that `gpuclust predict` reads new files in the same way.
-            columns = source.features if source.shards.has_names or categorical else None
-            model.input_schema = {"columns": columns, "categorical": categorical, "encoder": encoder}
-            out.record.update(seed=self.seed, sample=self.sample, target=self.target, weights=self.weights)
-            if self.extras:
-                self.extras(model, out)
-            prefix = "sample_" if self._takes_sample else ""
-            figures = {prefix + name: value for name, value in fitted_figures(model).items()}
-            out.record["quality"] = figures | out.record.get("quality", {})
-            return write_results(model, rows, table, source, out, self.labels_format)
+        rows, y = self._read_rows()
+        weights = None if self.weights is None else self._read_weights(self.weights)
+        if source.scaling and isinstance(getattr(model, "init", None), np.ndarray):
+            # Centres of another width are left for the estimator to refuse.
+            model.init = source.scaling.apply(model.init) if model.init.shape[1] == rows.shape[1] else model.init
+        with out.timing("fit"):
+            table = self._fit(rows, y, weights)
+        out.record.update(
+            seed=self.seed, sample=self.sample, target=self.target, weights=self.weights, graph=self.graph
+        )
+        if self.extras:
+            self.extras(model, out)
+        prefix = "sample_" if self._takes_sample else ""
+        figures = {prefix + name: value for name, value in fitted_figures(model).items()}
+        out.record["quality"] = figures | out.record.get("quality", {})
+        return write_results(model, rows, table, source, out, self.labels_format)
 
     @property
     def _takes_sample(self) -> bool:
@@ -84,9 +78,13 @@ class FitJob:
         set_known_parameters(model, random_state=self.seed, device=self.device, verbose=not self.quiet)
         check_parameters(model)
         get_backend(self.device)
+        if self.graph is not None:
+            self.out.protected.append(str(local_path(self.graph, "The graph")))
         reserve_results(self.out, self.labels_format)
         if self.sample is None:
             return
+        if self.graph is not None:
+            raise ValueError("--graph joins all the rows, so it cannot be used with --sample.")
         if not hasattr(model, "predict"):
             raise ValueError(f"--sample needs a method that can label new rows, which {self.out.command} cannot.")
         if metric_of(model) == "precomputed":
@@ -102,17 +100,29 @@ class FitJob:
             )
         return weights
 
-    def _mixed_rows(self, categorical: list[str], y: np.ndarray | None) -> tuple[Any, Any]:
-        table, places = self.source.mixed_rows(categorical)
+    def _read_rows(self) -> tuple[Any, np.ndarray | None]:
+        """The estimator's X and y."""
+        source = self.source
+        categorical = source.names(self.categorical) or []
         if self.categories_as == "strings":
+            source.check_scales = False  # Such an estimator measures each column in its own deviations.
+            if source.columns or not categorical:
+                categorical = list(dict.fromkeys([*categorical, *source.text_columns()]))
+        rows, places = source.mixed_rows(categorical) if categorical else (source.rows(metric_of(self.model)), [])
+        y = None if self.target is None else source.classes(self.target)
+        if categorical and self.categories_as == "strings":
             set_known_parameters(self.model, categorical=places)
-            return table, None
-        encoder = gpuclust.ValueDifferenceEncoder(categorical=places).fit(table, y)
-        return encoder.transform(table), encoder
+        elif categorical:
+            source.encoder = gpuclust.ValueDifferenceEncoder(categorical=places).fit(rows, y)
+            return source.encoder.transform(rows), y
+        return rows, y
 
     def _fit(self, rows: Any, y: np.ndarray | None, weights: np.ndarray | None) -> dict[str, np.ndarray]:
+        options: dict[str, Any] = {} if weights is None else {"sample_weight": weights}
+        if self.graph is not None:
+            options["graph"] = gpuclust.KnnGraph.load(local_path(self.graph, "The graph"))
         if self.sample is None or not self._takes_sample:
-            return self.model.fit_table(rows, y, **({} if weights is None else {"sample_weight": weights}))
+            return self.model.fit_table(rows, y, **options)
         chosen = np.sort(np.random.default_rng(self.seed).choice(len(rows), self.sample, replace=False))
         self.out.sampled_rows = chosen
         options = {} if weights is None else {"sample_weight": weights[chosen]}
@@ -123,45 +133,6 @@ class FitJob:
                 raise
             raise RowError(int(chosen[error.row]), error.cause) from None
         return self.model.predict_table(rows)
-
-
-def predict(model_path: Path, source: Input, out: Output, labels_format: str, device: str, quiet: bool) -> str:
-    """Label `source` with a saved model, write the result files, and return the summary."""
-    model_path = model_path / "model.npz" if model_path.is_dir() else model_path
-    model = gpuclust.load(model_path, device)
-    if not hasattr(model, "predict"):
-        raise ValueError(f"{model_path} holds a {type(model).__name__} model, which cannot label new rows.")
-    out.protected.append(str(model_path))
-    reserve_results(out, labels_format)
-    set_known_parameters(model, verbose=not quiet)
-    out.record.update(model=str(model_path.resolve()), device=get_backend(device).name)
-    with naming_files(source):
-        rows = rows_for(model, source)
-        if rows.shape[1] != model.n_features_in_:
-            raise ValueError(
-                f"The rows of {source.shards.name} have {rows.shape[1]} values, "
-                f"but {model_path} was fitted on rows of {model.n_features_in_}."
-            )
-        with out.timing("predict"), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "X does not have valid feature names")  # `rows_for` has matched them.
-            table = model.predict_table(rows)
-        return write_results(model, rows, table, source, out, labels_format)
-
-
-def rows_for(model: Any, source: Input) -> Any:
-    """The rows of `source` as a fitted `model` takes them: the same columns, in radians or encoded if they were."""
-    fitted = model.input_schema
-    names = fitted.get("columns") or [str(name) for name in getattr(model, "feature_names_in_", ())]
-    if source.columns is None and names:
-        # One embedding column may go by another name, but separate columns must not be matched by position.
-        present = all(name in source.shards.columns for name in names)
-        if present or (len(names) > 1 and source.shards.has_names):
-            source.columns = names
-    if not fitted.get("categorical"):
-        return source.rows(metric_of(model))
-    source.shards.require(fitted["categorical"])
-    table, _ = source.mixed_rows(fitted["categorical"])
-    return table if fitted["encoder"] is None else fitted["encoder"].transform(table)
 
 
 def take_rows(rows: Dataset | np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -12,38 +12,73 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuclust.cli.degrees import RadiansDataset, latitude_first
+from gpuclust.cli.degrees import RadiansDataset, latitude_and_longitude
+from gpuclust.cli.invalid import Skipped, ValidRows, invalid_rows, with_gaps
+from gpuclust.cli.scaling import Scaling, StandardizedDataset
 from gpuclust.config import require_memory
 from gpuclust.data.dataset import Dataset
 from gpuclust.errors import RowError
 from gpuclust.io.arrow_values import to_matrix
-from gpuclust.io.features import ID_NAME, choose_features
+from gpuclust.io.features import ID_NAME, choose_columns
 from gpuclust.io.file_dataset import FileDataset
 from gpuclust.io.locations import natural_key
+from gpuclust.io.options import ReadOptions
+from gpuclust.io.scales import require_comparable_scales
 from gpuclust.io.shard import Kind
 from gpuclust.io.shards import Shards
+from gpuclust.io.write_tables import as_table
 
 ID_BLOCK = 2**18
+FILES_CHECKED = 4  # for ids that start again in each file
 OBJECT_BYTES = 64  # a pointer and a small Python object
 
 
 class Input:
-    """INPUT with --column and --id. `rows()` is what estimators take; the rest reads other columns."""
+    """INPUT with its options. `rows()` is what estimators take; the rest reads other columns.
 
-    def __init__(self, locations: Sequence[str], columns: Sequence[str] | None, id_column: str | None) -> None:
+    Call `rows` or `mixed_rows` first: they choose the columns and, under --skip-invalid, find the invalid rows.
+    From then on, lengths, row numbers and columns speak of the valid rows alone.
+    """
+
+    def __init__(
+        self,
+        locations: Sequence[str],
+        columns: Sequence[str] | None = None,
+        id_column: str | None = None,
+        *,
+        find_id: bool = True,
+        reading: ReadOptions | None = None,
+        skip_invalid: bool = False,
+        standardize: bool = False,
+    ) -> None:
         # A shell expands part_* with 10 before 2. Names that differ in more than their numbers keep the given order.
         numbered = len({re.sub(r"\d+", "0", location) for location in locations}) == 1
-        self.shards = Shards(sorted(locations, key=natural_key) if numbered else locations)
+        ordered = sorted(locations, key=natural_key) if numbered else locations
+        self.shards = Shards(ordered, options=reading or ReadOptions())
         self.columns = self.names(columns)
-        self.id_column = id_column
         if self.columns:
             self.shards.focus(self.columns)
+        self.find_id = find_id and id_column is None
+        self.use_id(_default_id(self.shards) if self.find_id else id_column)
+        self.skip_invalid, self.standardize = skip_invalid, standardize
         self.set_aside: list[str] = []  # columns with another use, which are no features unless --column names them
-        if id_column is not None:
-            self.shards.require_scalar(id_column)
+        self.check_scales = True  # whether to refuse columns of our own choice if one drowns the others
+        self.is_in_fitted_order = False  # whether `columns` come from a fit, which has put latitude first
+
+        self.features: list[str] = []  # the columns that are clustered
+        self.left_out: dict[str, str] = {}  # why others are not, where the reason is more than that
+        self.categorical: list[str] = []
+        self.encoder: Any = None
+        self.scaling: Scaling | None = None
+        self.skipped: Skipped | None = None
 
     def __len__(self) -> int:
-        return self.shards.rows
+        return self.shards.rows - len(self.skipped or ())
+
+    def use_id(self, name: str | None) -> None:
+        if name is not None:
+            self.shards.require_scalar(name)
+        self.id_column = name
 
     def names(self, given: Sequence[str] | None) -> list[str] | None:
         """Column names from the values of an option, each a name or several with commas between them."""
@@ -51,56 +86,58 @@ class Input:
         split = [[text] if text in known else [name.strip() for name in text.split(",")] for text in given or ()]
         return [name for names in split for name in names] or None
 
-    @cached_property
-    def features(self) -> list[str]:
-        """The names of the columns that make up `dataset`."""
-        return choose_features(self.shards, self.columns, self.id_column, self.set_aside)
-
-    @cached_property
-    def dataset(self) -> FileDataset:
-        return FileDataset(self.shards, self.features, self.id_column)
-
     def rows(self, metric: Any = None) -> Dataset:
         """The matrix to cluster. Under the haversine `metric`, degrees in the files become radians."""
-        if metric != "haversine":
-            return self.dataset
-        self.features = latitude_first(self.features)
-        return RadiansDataset(FileDataset(self.shards, self.features, self.id_column))
+        if self.standardize and metric in ("haversine", "precomputed"):
+            raise ValueError(f"--standardize has no meaning with the {metric} metric.")
+        if self.skip_invalid and metric == "precomputed":
+            raise ValueError("--skip-invalid cannot be used with a precomputed matrix, whose columns are its rows.")
+        if metric == "haversine":
+            return self._map_points()
+        self.features = self._choose(self.columns, self.set_aside, check_scales=metric != "precomputed")
+        return self._matrix(self.features, need_direction=metric == "cosine")
 
     def mixed_rows(self, categorical: Sequence[str]) -> tuple[np.ndarray, list[int]]:
         """An object array with the `categorical` columns as strings and the rest as floats; and the former's places."""
+        for name in categorical:
+            self.shards.require_scalar(name)
         named = None if self.columns is None else [name for name in self.columns if name not in categorical]
-        aside = [*self.set_aside, *categorical]
-        numeric = [] if named == [] else choose_features(self.shards, named, self.id_column, aside, optional=True)
-        order = self.columns or list(self.shards.columns)
-        self.features = [name for name in dict.fromkeys([*order, *categorical]) if name in (*numeric, *categorical)]
+        numeric = [] if named == [] else self._choose(named, [*self.set_aside, *categorical], optional=True)
+        order = dict.fromkeys([*(self.columns or self.shards.columns), *categorical])
+        self.features = [name for name in order if name in (*numeric, *categorical)]
+        self.categorical = list(categorical)
+        numeric = [name for name in self.features if name not in categorical]
+        numbers = self._matrix(numeric) if numeric else None
         widths = [1 if name in categorical else self.shards.column(name).width for name in self.features]
         require_memory(len(self) * sum(widths) * OBJECT_BYTES, "A table with categorical columns", "raise the budget")
-        table, places, start = np.empty((len(self), sum(widths)), object), [], 0
-        for name, width in zip(self.features, widths, strict=True):
-            if name in categorical:
-                self.shards.require_scalar(name)
-                table[:, start] = _trimmed(self.column(name).cast(pa.large_string()).fill_null(""))
-                places.append(start)
-            else:
-                table[:, start : start + width] = FileDataset(self.shards, [name]).read()
-            start += width
+        is_category = np.repeat([name in categorical for name in self.features], widths)
+        table, places = np.empty((len(self), sum(widths)), object), np.flatnonzero(is_category).tolist()
+        if numbers is not None:
+            table[:, ~is_category] = numbers.read()
+        for place, name in zip(places, (name for name in self.features if name in categorical), strict=True):
+            table[:, place] = _trimmed(self.column(name).cast(pa.large_string()).fill_null(""))
         return table, places
 
     def text_columns(self) -> list[str]:
         """The columns of text or truth values that have no other use and, unless --column names them, are no ids."""
         taken = (self.id_column, *self.set_aside)
         names = self.columns or [name for name in self.shards.columns if not ID_NAME.fullmatch(name)]
-        return [name for name in names if name not in taken and self.shards.column(name).kind is Kind.OTHER]
+        columns = {name: self.shards.column(name) for name in names if name not in taken}
+        return [name for name, column in columns.items() if column.kind is Kind.OTHER or column.is_boolean]
+
+    def values(self, name: str) -> Iterator[pa.Array]:
+        """One column exactly as it is stored, in pieces. Text tables give text."""
+        blocks = self.shards.values(name)
+        return self.skipped.left_out_of(blocks) if self.skipped else blocks
 
     def column(self, name: str) -> pa.ChunkedArray:
-        """All of one column, exactly as it is stored. Text tables give text."""
-        return pa.chunked_array(list(self.shards.values(name)), self.shards.value_type(name))
+        return pa.chunked_array(list(self.values(name)), self.shards.value_type(name))
 
     def numbers(self, name: str) -> np.ndarray:
         """A numeric column as float64."""
         self.shards.require_scalar(name)
-        return FileDataset(self.shards, [name]).read()[:, 0].astype(np.float64)
+        column = FileDataset(self.shards, [name], lenient=bool(self.skipped))
+        return np.asarray(self._valid(column).read()[:, 0], np.float64)
 
     def classes(self, name: str) -> np.ndarray:
         """A column of class labels, none missing: integers if it holds them, else as stored."""
@@ -110,42 +147,153 @@ class Input:
             raise self.locate(RowError(values.is_null().index(True).as_py(), f"has no value in column {name!r}"))
         if not pa.types.is_large_string(values.type):
             return values.to_numpy()
-        if self.shards.column(name).kind is Kind.NUMBER:
+        if self.shards.column(name).kind is Kind.NUMBER and not self.shards.column(name).is_boolean:
             numbers = to_matrix(values.combine_chunks(), name, 1)[:, 0]
             if (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**53:
                 return numbers.astype(np.int64)
         return _trimmed(values).astype(str)
 
-    def id_blocks(self) -> Iterator[pa.Array]:
-        """The id of every row, in order: the --id column, else the row number."""
-        if self.id_column is not None:
-            return self.shards.values(self.id_column)
-        starts = range(0, len(self), ID_BLOCK)
-        return (pa.array(np.arange(start, min(start + ID_BLOCK, len(self)))) for start in starts)
-
-    def ids(self, rows: np.ndarray) -> pa.Array:
-        """The ids of these rows, in the order given."""
-        return pa.array(rows, pa.int64()) if self.id_column is None else self.take(self.id_column, rows)
-
     def take(self, name: str, rows: np.ndarray) -> pa.Array:
         """One column's values in these rows, in the order given. It reads the column without holding it."""
-        wanted, places = np.unique(np.asarray(rows, np.int64), return_inverse=True)
-        parts = [block.take(inside) for block, inside in with_rows_inside(self.shards.values(name), wanted)]
-        return pa.chunked_array(parts, self.shards.value_type(name)).combine_chunks().take(places)
+        return self._take_among_all(name, self.among_all(rows))
+
+    def ids(self, rows: np.ndarray) -> pa.Array:
+        """The ids of these rows, in the order given: from the id column, else their numbers among all rows."""
+        return self._take_among_all(self.id_column, self.among_all(rows))
+
+    def id_columns(self, rows: np.ndarray) -> dict[str, Any]:
+        """The columns that name these rows in a table of results."""
+        return {"id": self.ids(rows), **({"row": self.among_all(rows)} if self.ids_repeat else {})}
+
+    @cached_property
+    def ids_repeat(self) -> bool:
+        """Whether the ids fail to tell the rows apart. In a large input, the first ids of each file decide."""
+        if self.id_column is None or pa.types.is_nested(self.shards.value_type(self.id_column)):
+            return False
+        blocks = self._held_ids
+        if blocks is None:
+            common = self.shards.value_type(self.id_column)
+            blocks = [next(shard.values(self.id_column)).cast(common) for shard in self.shards.filled[:FILES_CHECKED]]
+        ids = pa.chunked_array(blocks)
+        return bool(pc.count_distinct(ids).as_py() < len(ids))
+
+    def invalid_ids(self) -> pa.Array:
+        return self._take_among_all(self.id_column, self.skipped.rows if self.skipped else np.empty(0, np.int64))
+
+    def among_all(self, rows: np.ndarray) -> np.ndarray:
+        """The numbers of valid rows, counted among all rows."""
+        rows = np.asarray(rows, np.int64)
+        return self.skipped.among_all(rows) if self.skipped else rows
+
+    def spread(self, values: Any) -> Any:
+        """Results for the valid rows, with -1 or a missing value in the places of the others."""
+        return with_gaps(values, self.skipped.is_valid(0, self.shards.rows)) if self.skipped else values
+
+    def tables(self, columns: Mapping[str, Any]) -> Iterator[pa.Table]:
+        """Results for the valid rows, as tables of all rows with `id` first and, under --skip-invalid, `invalid`."""
+        if self.skip_invalid:
+            columns = {key: self.spread(values) for key, values in columns.items()}
+            columns["invalid"] = ~self.spread(np.ones(len(self), bool))
+        if self.ids_repeat:
+            columns = {**columns, "row": np.arange(self.shards.rows)}
+        start = 0
+        for ids in self._id_blocks():
+            yield as_table({"id": ids, **{key: values[start : start + len(ids)] for key, values in columns.items()}})
+            start += len(ids)
 
     def locate(self, error: RowError) -> RowError:
-        return self.shards.locate(error)
+        return self.shards.locate(error.at(self.skipped.among_all) if self.skipped else error)
 
     def record(self) -> dict[str, Any]:
-        """What run.json keeps, which is enough to open the same input again."""
-        chosen = vars(self).get("features")
+        """What run.json keeps: what was used and left out, which is enough to read the same input again."""
+        used = {*self.features, self.id_column}
+        unused = [name for name in self.shards.columns if name not in used]
         return {
-            "files": [{"path": s.file.url, "bytes": s.file.size, "rows": s.rows} for s in self.shards.all],
-            "rows": len(self),
-            "columns": chosen if chosen != [""] else None,
+            **self.shards.record(),
+            "columns": self.features if self.features not in ([], [""]) else None,
             "id_column": self.id_column,
-            "fingerprint": self.shards.fingerprint(),
+            "left_out": {name: self.left_out.get(name, "not chosen") for name in unused},
+            "categorical": self.categorical,
+            "encoded": self.encoder is not None,
+            "standardization": self.scaling and self.scaling.as_lists(),
+            "skip_invalid": self.skip_invalid,
+            "invalid_rows": len(self.skipped or ()),
         }
+
+    def _choose(
+        self, named: list[str] | None, set_aside: Sequence[str], optional: bool = False, check_scales: bool = True
+    ) -> list[str]:
+        # An id that we found is no reason to refuse a column that the user has named.
+        id_column = None if self.find_id and self.id_column in (named or ()) else self.id_column
+        choice = choose_columns(self.shards, named, id_column, set_aside, optional)
+        self.left_out = {**choice.left_out, **dict.fromkeys(self.set_aside, "the target or the weights")}
+        if choice.is_guess and check_scales and self.check_scales and not self.standardize:
+            require_comparable_scales(self.shards, choice.features)
+        return choice.features
+
+    def _map_points(self) -> Dataset:
+        numeric = self.columns or self.shards.first.listed(Kind.NUMBER)
+        pair = None if self.is_in_fitted_order else latitude_and_longitude(numeric)
+        self.features = self._choose(pair or self.columns, self.set_aside, check_scales=False)
+        if pair is None and not self.is_in_fitted_order:
+            self.features = latitude_and_longitude(self.features) or self.features
+        degrees = self._matrix(self.features)
+        if degrees.shape[1] != 2:
+            raise ValueError(
+                f"--metric haversine needs two columns, latitude then longitude, but {self.shards.name} gives "
+                f"{degrees.shape[1]}; name them with --column."
+            )
+        return RadiansDataset(degrees)
+
+    def _matrix(self, names: Sequence[str], need_direction: bool = False) -> Dataset:
+        """These columns in the valid rows, standardized if that was asked."""
+        whole = FileDataset(self.shards, names, self.id_column, lenient=self.skip_invalid)
+        if self.skip_invalid and self.skipped is None:
+            self.skipped = Skipped(invalid_rows(whole, need_direction))
+            if not len(self):
+                raise ValueError(f"All {self.shards.rows:,} rows of {self.shards.name} are invalid.")
+        valid = self._valid(whole)
+        if not self.standardize:
+            return valid
+        self.scaling = self.scaling or Scaling.of(valid)
+        if valid.shape[1] != len(self.scaling.mean):
+            raise ValueError(
+                f"The rows of {self.shards.name} have {valid.shape[1]} values, "
+                f"but the model was fitted on rows of {len(self.scaling.mean)}."
+            )
+        return StandardizedDataset(valid, self.scaling)
+
+    def _valid(self, whole: Dataset) -> Dataset:
+        return ValidRows(whole, self.skipped) if self.skipped else whole
+
+    @cached_property
+    def _held_ids(self) -> list[pa.Array] | None:
+        """The id column if it is small, so that a text table is not parsed again for each use."""
+        is_small = self.shards.rows <= ID_BLOCK
+        return list(self.shards.values(self.id_column)) if is_small and self.id_column is not None else None
+
+    def _id_blocks(self) -> Iterable[pa.Array]:
+        if self.id_column is not None:
+            return self._held_ids or self.shards.values(self.id_column)
+        rows = self.shards.rows
+        return (pa.array(np.arange(start, min(start + ID_BLOCK, rows))) for start in range(0, rows, ID_BLOCK))
+
+    def _take_among_all(self, name: str | None, rows: np.ndarray) -> pa.Array:
+        if name is None:
+            return pa.array(rows, pa.int64())
+        wanted, places = np.unique(rows, return_inverse=True)
+        blocks = self._id_blocks() if name == self.id_column else self.shards.values(name)
+        parts = [block.take(inside) for block, inside in with_rows_inside(blocks, wanted)]
+        return pa.chunked_array(parts, self.shards.value_type(name)).combine_chunks().take(places)
+
+
+def _default_id(shards: Shards) -> str | None:
+    """Row numbers may not stand in a column `id` if some of the files have other ids under that name."""
+    name = shards.default_id()
+    lacking = [shard.file for shard in shards.filled if "id" not in shard.names] if name is None else []
+    if 0 < len(lacking) < len(shards.filled):
+        raise ValueError(f"{lacking[0]} has no column 'id', but other files do; choose another with --id, or --no-id.")
+    return name
 
 
 def _trimmed(text: pa.ChunkedArray) -> np.ndarray:
@@ -166,8 +314,11 @@ def with_rows_inside(blocks: Iterable[Any], rows: np.ndarray) -> Iterator[tuple[
 
 @contextmanager
 def naming_files(source: Input) -> Iterator[None]:
-    """Restate an error about a row of the whole input with its file and its row there."""
+    """Restate an error about a row with its file and its row there, or as what caused it: that the file changed."""
     try:
         yield
-    except RowError as error:
-        raise source.locate(error) from None
+    except ValueError as error:
+        source.shards.require_unchanged()
+        if isinstance(error, RowError):
+            raise source.locate(error) from None
+        raise

@@ -14,7 +14,7 @@ import typer
 
 import gpuclust
 from gpuclust.cli import commands
-from gpuclust.cli.mechanism import COMMANDS, Stopped
+from gpuclust.cli.mechanism import COMMANDS, Stopped, printable
 from gpuclust.errors import DeviceError
 
 # Anything else is a fault of ours, whose traceback a bug report needs.
@@ -92,5 +92,6 @@ def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
 
 
 def _say(text: str) -> None:
-    """One line on standard error. Messages quote users' files, whose control codes must not reach the terminal."""
-    print("".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split())), file=sys.stderr)
+    from gpuclust.io.urls import redact
+
+    print(printable(redact(text)), file=sys.stderr)

@@ -3,8 +3,8 @@
 A subcommand is a function whose parameters are its own Typer options and whose docstring is its help. It asks for
 shared things by the name of a parameter, which the mechanism replaces with their options:
 
-    source   INPUT, --column and --id; it gets an `Input`
-    out      -o, optional if the parameter defaults to None; it gets an `Output`, published if the function returns
+    source   INPUT and the options that say how to read it; it gets an `Input`
+    out      -o and --overwrite; it gets an `Output`, published if the function returns. It may default to None
     run      OUT and --input; it gets the finished `Run` in that folder
 
 The annotations of those three parameters and of the result are never evaluated, so they may name classes that are
@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import inspect
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from inspect import Parameter
@@ -25,9 +26,19 @@ from gpuclust.cli import options
 from gpuclust.config import config_context
 
 if TYPE_CHECKING:
+    from gpuclust.cli.inputs import Input
     from gpuclust.cli.output import Output
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The fields of ReadOptions.
+READING = {
+    "input_format": options.InputFormat,
+    "delimiter": options.Delimiter,
+    "decimal": options.Decimal,
+    "header": options.Header,
+    "skip_rows": options.SkipRows,
+}
 
 
 class Stopped(BaseException):
@@ -42,17 +53,19 @@ class Command(NamedTuple):
     help: str
     parameters: Callable[[], list[Parameter]]
     body: Callable[..., str | None]
+    fits: bool
 
     def callback(self) -> Callable[..., None]:
         """The function for Typer, with the shared parameters spelt out as options."""
         asked = self.parameters()
+        needs_folder = any(parameter.name == "out" and parameter.default is Parameter.empty for parameter in asked)
 
         def call(memory: str | None, threads: int | None, **values: Any) -> None:
             with config_context(memory, threads, values.get("scheduler")), ExitStack() as stack:
-                _open_shared(self.name, {parameter.name for parameter in asked}, values, stack)
+                _open_shared(self, {parameter.name for parameter in asked}, values, stack)
                 summary = self.body(**values)
-            if summary:
-                print(summary)
+                account = _account(values)
+            _print_summary(summary, account, is_table=not needs_folder)
 
         spelt = [option for parameter in asked for option in _spell_out(parameter)]
         spelt += [_option("memory", options.Memory), _option("threads", options.Threads)]
@@ -64,11 +77,14 @@ class Command(NamedTuple):
 COMMANDS: dict[str, Command] = {}
 
 
-def command(name: str) -> Callable[[Function], Function]:
-    """Register a plain subcommand. Text that it returns is printed once its output is in place."""
+def command(name: str, *, fits: bool = False) -> Callable[[Function], Function]:
+    """Register a plain subcommand. Text that it returns is printed once its output is in place.
+
+    One that `fits` saves a model, and so may replace an earlier fit without --overwrite.
+    """
 
     def register(function: Function) -> Function:
-        COMMANDS[name] = Command(name, inspect.getdoc(function) or "", lambda: _parameters(function), function)
+        COMMANDS[name] = Command(name, inspect.getdoc(function) or "", lambda: _parameters(function), function, fits)
         return function
 
     return register
@@ -79,6 +95,7 @@ def estimator_command(
     *,
     weights: bool = False,
     target: bool = False,
+    graph: bool = False,
     categorical: Literal["encode", "strings"] | None = None,
     extras: Callable[[Any, Output], None] | None = None,
 ) -> Callable[[Function], Function]:
@@ -89,6 +106,7 @@ def estimator_command(
 
     weights      adds --weights, which reaches `fit_table` as `sample_weight`
     target       adds a required --target, which reaches `fit_table` as `y`
+    graph        adds --graph, a saved KnnGraph, which reaches `fit_table` as `graph`
     categorical  adds --categorical. With "encode", rows pass through a ValueDifferenceEncoder fitted on the target.
                  With "strings", the estimator gets an object array in which those columns (by default, all that
                  hold text) are strings and the others floats.
@@ -106,6 +124,7 @@ def estimator_command(
                 *([_option("target", options.Target, Parameter.empty)] if target else []),
                 *([_option("categorical", options.Categorical)] if categorical else []),
                 *([_option("weights", options.Weights)] if weights else []),
+                *([_option("graph", options.Graph)] if graph else []),
                 _option("sample", options.Sample),
                 _option("labels_format", options.LabelsFormat, "parquet"),
                 _option("seed", options.Seed, 0),
@@ -123,7 +142,7 @@ def estimator_command(
             shared = {key: value for key, value in values.items() if key in FitJob.__dataclass_fields__}
             return FitJob(model, categories_as=categorical, extras=extras, **shared).run()
 
-        COMMANDS[name] = Command(name, inspect.getdoc(function) or "", parameters, body)
+        COMMANDS[name] = Command(name, inspect.getdoc(function) or "", parameters, body, fits=True)
         return function
 
     return register
@@ -148,22 +167,25 @@ def _spell_out(parameter: Parameter) -> list[Parameter]:
                 _option("source", options.Locations, Parameter.empty),
                 _option("source_columns", options.Columns),
                 _option("source_id", options.IdColumn),
+                _option("source_no_id", options.NoId, False),
+                _option("source_skip_invalid", options.SkipInvalid, False),
+                _option("source_standardize", options.Standardize, False),
+                *(_option(f"source_{name}", annotation) for name, annotation in READING.items()),
             ]
         case "out":
-            return [_option("out", options.OutFolder, parameter.default)]
+            return [
+                _option("out", options.OutFolder, parameter.default),
+                _option("overwrite", options.Overwrite, False),
+            ]
         case "run":
             return [_option("run", options.RunFolder, Parameter.empty), _option("run_input", options.MovedInput)]
     return [parameter]
 
 
-def _open_shared(name: str, asked: set[str], values: dict[str, Any], stack: ExitStack) -> None:
+def _open_shared(command: Command, asked: set[str], values: dict[str, Any], stack: ExitStack) -> None:
     """Replace the values of the options that `_spell_out` added with the objects that they describe."""
     given = {key: value for key, value in values.items() if key in asked - {"source", "out", "run"}}
-    if "source" in asked:
-        from gpuclust.cli.inputs import Input, naming_files
-
-        values["source"] = Input(values["source"], values.pop("source_columns"), values.pop("source_id"))
-        stack.enter_context(naming_files(values["source"]))
+    overwrite = values.pop("overwrite") if "out" in asked else False
     if "run" in asked:
         from gpuclust.cli.runs import Run
 
@@ -171,5 +193,58 @@ def _open_shared(name: str, asked: set[str], values: dict[str, Any], stack: Exit
     if values.get("out") is not None:
         from gpuclust.cli.output import Output
 
-        values["out"] = stack.enter_context(Output(values["out"], name, values.get("source")))
+        # Before the input, which may take minutes to open, so that a folder in use is refused at once.
+        values["out"] = stack.enter_context(Output(values["out"], command.name, fits=command.fits, overwrite=overwrite))
         values["out"].record["options"] = given
+    if "source" in asked:
+        from gpuclust.cli.inputs import naming_files
+
+        values["source"] = _open_input(values)
+        stack.enter_context(naming_files(values["source"]))
+        if values.get("out") is not None:
+            values["out"].source = values["source"]
+
+
+def _open_input(values: dict[str, Any]) -> Input:
+    from gpuclust.cli.inputs import Input
+    from gpuclust.io.options import ReadOptions
+
+    id_column, no_id = values.pop("source_id"), values.pop("source_no_id")
+    if no_id and id_column is not None:
+        raise ValueError("Give --id or --no-id, not both.")
+    return Input(
+        values["source"],
+        values.pop("source_columns"),
+        id_column,
+        find_id=not no_id,
+        reading=ReadOptions(**{name: values.pop(f"source_{name}") for name in READING}),
+        skip_invalid=values.pop("source_skip_invalid"),
+        standardize=values.pop("source_standardize"),
+    )
+
+
+def _account(values: dict[str, Any]) -> list[str]:
+    """The lines that tell what the command read."""
+    source = values.get("source") or getattr(values.get("out"), "source", None)
+    if source is None:
+        return []
+    from gpuclust.cli.account import account_of
+
+    source.shards.require_unchanged()
+    return account_of(source)
+
+
+def _print_summary(summary: str | None, account: list[str], is_table: bool) -> None:
+    """The account goes before the last line, which says where the results are, but never into a printed table."""
+    lines, told = summary.split("\n") if summary else [], [printable(line) for line in account]
+    if is_table:
+        print(*told, sep="\n", end="\n" * bool(told), file=sys.stderr)
+    else:
+        lines[-1:-1] = told
+    if lines:
+        print("\n".join(lines))
+
+
+def printable(text: str) -> str:
+    """One line for the terminal. Messages quote users' files, whose control codes must not reach it."""
+    return "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split()))

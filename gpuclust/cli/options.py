@@ -1,7 +1,6 @@
 """Options that several subcommands share, as annotations: `def kmeans(k: ClusterCount, seed: Seed = 0)`."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
@@ -26,6 +25,10 @@ LabelsFormat = Annotated[
     Literal["parquet", "csv", "npy"],
     Option("--labels-format", help="Write labels.csv or labels.npy as well as labels.parquet."),
 ]
+Recall = Annotated[
+    float,
+    Option("--recall", min=0, max=1, help="Below 1, search approximately, for this share of the true neighbours."),
+]
 Scheduler = Annotated[
     str | None, Option("--scheduler", metavar="ADDRESS", help="A Dask scheduler, whose workers read the files.")
 ]
@@ -36,9 +39,30 @@ Columns = Annotated[
     list[str] | None,
     Option("--column", "--columns", metavar="NAMES", help="The embedding column, or numeric columns: a,b,c."),
 ]
-IdColumn = Annotated[str | None, Option("--id", metavar="NAME", help="The column that names each row in the output.")]
+IdColumn = Annotated[
+    str | None,
+    Option("--id", metavar="NAME", help="The column that names each row. [default: `id`, else the row number]"),
+]
+NoId = Annotated[bool, Option("--no-id", help="Name rows by their numbers, even if the input has an id column.")]
+InputFormat = Annotated[
+    str | None, Option("--input-format", metavar="NAME", help="Such as parquet, csv, json or npy. [default: by suffix]")
+]
+Delimiter = Annotated[
+    str | None, Option("--delimiter", metavar="CHAR", help="Between a text table's cells: a character, tab or space.")
+]
+Decimal = Annotated[str | None, Option("--decimal", metavar="CHAR", help="A text table's decimal mark: . or ,")]
+Header = Annotated[bool | None, Option("--header/--no-header", help="Whether a text table's first line has names.")]
+SkipRows = Annotated[
+    int | None, Option("--skip-rows", min=0, metavar="N", help="Lines to pass over at the top of each text table.")
+]
+SkipInvalid = Annotated[
+    bool,
+    Option("--skip-invalid", help="Leave out and mark rows with NaN or no value, and under cosine rows of zeros."),
+]
+Standardize = Annotated[bool, Option("--standardize", help="Give each column mean 0 and standard deviation 1.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the earlier run in OUT, of whatever kind it is.")]
 OutFolder = Annotated[str | None, Option("-o", "--output", "--out", metavar="OUT", help="The folder for the results.")]
-RunFolder = Annotated[Path, Argument(metavar="OUT", help="The folder of a finished run.")]
+RunFolder = Annotated[str, Argument(metavar="OUT", help="The folder of a finished run.")]
 MovedInput = Annotated[
     str | None, Option("--input", metavar="INPUT", help="Where the run's input is now, if it was moved or copied.")
 ]
@@ -52,6 +76,9 @@ Sample = Annotated[
 Resume = Annotated[bool, Option("--resume", help="Go on from the checkpoint in OUT, if there is one.")]
 CheckpointSeconds = Annotated[
     float, Option("--checkpoint-seconds", min=0, metavar="S", help="The time between checkpoints; 0 for every step.")
+]
+Graph = Annotated[
+    str | None, Option("--graph", metavar="FILE", help="The neighbour graph that `gpuclust neighbors` saved for INPUT.")
 ]
 Weights = Annotated[str | None, Option("--weights", metavar="NAME", help="The column of row weights.")]
 Target = Annotated[str | None, Option("--target", metavar="NAME", help="The column of classes to learn.")]

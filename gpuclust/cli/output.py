@@ -1,10 +1,4 @@
-"""The folder of results, whose files all come from one run.
-
-A run writes to a hidden draft folder inside OUT, so a failure or a full disk touches nothing. Renaming that folder
-to READY is the moment of commitment. Then the earlier run's files are removed, run.json first, and only then are the
-new ones moved in, run.json last. So OUT never holds files of two runs, and is whole whenever run.json is there.
-If the process is killed in between, the next command on OUT finishes the move.
-"""
+"""The results of one run, which appear in their folder together or not at all. folder.py has the protocol."""
 
 from __future__ import annotations
 
@@ -13,59 +7,80 @@ import json
 import math
 import os
 import shutil
-import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import psutil
-import pyarrow as pa
 
 import gpuclust
+from gpuclust.atomic import keep_access
+from gpuclust.cli.folder import DRAFT, READY, REPLACED, locked, read_record, run_files
 from gpuclust.cli.inputs import Input
 from gpuclust.config import chosen_memory, thread_count
-from gpuclust.io.locations import RECORD, files_of_run
+from gpuclust.io.locations import RECORD
+from gpuclust.io.urls import redact
 from gpuclust.io.write_tables import as_table, write_tables
+from gpuclust.progress import COMPILING
 
-READY, REPLACED = ".gpuclust-ready", ".replaced.json"
+MODEL = "model.npz"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-DRAFT = f".gpuclust-draft-{socket.gethostname()}-"
 
 
 class Output:
-    """A context in which a run writes its files. They appear in `folder`, with run.json, if the block succeeds."""
+    """A context in which a run writes its files. They appear in `folder`, with run.json, if the block succeeds.
 
-    def __init__(self, folder: str | os.PathLike[str], command: str, source: Input | None = None) -> None:
+    A run replaces an earlier one of the same command, and one that `fits` a model also replaces another fit or the
+    choose-k that led to it. Any other earlier run needs `overwrite`.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        command: str,
+        source: Input | None = None,
+        *,
+        fits: bool = False,
+        overwrite: bool = False,
+    ) -> None:
         if "://" in str(folder):
             raise ValueError(f"The output must be a local folder, not {folder}; copy it there afterwards.")
         self.folder, self.command, self.source = Path(folder).expanduser(), command, source
         self.record: dict[str, Any] = {"timings": {}}  # entries of run.json
-        self.protected = [shard.file.local_path for shard in source.shards.all] if source else []  # files being read
+        self.protected: list[str | None] = []  # local files that are read besides the source
         self.sampled_rows: np.ndarray | None = None  # the input rows that a fit under --sample saw
         self.until_published = ExitStack()  # contexts that end well only if the files have been put in place
-        self._draft = self.folder / f"{DRAFT}{os.getpid()}"
-        self._started, self._made_folder = time.perf_counter(), False
+        self.fits, self._overwrite = fits, overwrite
+        self._draft = self.folder / DRAFT
+        self._started = time.perf_counter()
+        self._compiled_before = COMPILING.seconds
+        self._marked_invalid = False
 
     def __enter__(self) -> Self:
         if self.folder.exists() and not self.folder.is_dir():
             raise ValueError(f"{self.folder} is a file, but the output is a folder.")
-        self._made_folder = not self.folder.exists()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(self.folder, os.W_OK):
-            raise PermissionError(f"Cannot write to {self.folder}: permission denied.")
-        finish_publishing(self.folder)
-        self._remove_dead_drafts()
-        self.reserve(RECORD)
-        self._draft.mkdir()
+        with ExitStack() as stack:
+            if not self.folder.exists():
+                stack.callback(self._remove_folder_if_empty)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not os.access(self.folder, os.W_OK):
+                raise PermissionError(f"Cannot write to {self.folder}: permission denied.")
+            stack.enter_context(locked(self.folder))
+            self._earlier = read_record(self.folder)
+            self._earlier_files = run_files(self.folder, self._earlier)
+            for abandoned in self.folder.glob(f"{DRAFT}*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            self._draft.mkdir(mode=0o700)
+            stack.callback(shutil.rmtree, self._draft, ignore_errors=True)
+            self._held = stack.pop_all()
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         try:
-            with self.until_published:
+            with self._held, self.until_published:
                 if error is not None:
                     raise error
                 self._publish()
@@ -75,28 +90,26 @@ class Output:
             raise OSError(
                 f"Cannot write to {self.folder} ({os.strerror(failure.errno)}); any earlier results there are whole."
             ) from failure
-        finally:
-            shutil.rmtree(self._draft, ignore_errors=True)
-            finish_publishing(self.folder)
-            if self._made_folder:
-                with suppress(OSError):
-                    self.folder.rmdir()
 
     def reserve(self, *names: str) -> None:
         """Refuse now, before long work, if these files, or the removal of an earlier run, would destroy something."""
-        earlier = self._earlier_files()
-        for name in (*names, *earlier):
-            path = self.folder / name
-            if not path.exists():
+        files = [shard.file.local_path for shard in self.source.shards.all] if self.source else []
+        read = {_identity(path) for path in (*files, *self.protected) if path} - {None}
+        for path in (*(self.folder / name for name in (RECORD, *names)), *self._earlier_files):
+            if not os.path.lexists(path):
                 continue
-            if any(other and path.samefile(other) for other in self.protected):
+            if _identity(path) in read:
                 raise ValueError(f"{path} is an input of this run and would be replaced; choose another folder for -o.")
-            if name not in earlier or path.is_dir():
+            if path not in self._earlier_files or path.is_dir():
                 raise ValueError(f"{path} is not from an earlier run; move it, or choose another folder for -o.")
+        if self._earlier and not self._may_replace(self._earlier):
+            raise ValueError(
+                f"{self.folder} holds the results of {self._earlier['command']}, which {self.command} would remove; "
+                "choose another folder for -o, or add --overwrite."
+            )
 
     def path(self, name: str) -> Path:
         """Where to write the file that will be OUT/name."""
-        self.reserve(name)
         return self._draft / name
 
     def write_table(self, name: str, columns: Mapping[str, Any]) -> None:
@@ -104,16 +117,10 @@ class Output:
         write_tables(self.path(name), [as_table(columns)])
 
     def write_rows(self, name: str, columns: Mapping[str, Any]) -> None:
-        """`write_table` for columns with an entry for each input row, which get the column `id` before them."""
+        """`write_table` for columns with an entry for each valid input row. See `Input.tables`."""
         assert self.source is not None
-
-        def with_ids(blocks: Iterator[pa.Array]) -> Iterator[pa.Table]:
-            start = 0
-            for ids in blocks:
-                yield as_table({"id": ids, **{key: rows[start : start + len(ids)] for key, rows in columns.items()}})
-                start += len(ids)
-
-        write_tables(self.path(name), with_ids(self.source.id_blocks()))
+        write_tables(self.path(name), self.source.tables(columns))
+        self._marked_invalid = True
 
     def write_array(self, name: str, values: np.ndarray) -> None:
         values = np.ascontiguousarray(values.astype(str) if values.dtype == object else values)
@@ -124,17 +131,23 @@ class Output:
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
-        """Record the seconds that the block takes in run.json."""
-        start = time.perf_counter()
+        """Record the seconds that the block takes in run.json, less those spent on compiling."""
+        start = time.perf_counter() - COMPILING.seconds
         yield
-        self.record["timings"][stage] = round(time.perf_counter() - start, 4)
+        self.record["timings"][stage] = round(max(time.perf_counter() - COMPILING.seconds - start, 0), 4)
 
-    def _earlier_files(self) -> list[str]:
-        record = self.folder / RECORD
-        return files_of_run(record.read_bytes()) if record.is_file() else []
+    def _may_replace(self, earlier: dict[str, Any]) -> bool:
+        if self._overwrite or earlier["command"] == self.command:
+            return True
+        # In 0.2.0, predict copied the model that it used.
+        was_fit = MODEL in earlier["outputs"] and earlier["command"] != "predict"
+        return self.fits and (was_fit or earlier["command"] == "choose-k")
 
     def _publish(self) -> None:
+        if self.source and self.source.skip_invalid and not self._marked_invalid:
+            self.write_table("invalid.parquet", {"id": self.source.invalid_ids()})
         names = sorted(path.name for path in self._draft.iterdir())
+        self.record["timings"]["compile"] = round(COMPILING.seconds - self._compiled_before, 4)
         self.record["timings"]["total"] = round(time.perf_counter() - self._started, 4)
         record = {
             "program": "gpuclust",
@@ -147,37 +160,32 @@ class Output:
             **self.record,
             "outputs": names,
         }
-        self.path(RECORD).write_bytes(to_json(record))
-        finish_publishing(self.folder)
-        (self._draft / REPLACED).write_bytes(to_json(self._earlier_files()))
+        self.path(RECORD).write_bytes(to_json(record, redact))
+        self.path(REPLACED).write_bytes(to_json([path.name for path in self._earlier_files]))
         for path in self._draft.iterdir():
             with path.open("rb+") as file:
+                keep_access(path, self.folder / path.name, self._earlier_files)
                 os.fsync(file.fileno())
+        self.reserve(*names)
+        if self.source:
+            self.source.shards.require_unchanged()
         self._draft.rename(self.folder / READY)
 
-    def _remove_dead_drafts(self) -> None:
-        for path in self.folder.iterdir():
-            owner = path.name.removeprefix(DRAFT)
-            if owner != path.name and owner.isdigit() and (path == self._draft or not psutil.pid_exists(int(owner))):
-                shutil.rmtree(path, ignore_errors=True)
+    def _remove_folder_if_empty(self) -> None:
+        with suppress(OSError):
+            self.folder.rmdir()
 
 
-def finish_publishing(folder: Path) -> None:
-    """Move a committed run into place, if there is one. Each step can be repeated after a kill."""
-    ready = folder / READY
-    if not ready.is_dir():
-        return
-    if (ready / REPLACED).exists():
-        for name in json.loads((ready / REPLACED).read_bytes()):
-            (folder / Path(name).name).unlink(missing_ok=True)
-        (ready / REPLACED).unlink()
-    for path in sorted(ready.iterdir(), key=lambda path: path.name == RECORD):
-        path.replace(folder / path.name)
-    ready.rmdir()
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    """What is the same for all names of one file."""
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+    return None
 
 
-def to_json(value: Any) -> bytes:
-    """Strict JSON, in which a number that is not finite is text and a large array is only described."""
+def to_json(value: Any, clean: Callable[[str], str] = str) -> bytes:
+    """Strict JSON: a number that is not finite is text, a large array is only described, and texts pass `clean`."""
 
     def plain(item: Any) -> Any:
         if isinstance(item, np.ndarray | np.generic):
@@ -186,6 +194,8 @@ def to_json(value: Any) -> bytes:
             return {str(key): plain(inner) for key, inner in item.items()}
         if isinstance(item, list | tuple | range):
             return [plain(inner) for inner in item]
-        return str(item) if isinstance(item, float) and not math.isfinite(item) else item
+        if item is None or isinstance(item, int) or (isinstance(item, float) and math.isfinite(item)):
+            return item
+        return clean(str(item))
 
-    return json.dumps(plain(value), indent=2, default=str).encode() + b"\n"
+    return json.dumps(plain(value), indent=2).encode() + b"\n"

@@ -1,4 +1,4 @@
-"""The four files that a fit or a prediction leaves, and its summary."""
+"""The files that a fit or a prediction leaves, and its summary."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from sklearn.base import is_classifier
 from gpuclust.cli.clusters import Groups, cluster_table, distance_to_means
 from gpuclust.cli.inputs import Input
 from gpuclust.cli.options import EARTH_RADIUS_METRES
-from gpuclust.cli.output import Output
-from gpuclust.io.shards import listing
+from gpuclust.cli.output import MODEL, Output
+from gpuclust.cli.schema import schema_of
 
 NOT_QUALITY = ("n_features_in_", "device_")
 
@@ -22,18 +22,28 @@ def metric_of(model: Any) -> Any:
 
 
 def reserve_results(out: Output, labels_format: str) -> None:
-    out.reserve("labels.parquet", f"labels.{labels_format}", "clusters.parquet", "model.npz")
+    out.reserve("labels.parquet", f"labels.{labels_format}", "clusters.parquet", *[MODEL] * out.fits)
 
 
 def write_results(
-    model: Any,
-    rows: Any,
-    table: dict[str, np.ndarray],
-    source: Input,
-    out: Output,
-    labels_format: str,
+    model: Any, rows: Any, table: dict[str, np.ndarray], source: Input, out: Output, labels_format: str
 ) -> str:
-    """Write `table`, which `model` made of `rows`, with the clusters and the model."""
+    """Write `table`, which `model` made of `rows`, with the clusters and the model. Returns the summary."""
+    save_model(model, source, out)
+    return write_labels(model, rows, table, source, out, labels_format)
+
+
+def save_model(model: Any, source: Input, out: Output) -> None:
+    """Save the model with the way in which `source` was read, which `gpuclust predict` follows."""
+    model.input_schema = {**model.input_schema, **schema_of(source)}
+    with out.timing("save"):
+        model.save(out.path(MODEL))
+
+
+def write_labels(
+    model: Any, rows: Any, table: dict[str, np.ndarray], source: Input, out: Output, labels_format: str
+) -> str:
+    """`write_results` without the model."""
     metric, groups = metric_of(model), Groups.of(table["label"], has_noise=not is_classifier(model))
     with out.timing("describe"):
         distance = table.get("distance")
@@ -49,9 +59,8 @@ def write_results(
         if labels_format == "csv":
             out.write_rows("labels.csv", table)
         if labels_format == "npy":
-            out.write_array("labels.npy", table["label"])
+            out.write_array("labels.npy", source.spread(table["label"]))
         out.write_table("clusters.parquet", clusters)
-        model.save(out.path("model.npz"))
     quality: dict[str, Any] = {"clusters": groups.clusters, "noise": groups.noise}
     if distance is not None and (finite := np.isfinite(distance)).any():
         quality["mean_distance"] = float(np.mean(distance, where=finite, dtype=np.float64))
@@ -71,7 +80,7 @@ def fitted_figures(model: Any) -> dict[str, Any]:
     return {name[:-1]: np.asarray(value).item() for name, value in single.items() if name not in NOT_QUALITY}
 
 
-def _summary(source: Input, width: int, groups: Groups, out: Output) -> str:
+def _summary(source: Input, n_features: int, groups: Groups, out: Output) -> str:
     record, sizes = out.record, groups.sizes[groups.is_cluster]
     found = f"{len(sizes):,} cluster{'s' * (len(sizes) != 1)}"
     found += f" of {' to '.join(f'{size:,}' for size in sorted({sizes.min(), sizes.max()}))} rows" if len(sizes) else ""
@@ -79,10 +88,11 @@ def _summary(source: Input, width: int, groups: Groups, out: Output) -> str:
     figures = [
         f"{name.replace('_', ' ')} {value:.6g}"
         for name, value in record["quality"].items()
-        if isinstance(value, float) and math.isfinite(value)
+        if isinstance(value, float) and math.isfinite(value) and (name, value) != ("recall", 1)
     ]
     seconds = record["timings"].get("fit", record["timings"].get("predict"))
-    lines = [f"{record['estimator']} on {len(source):,} x {width:,} ({record['device']}, {seconds:.2f} s): {found}."]
-    lines += [f"Columns: {listing(source.features)}."] if source.shards.has_names else []
+    lines = [
+        f"{record['estimator']} on {len(source):,} x {n_features:,} ({record['device']}, {seconds:.2f} s): {found}."
+    ]
     lines += [f"{', '.join(figures).capitalize()}."] if figures else []
     return "\n".join([*lines, f"Results are in {out.folder}."])

@@ -2,38 +2,50 @@
 
 from __future__ import annotations
 
-import json
+import hashlib
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import gpuclust
 from gpuclust.atomic import atomic_write
-from gpuclust.cli.fitting import rows_for
+from gpuclust.backend.metric import Metric, parse_metric
+from gpuclust.cli.folder import PATIENCE_SECONDS, READY, local_path, locked, read_record, run_files
 from gpuclust.cli.inputs import Input
-from gpuclust.cli.output import finish_publishing, to_json
-from gpuclust.cli.results import metric_of
-from gpuclust.io.locations import RECORD, files_of_run
+from gpuclust.cli.invalid import Skipped
+from gpuclust.cli.output import MODEL, to_json
+from gpuclust.cli.schema import rows_as_fitted
+from gpuclust.errors import RowError
+from gpuclust.io.locations import RECORD, FileError
+from gpuclust.io.options import ReadOptions
 
 
 class Run:
-    """The results in a folder. Each part is read when it is first used."""
+    """The results in a folder. Each part is read when it is first used, and speaks of the valid rows alone."""
 
-    def __init__(self, folder: Path, moved_input: str | None = None) -> None:
+    def __init__(self, folder: str | os.PathLike[str], moved_input: str | None = None) -> None:
+        folder = local_path(folder, "The run")
         self.folder, self._moved_input = folder, moved_input
-        finish_publishing(folder)
-        text = (folder / RECORD).read_bytes() if (folder / RECORD).is_file() else b""
-        if not files_of_run(text):
+        if (folder / READY).exists():
+            with locked(folder, PATIENCE_SECONDS):
+                pass  # Taking the lock completes a move that was interrupted.
+        self.record = read_record(folder)
+        if not self.record:
             raise ValueError(f"{folder} holds no finished run: its {RECORD} is missing or damaged.")
-        self.record: dict[str, Any] = json.loads(text)
 
     @cached_property
     def labels(self) -> pa.Table:
         """labels.parquet: `id`, `label`, and `distance` or `probability`."""
-        return self._table("labels.parquet")
+        table = self._table("labels.parquet")
+        if "invalid" in table.column_names:
+            return table.filter(pc.invert(table["invalid"])).drop_columns("invalid")
+        return table
 
     @cached_property
     def clusters(self) -> pa.Table:
@@ -41,54 +53,140 @@ class Run:
         return self._table("clusters.parquet")
 
     @cached_property
+    def model_path(self) -> Path | None:
+        """The run's own model, or the one that `predict` used. None if that has since been removed or replaced."""
+        if MODEL in self.record["outputs"] or "model_sha256" not in self.record:
+            return self._own(MODEL)
+        places = (Path(self.record["model"]), self.folder / self.record["model_relative"])
+        return next((path for path in places if path.is_file() and sha256(path) == self.record["model_sha256"]), None)
+
+    def require_model(self) -> Path:
+        if self.model_path is None:
+            raise ValueError(f"{self.folder} was labelled by {self.record['model']}, which has been moved or replaced.")
+        return self.model_path
+
+    @cached_property
     def model(self) -> Any:
-        return gpuclust.load(self._own("model.npz"))
+        model = gpuclust.load(self.require_model())
+        self.require_unchanged()
+        return model
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The estimator's parameters, as run.json has them. JSON has no infinity, so it is text there."""
+
+        def restored(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: restored(inner) for name, inner in value.items()}
+            return np.inf if value == "inf" else value
+
+        return dict(restored(self.record["parameters"]))
 
     @property
     def metric(self) -> str:
-        return metric_of(self.model) or "euclidean"
+        if self.parameters.get("affinity") == "precomputed":
+            return "precomputed"
+        return self.parameters.get("metric") or "euclidean"
+
+    @property
+    def parsed_metric(self) -> Metric:
+        return parse_metric(self.metric, self.parameters.get("p"), self.parameters.get("metric_params"))
 
     @cached_property
     def source(self) -> Input:
-        """The run's input, for reading other columns. It is refused if it has changed."""
+        """The run's input, read with the run's choices. It is refused if it has changed."""
         then = self.record["input"]
-        locations = [self._moved_input] if self._moved_input else [file["path"] for file in then["files"]]
-        remedy = "if the same rows were moved or copied, say where with --input"
-        try:
-            source = Input(locations, then["columns"], then["id_column"])
-        except FileNotFoundError as error:
-            raise ValueError(f"{str(error).rstrip('.')}; {remedy}.") from error
+        source = self._open_input(then)
+        source.is_in_fitted_order = True
         if len(source) != then["rows"]:
             raise ValueError(f"{source.shards.name} has {len(source):,} rows, but the run had {then['rows']:,}.")
         if not self._moved_input and source.shards.fingerprint() != then["fingerprint"]:
-            raise ValueError(f"{source.shards.name} has changed since the run in {self.folder}; {remedy}.")
+            raise ValueError(
+                f"{source.shards.name} has changed since the run in {self.folder}; "
+                "if the same rows were moved or copied, say where with --input."
+            )
+        if "labels.parquet" in self.record["outputs"]:
+            if source.skip_invalid:
+                source.skipped = Skipped(np.flatnonzero(self._table("labels.parquet", ["invalid"])["invalid"]))
+            if self._moved_input:
+                self.require_same_ids(source)
         return source
 
     @cached_property
     def rows(self) -> Any:
         """What the model was given: a Dataset (in radians under haversine), or an array if columns were categorical."""
-        return rows_for(self.model, self.source)
+        then = self.record["input"]
+        # Only the model has the encoder of categories, and in 0.2.0 only the model had their columns.
+        needs_model = then.get("encoded", MODEL in self.record["outputs"])
+        schema = self.model.input_schema if needs_model else then
+        return rows_as_fitted(self.source, schema, self.metric)
+
+    def require_same_ids(self, source: Input) -> None:
+        """Refuse a table that has the run's id column, but not its ids in their order."""
+        name, start = self.record["input"]["id_column"], 0
+        for block in source.values(name) if name is not None and name in source.shards.columns else ():
+            found, wanted = (ids.cast(pa.large_string()) for ids in (block, self.labels["id"].slice(start, len(block))))
+            if not pa.chunked_array([found]).equals(wanted):
+                pairs = zip(found.to_pylist(), wanted.to_pylist(), strict=True)
+                row, (theirs, ours) = next((row, pair) for row, pair in enumerate(pairs) if pair[0] != pair[1])
+                raise source.locate(RowError(start + row, f"has the id {theirs!r}, where the labels have {ours!r}"))
+            start += len(block)
+
+    def require_unchanged(self) -> dict[str, Any]:
+        """Refuse to go on if another run has taken this one's place. Returns run.json as it is now."""
+        now = read_record(self.folder)
+        if any(now.get(key) != self.record.get(key) for key in ("command", "finished", "timings")):
+            raise ValueError(f"The run in {self.folder} was replaced while it was being read; try again.")
+        return now
 
     def add_file(self, name: str, contents: bytes) -> Path:
         """Write OUT/name atomically, as a part of this run: a later run into the folder removes it with the rest."""
         path = self.folder / name
-        if name not in self.record["outputs"]:
-            if path.exists():
-                raise ValueError(f"{path} is not from this run; move it away first.")
-            self.record["outputs"].append(name)
-            with atomic_write(self.folder / RECORD) as file:
-                file.write(to_json(self.record))
-        with atomic_write(path) as file:
-            file.write(contents)
+        if "source" in vars(self):
+            self.source.shards.require_unchanged()
+        with locked(self.folder, PATIENCE_SECONDS):
+            self.record = self.require_unchanged()
+            if name not in self.record["outputs"]:
+                if os.path.lexists(path):
+                    raise ValueError(f"{path} is not from this run; move it away first.")
+                self.record["outputs"].append(name)
+                with atomic_write(self.folder / RECORD) as file:
+                    file.write(to_json(self.record))
+            with atomic_write(path, run_files(self.folder, self.record)) as file:
+                file.write(contents)
         return path
+
+    def _open_input(self, then: dict[str, Any]) -> Input:
+        locations = [self._moved_input] if self._moved_input else [file["path"] for file in then["files"]]
+        try:
+            return Input(
+                locations,
+                then["columns"],
+                then["id_column"],
+                find_id=False,
+                reading=ReadOptions(**then.get("options", {})),
+                skip_invalid=then.get("skip_invalid", False),
+            )
+        except (OSError, FileError) as error:
+            remedy = "if the same rows were moved or copied, say where with --input"
+            if any(file.get("redacted") for file in then["files"]) and not self._moved_input:
+                remedy = "its password or signature is never recorded, so give the whole URL again with --input"
+            raise ValueError(f"{str(error).rstrip('.')}; {remedy}.") from error
 
     def _own(self, name: str) -> Path:
         if name not in self.record["outputs"]:
             raise ValueError(f"{self.folder} holds the results of {self.record['command']}, which has no {name}.")
         return self.folder / name
 
-    def _table(self, name: str) -> pa.Table:
+    def _table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         try:
-            return pq.ParquetFile(self._own(name)).read()
+            table = pq.ParquetFile(self._own(name)).read(columns)
         except pa.ArrowException as error:
             raise ValueError(f"{self.folder / name} is damaged ({error}).") from error
+        self.require_unchanged()
+        return table
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

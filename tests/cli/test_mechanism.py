@@ -4,6 +4,7 @@ import csv
 import json
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,9 @@ from gpuclust.cli.clusters import Groups, distance_to_means, lowest_rows
 from gpuclust.cli.main import main
 from gpuclust.cli.mechanism import COMMANDS
 from gpuclust.cli.options import EARTH_RADIUS_METRES, parse_distance
+from gpuclust.cli.output import Output
 from gpuclust.cli.runs import Run
+from gpuclust.progress import COMPILING
 
 random = np.random.default_rng(0)
 GROUP = random.integers(3, size=90)
@@ -63,6 +66,13 @@ def test_the_four_files(tmp_path, device, capsys):
     assert [file["path"] for file in record["input"]["files"]] == [str(tmp_path / "x.parquet")]
     printed = capsys.readouterr()
     assert "3 clusters" in printed.out and "100%" in printed.err and "100%" not in printed.out
+
+
+def test_compiling_is_not_fit_time():
+    with Output("out", "test") as out, out.timing("fit"), COMPILING:
+        time.sleep(0.3)
+    timings = Run("out").record["timings"]
+    assert timings["fit"] < 0.3 <= timings["compile"] <= timings["total"]
 
 
 def test_weights_and_first_centres():

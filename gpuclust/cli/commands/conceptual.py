@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import gpuclust
-from gpuclust.cli.commands.descriptions import column_names, write_descriptions
+from gpuclust.cli.commands.descriptions import column_names, in_file_units, write_descriptions
 from gpuclust.cli.mechanism import estimator_command
 
 if TYPE_CHECKING:
@@ -19,7 +19,10 @@ def _write_concepts(model: Any, out: Output) -> None:
     names = column_names(out, model.n_features_in_)
 
     def describe(concept: Any) -> dict[str, Any]:
-        numeric = {column: {"mean": mean, "std": std} for column, (mean, std) in concept.numeric.items()}
+        numeric = {
+            column: {"mean": in_file_units(out, column, mean), "std": in_file_units(out, column, std, is_spread=True)}
+            for column, (mean, std) in concept.numeric.items()
+        }
         columns = {names[column]: value for column, value in sorted((concept.nominal | numeric).items())}
         return {"size": concept.size, "columns": columns}
 

@@ -43,25 +43,24 @@ def dedup(
     """Drop near-duplicate embeddings: each row that is similar enough to a kept earlier row."""
     import numpy as np
 
-    from gpuclust.cli.fitting import naming_files
-
     others = [usual for usual in USUAL_THRESHOLDS if mode == "exact" or usual > threshold]
     others = others if other_thresholds is None else _parse_numbers(other_thresholds)
     out.reserve("keep.parquet", "duplicates.parquet", "thresholds.csv")
     settings = {"mode": mode, "other_thresholds": others, "n_clusters": k, "probes": probes}
-    with naming_files(source), out.timing("deduplicate"):
-        rows = source.rows()
+    rows = source.rows("cosine")
+    with out.timing("deduplicate"):
         found = gpuclust.deduplicate(rows, threshold, **settings, random_state=seed, device=device, verbose=not quiet)
     n, kept, dropped = len(rows), np.flatnonzero(found.keep), np.flatnonzero(~found.keep)
     counts = np.array(list(found.dropped_at.values()))
     with out.timing("write"):
-        out.write_table("keep.parquet", {"id": source.ids(kept)})
+        out.write_table("keep.parquet", source.id_columns(kept))
         matches = {"duplicate_of": source.ids(found.duplicate_of[dropped]), "similarity": found.similarity[dropped]}
-        out.write_table("duplicates.parquet", {"id": source.ids(dropped), **matches})
+        out.write_table("duplicates.parquet", {**source.id_columns(dropped), **matches})
         table = {"threshold": np.array(list(found.dropped_at)), "dropped": counts, "kept": n - counts}
         out.write_table("thresholds.csv", table)
     quality = {"kept": len(kept), "dropped": len(dropped), "recall": found.recall, "recall_bound": found.recall_bound}
-    out.record.update(parameters={"threshold": threshold, **settings}, seed=seed, device=found.device, quality=quality)
+    parameters = {"threshold": threshold, "metric": "cosine", **settings}
+    out.record.update(parameters=parameters, seed=seed, device=found.device, quality=quality)
     seconds = out.record["timings"]["deduplicate"]
     lines = [f"Kept {len(kept):,} of {n:,} rows at {threshold:g} ({mode}, {found.device}, {seconds:.2f} s)."]
     if mode == "approximate":

@@ -35,7 +35,7 @@ def demo(
         path = Path(place) / "digits.parquet"
         _write_digits(path)
         model, source = gpuclust.KMeans(DIGITS), Input([str(path)], None, "id")
-        with Output(place, "kmeans", source) as out:
+        with Output(place, "kmeans", source, fits=True) as out:
             summary = FitJob(model, source, out, seed=seed, device=device, quiet=quiet).run()
         table = _commonest_digits(model.labels_.tolist(), source.column("digit").to_pylist())
     *findings, where = summary.splitlines()

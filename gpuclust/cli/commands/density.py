@@ -6,13 +6,13 @@ from typer import Option
 
 import gpuclust
 from gpuclust.cli.mechanism import estimator_command
-from gpuclust.cli.options import Metric, Power, parse_distance
+from gpuclust.cli.options import Metric, Power, Recall, parse_distance
 
 SmoothMetric = Annotated[Literal["euclidean", "cosine"], Option(help="cosine compares directions.")]
 MaxIter = Annotated[int, Option(min=1, help="The most steps in a climb.")]
 
 
-@estimator_command("hdbscan")
+@estimator_command("hdbscan", graph=True)
 def hdbscan(
     min_cluster_size: Annotated[int, Option(min=2, help="The fewest rows in a cluster.")] = 5,
     min_samples: Annotated[
@@ -28,6 +28,7 @@ def hdbscan(
     ] = None,
     max_cluster_size: Annotated[int | None, Option(min=1, help="Under eom, split larger clusters.")] = None,
     allow_single_cluster: Annotated[bool, Option("--allow-single-cluster", help="Let the root be a cluster.")] = False,
+    recall: Recall = 1.0,
 ) -> Any:
     """HDBSCAN: clusters of any shape and density, with noise, and no k or eps to choose."""
     return gpuclust.HDBSCAN(
@@ -39,10 +40,11 @@ def hdbscan(
         metric_params=None if p is None else {"p": p},
         cluster_selection_method=cluster_selection_method,
         allow_single_cluster=allow_single_cluster,
+        recall=recall,
     )
 
 
-@estimator_command("optics")
+@estimator_command("optics", graph=True)
 def optics(
     min_samples: Annotated[int, Option(min=2, help="Rows around a core row, counting itself.")] = 5,
     max_eps: Annotated[
@@ -55,6 +57,7 @@ def optics(
     min_cluster_size: Annotated[int | None, Option(min=2, help="[default: --min-samples]")] = None,
     metric: Metric = "euclidean",
     p: Power = None,
+    recall: Recall = 1.0,
 ) -> Any:
     """OPTICS: an ordering of the rows by density, and the clusters in its valleys."""
     return gpuclust.OPTICS(
@@ -66,6 +69,7 @@ def optics(
         min_cluster_size=min_cluster_size,
         metric=metric,
         p=2 if p is None else p,
+        recall=recall,
     )
 
 

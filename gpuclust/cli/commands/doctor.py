@@ -24,16 +24,13 @@ EXTRAS = {
 @command("doctor")
 def doctor(device: Annotated[str, Option(help="The GPU to check: auto (if any), cuda or cuda:N.")] = "auto") -> None:
     """Show versions and devices, and check each GPU kernel against the CPU."""
-    from gpuclust.backend import NoGpuError, get_backend
-    from gpuclust.backend.cpu.filters import has_int8_filter
-    from gpuclust.backend.cpu.int8_tile import WIDE_SUMS
+    from gpuclust.backend import NoGpuError, cpu_filter_name, get_backend
 
     _show("gpuclust", f"{gpuclust.__version__} on Python {platform.python_version()}, {platform.platform()}")
     _show("Packages", ", ".join(f"{package} {_version(package)}" for package in PACKAGES))
     for extra, package in EXTRAS.items():
         _show(f"Extra {extra}", f"{package} {_version(package)}")
-    screen = "AVX-512 VNNI" if WIDE_SUMS else "AVX2" if has_int8_filter() else "float BLAS"
-    _show("CPU", f"{platform.machine()}, {thread_count()} threads, screening with {screen}")
+    _show("CPU", f"{platform.machine()}, {thread_count()} threads, filtering in {cpu_filter_name()}")
     _show("Memory budget", format_size(memory_budget()))
     if device == "cpu":
         return

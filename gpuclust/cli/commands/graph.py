@@ -6,12 +6,12 @@ from typer import Option
 
 import gpuclust
 from gpuclust.cli.mechanism import estimator_command
-from gpuclust.cli.options import ClusterCount, Metric, Power
+from gpuclust.cli.options import ClusterCount, Metric, Power, Recall
 
 Neighbors = Annotated[int, Option("--n-neighbors", "--neighbors", min=1, help="Neighbours of each row in the graph.")]
 
 
-@estimator_command("spectral")
+@estimator_command("spectral", graph=True)
 def spectral(
     k: ClusterCount,
     affinity: Annotated[
@@ -26,6 +26,7 @@ def spectral(
         Literal["kmeans", "discretize", "cluster_qr"], Option(help="How the eigenvectors become labels.")
     ] = "kmeans",
     n_init: Annotated[int, Option(min=1, help="Runs of k-means.")] = 10,
+    recall: Recall = 1.0,
 ) -> Any:
     """Spectral clustering: k connected shapes, by the eigenvectors of a graph of affinities."""
     return gpuclust.SpectralClustering(
@@ -37,10 +38,11 @@ def spectral(
         n_components=n_components,
         assign_labels=assign_labels,
         n_init=n_init,
+        recall=recall,
     )
 
 
-@estimator_command("chameleon")
+@estimator_command("chameleon", graph=True)
 def chameleon(
     k: ClusterCount,
     n_neighbors: Neighbors = 10,
@@ -49,6 +51,7 @@ def chameleon(
     alpha: Annotated[float, Option(min=0, help="The power of closeness beside interconnectivity.")] = 2.0,
     metric: Metric = "euclidean",
     p: Power = None,
+    recall: Recall = 1.0,
 ) -> Any:
     """Chameleon: k clusters of any shape and density, by cutting and rejoining the neighbour graph."""
     return gpuclust.Chameleon(
@@ -59,6 +62,7 @@ def chameleon(
         alpha=alpha,
         metric=metric,
         p=p,
+        recall=recall,
     )
 
 

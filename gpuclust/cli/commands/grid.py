@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 import gpuclust
-from gpuclust.cli.commands.descriptions import column_names, write_descriptions
+from gpuclust.cli.commands.descriptions import column_names, in_file_units, write_descriptions
 from gpuclust.cli.mechanism import estimator_command
 
 if TYPE_CHECKING:
     from gpuclust.cli.output import Output
 
 Cells = Annotated[int | None, Option("--n-cells", "--cells", min=1, help="Intervals on each axis. [default: auto]")]
-LeastRows = Annotated[int | None, Option(min=1, help="Regions with fewer rows are noise. [default: auto]")]
+MinClusterSize = Annotated[int | None, Option(min=1, help="Regions with fewer rows are noise. [default: auto]")]
 Borders = Annotated[bool, Option(help="Whether the sparser cells that touch a cluster join it.")]
 
 
@@ -22,7 +22,7 @@ Borders = Annotated[bool, Option(help="Whether the sparser cells that touch a cl
 def sting(
     n_cells: Cells = None,
     min_count: Annotated[int | None, Option(min=1, help="The rows that make a cell dense. [default: auto]")] = None,
-    min_cluster_size: LeastRows = None,
+    min_cluster_size: MinClusterSize = None,
     borders: Borders = True,
 ) -> Any:
     """STING: regions of dense grid cells, for very many rows in a few dimensions."""
@@ -37,7 +37,7 @@ def wavecluster(
     wavelet: Annotated[Literal["cdf22", "cdf42", "db2", "haar"], Option(help="The wavelet.")] = "cdf22",
     level: Annotated[int, Option(min=0, help="The resolution: each level halves the cells on each axis.")] = 1,
     threshold: Annotated[float, Option(min=0, help="The least density, as a share of the typical row's.")] = 0.25,
-    min_cluster_size: LeastRows = None,
+    min_cluster_size: MinClusterSize = None,
     borders: Borders = True,
 ) -> Any:
     """WaveCluster: shapes amid noise, from a wavelet transform of a grid, in a few dimensions."""
@@ -57,7 +57,10 @@ def _write_subspaces(model: Any, out: Output) -> None:
     for label, subspace in enumerate(model.subspaces_):
         row = model.overlaps_[[label]]
         shared = dict(zip(row.indices.tolist(), row.data.tolist(), strict=True))
-        boxes = [{names[column]: ends for column, ends in box.items()} for box in model.describe(label)]
+        boxes = [
+            {names[column]: [in_file_units(out, column, end) for end in ends] for column, ends in box.items()}
+            for box in model.describe(label)
+        ]
         columns = [names[column] for column in subspace]
         described.append({"columns": columns, "size": shared.pop(label), "boxes": boxes, "overlaps": shared})
     write_descriptions(out, "subspaces.json", described)

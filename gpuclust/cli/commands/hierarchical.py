@@ -8,7 +8,7 @@ from typer import Option
 
 import gpuclust
 from gpuclust.cli.mechanism import command, estimator_command
-from gpuclust.cli.options import ClusterCount, LabelsFormat, Metric, Power, parse_distance
+from gpuclust.cli.options import ClusterCount, LabelsFormat, Metric, Power, Recall, parse_distance
 
 if TYPE_CHECKING:
     from gpuclust.cli.output import Output
@@ -33,7 +33,7 @@ def _write_tree(model: Any, out: Output) -> None:
     out.write_array("linkage.npy", model.linkage_matrix_)
 
 
-@estimator_command("agglomerative", extras=_write_tree)
+@estimator_command("agglomerative", graph=True, extras=_write_tree)
 def agglomerative(
     k: Count = None,
     height: Height = None,
@@ -43,9 +43,11 @@ def agglomerative(
     ] = "ward",
     metric: Metric = "euclidean",
     p: Power = None,
+    recall: Recall = 1.0,
 ) -> Any:
     """Bottom-up hierarchical clustering, cut by count or height. linkage.npy holds the tree in SciPy's form."""
-    return gpuclust.AgglomerativeClustering(linkage=linkage, metric=metric, p=p, **_cut_options(k, height, metric))
+    where = _cut_options(k, height, metric)
+    return gpuclust.AgglomerativeClustering(linkage=linkage, metric=metric, p=p, recall=recall, **where)
 
 
 @estimator_command("diana", extras=_write_tree)
@@ -54,11 +56,13 @@ def diana(k: Count = None, height: Height = None, metric: Metric = "euclidean", 
     return gpuclust.DIANA(metric=metric, p=p, **_cut_options(k, height, metric))
 
 
-@command("cut")
+@command("cut", fits=True)
 def cut(run: Run, out: Output, k: Count = None, height: Height = None, labels_format: LabelsFormat = "parquet") -> str:
     """Cut the tree of an agglomerative or diana run at another count or height, without fitting again."""
     from gpuclust.cli.results import reserve_results, write_results
 
+    if run.record["command"] == "predict":
+        raise ValueError(f"{run.folder} holds the results of predict; cut needs the folder of the fit.")
     model = run.model
     if not hasattr(model, "cut"):
         raise ValueError(f"{run.folder} holds a {type(model).__name__} model; cut needs agglomerative or diana.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 @command("predict")
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model.npz, or the folder of a run.")],
+    model: Annotated[str, Argument(metavar="MODEL", help="A model.npz, or the folder of a run.")],
     source: Input,
     out: Output,
     labels_format: LabelsFormat = "parquet",
@@ -27,8 +26,9 @@ def predict(
 ) -> str:
     """Label new rows with a fitted model.
 
-    The columns are those of the fit, found by name, unless --column says otherwise.
+    The columns and the id are those of the fit, found by name, unless --column or --id says otherwise. Rows are
+    standardized as the fit's were.
     """
-    from gpuclust.cli import fitting
+    from gpuclust.cli import prediction
 
-    return fitting.predict(model, source, out, labels_format, device, quiet)
+    return prediction.predict(model, source, out, labels_format, device, quiet)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Annotated, Literal
+import warnings
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -46,17 +47,12 @@ def choose_k(
     """Try several numbers of clusters, and pick the best."""
     import numpy as np
 
-    from gpuclust.cli.fitting import naming_files
-
     counts = _parse_counts(k)
     settings = {"metric": metric, "covariance_type": covariance_type, "sample_size": sample, "n_init": n_init}
     if out is not None:
         out.reserve("scores.csv")
-    with naming_files(source):
-        rows = source.rows()
-        choice = gpuclust.choose_k(
-            rows, counts, criterion, **settings, random_state=seed, device=device, verbose=not quiet
-        )
+    rows = source.rows(metric)
+    choice = gpuclust.choose_k(rows, counts, criterion, **settings, random_state=seed, device=device, verbose=not quiet)
     lines = [f"{'k':>7}  {'inertia' if criterion == 'elbow' else criterion}"]
     lines += [f"{count:>7}  {score:.6g}{'  *' * (count == choice.best_k)}" for count, score in choice.scores.items()]
     lines += [f"Best k: {choice.best_k}"]
@@ -112,26 +108,35 @@ def outliers(
     import pyarrow.parquet as pq
 
     from gpuclust.cli.clusters import Groups, lowest_rows
-    from gpuclust.cli.fitting import naming_files
+    from gpuclust.cli.inputs import naming_files
     from gpuclust.cli.options import EARTH_RADIUS_METRES
     from gpuclust.io.write_tables import parquet_options
 
     with naming_files(run.source):
-        scores = gpuclust.outliers.scores(run.model.set_params(device=device), run.rows)
+        scores = _outlier_scores(run, device)
     scores *= EARTH_RADIUS_METRES if run.metric == "haversine" else 1
-    marked, ids, contents = (
-        gpuclust.outliers.quantile_mask(scores, 0, quantile),
-        run.labels["id"],
-        pa.BufferOutputStream(),
-    )
-    table = pa.table({"id": ids, "score": scores, "outlier": marked})
+    marked = gpuclust.outliers.quantile_mask(scores, 0, quantile)
+    table = pa.concat_tables(run.source.tables({"score": scores, "outlier": marked}))
+    contents = pa.BufferOutputStream()
     pq.write_table(table, contents, **parquet_options(table.schema))
     path = run.add_file("outliers.parquet", contents.getvalue().to_pybytes())
     oddest = lowest_rows(Groups.of(np.zeros(len(scores), np.int8)), -scores, max(top, 1))[:top]
     lines = [f"{marked.sum():,} of {len(scores):,} rows score above the {quantile:g} quantile."]
     # Ids are users' text, so their control codes are escaped.
-    lines += [f"  {scores[row]:<12.6g} {ids[int(row)].as_py()!r}" for row in oddest]
+    lines += [f"  {scores[row]:<12.6g} {run.labels['id'][int(row)].as_py()!r}" for row in oddest]
     return "\n".join([*lines, f"Scores are in {path}."])
+
+
+def _outlier_scores(run: Run, device: str) -> Any:
+    if run.model_path is not None or run.rows.dtype == object or run.metric == "precomputed":
+        return gpuclust.outliers.scores(run.model.set_params(device=device), run.rows)
+    from gpuclust.outliers.scoring import NEIGHBORS
+
+    warnings.warn(
+        f"{run.record['model']} has been moved or replaced, so rows are scored by their distance to one another.",
+        stacklevel=2,
+    )
+    return gpuclust.k_distances(run.rows, min(NEIGHBORS, len(run.rows)), run.parsed_metric, device=device)
 
 
 def _parse_counts(text: str) -> list[int]:

@@ -9,8 +9,9 @@ from gpuclust.backend import get_backend
 from gpuclust.cli.clusters import Groups, lowest_rows
 from gpuclust.cli.evaluation import LINES, Evaluation
 from gpuclust.cli.report.places import map_places
-from gpuclust.cli.report.texts import open_texts, require_same_ids, shortened, strings
+from gpuclust.cli.report.texts import open_texts, shortened, strings
 from gpuclust.cli.runs import Run
+from gpuclust.io.urls import redact
 from gpuclust.plot.report import chart_library, render
 
 # The silhouette's sample is measured against all rows: as many as about this many multiply-adds allow, within limits.
@@ -27,7 +28,7 @@ def report_page(
     table, n = run.labels, len(run.source)
     if len(table) != n:
         raise ValueError(f"{run.folder / 'labels.parquet'} has {len(table):,} rows, but the input has {n:,}.")
-    require_same_ids(run, run.source)
+    run.require_same_ids(run.source)
     read_texts = open_texts(run, text, text_file)
     evaluation = Evaluation(run, "exclude", device)
     groups = evaluation.groups
@@ -64,7 +65,7 @@ def report_page(
         "valueName": "metres" if value_name == "distance" and run.metric == "haversine" else value_name,
         "axes": axes,
     }
-    files = [file["path"] for file in run.record["input"]["files"]]
+    files = [redact(file["path"]) for file in run.record["input"]["files"]]
     more = f" and {len(files) - 1:,} more" * (len(files) > 1)
     title = f"{run.record['estimator']} on {PurePosixPath(files[0]).name}{more}"
     return render(title, _facts(run.record), _counts(run, groups) + _quality(evaluation, seed), data)
@@ -106,14 +107,15 @@ def _counts(run: Run, groups: Groups) -> list[tuple[str, str, str]]:
     n, sizes = len(groups.codes), groups.sizes[groups.is_cluster]
     spread = f"of {sizes.min():,} to {sizes.max():,} rows, median {np.median(sizes):,.0f}" if len(sizes) else ""
     counts = [("Rows", f"{n:,}", f"of {run.rows.shape[1]:,} columns"), ("Clusters", f"{len(sizes):,}", spread)]
+    if run.source.skipped:
+        counts.append(("Invalid", f"{len(run.source.skipped):,}", "more rows, left out"))
     return counts + [("Noise", f"{groups.noise:,}", f"{groups.noise / n:.1%} of the rows")] * bool(groups.noise)
 
 
 def _quality(evaluation: Evaluation, seed: int) -> list[tuple[str, str, str]]:
     """The validity indices that are defined for the run, without its noise."""
-    run, groups, (n, d) = evaluation.run, evaluation.groups, evaluation.run.rows.shape
-    has_distances = run.rows.dtype != object and getattr(run.model, "affinity", None) != "precomputed"
-    if not has_distances or not 2 <= groups.clusters < n - groups.noise:
+    groups, (n, d) = evaluation.groups, evaluation.run.rows.shape
+    if not evaluation.has_distances() or not 2 <= groups.clusters < n - groups.noise:
         return []
     size = int(np.clip(SILHOUETTE_WORK / (n * (d + DISTANCE_WORK)), *SILHOUETTE_ROWS))
     found = evaluation.figures(None, size, seed, verbose=False)

@@ -1,7 +1,6 @@
 """The text of each row: a column of the input, a column of another table, or the lines of a file."""
 
 from collections.abc import Callable
-from functools import partial
 
 import fsspec
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow as pa
 
 from gpuclust.cli.inputs import Input
 from gpuclust.cli.runs import Run
-from gpuclust.errors import RowError
 
 # Texts are cut short so that together they take about this many bytes, which keeps the page quick to open.
 TEXT_BYTES, SHORTEST_CUT, LONGEST_CUT = 3_500_000, 120, 1000
@@ -23,27 +21,16 @@ def open_texts(run: Run, column: str | None, file: str | None) -> Reader | None:
     if column is None and file is not None and file.lower().endswith(TABLE_ENDINGS):
         raise ValueError(f"{file} is a table; name its column of texts with --text.")
     if column is None:
-        return None if file is None else partial(_lines, file, len(run.labels))
-    source = run.source if file is None else Input([file], None, None)
+        return None if file is None else lambda rows: _lines(file, run.source.shards.rows, run.source.among_all(rows))
+    source = run.source if file is None else Input([file], find_id=False)
     if not source.shards.has_names:
         raise ValueError(f"{source.shards.name} has no named columns; give the texts with --text-file.")
     source.shards.require_scalar(column)
-    _require_count(source.shards.name, len(source), "rows", len(run.labels))
+    _require_count(source.shards.name, source.shards.rows, "rows", run.source.shards.rows)
     if file is not None:
-        require_same_ids(run, source)
+        source.skipped = run.source.skipped
+        run.require_same_ids(source)
     return lambda rows: strings(source.take(column, rows))
-
-
-def require_same_ids(run: Run, source: Input) -> None:
-    """Refuse a table that has the run's id column, but not its ids in their order."""
-    name, start = run.record["input"]["id_column"], 0
-    for block in source.shards.values(name) if name in source.shards.columns and name else ():
-        found, wanted = (ids.cast(pa.large_string()) for ids in (block, run.labels["id"].slice(start, len(block))))
-        if not pa.chunked_array([found]).equals(wanted):
-            pairs = zip(found.to_pylist(), wanted.to_pylist(), strict=True)
-            row, (theirs, ours) = next((row, pair) for row, pair in enumerate(pairs) if pair[0] != pair[1])
-            raise source.locate(RowError(start + row, f"has the id {theirs!r}, where the labels have {ours!r}"))
-        start += len(block)
 
 
 def strings(values: pa.Array | pa.ChunkedArray) -> list[str]:
