@@ -1,0 +1,1 @@
+"""Maps of the rows in a few dimensions."""
