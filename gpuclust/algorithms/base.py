@@ -95,7 +95,7 @@ class Estimator(BaseEstimator):
             yield backend
 
     def _dataset(self, X: Any, *, reset: bool) -> Dataset:
-        """X as a Dataset. Its width and column names are recorded if `reset`, else checked against the fit's."""
+        """X as a Dataset. Its feature count and names are recorded if `reset`, else checked against the fit's."""
         X = unpack_vectors(X)
         dataset = as_dataset(X)
         validate_data(self, X if hasattr(X, "columns") else dataset, reset=reset, skip_check_array=True)

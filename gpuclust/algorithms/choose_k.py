@@ -143,7 +143,7 @@ def _checked_counts(ks: Iterable[int], criterion: str, judged_rows: int, n: int)
 def _judge(
     criterion: str, executor: Executor, metric: Metric, size: int, random: np.random.Generator
 ) -> Callable[[KMeans], float]:
-    """A function that scores a k-means fit of the feed."""
+    """A function that scores a k-means fit of the executor's rows."""
     backend, n = executor.backend, executor.shape[0]
     rows: Any = slice(None)
     if criterion == "silhouette" and metric.name == "euclidean":

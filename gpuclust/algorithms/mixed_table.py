@@ -39,21 +39,23 @@ class MixedTableEstimator(Estimator):
         return columns, [reset and (flag or _holds_text(one)) for flag, one in zip(flagged, columns, strict=True)]
 
     def _unordered(self, looks_unordered: list[bool]) -> np.ndarray:
-        width, given = len(looks_unordered), self.categorical
+        n_features, given = len(looks_unordered), self.categorical
         if given is None or isinstance(given, str):
-            return np.arange(width) if given == "all" else np.flatnonzero(looks_unordered)
+            return np.arange(n_features) if given == "all" else np.flatnonzero(looks_unordered)
         if len(given) and all(isinstance(item, bool | np.bool_) for item in given):
-            if len(given) != width:
-                raise ValueError(f"categorical is a mask of {len(given)} columns, but the input has {width}.")
+            if len(given) != n_features:
+                raise ValueError(f"categorical is a mask of {len(given)} columns, but the input has {n_features}.")
             return np.flatnonzero(given)
         names, places = list(getattr(self, "feature_names_in_", [])), []
         for item in given:
-            if isinstance(item, Integral) and -width <= int(item) < width:
-                places.append(int(item) % width)
+            if isinstance(item, Integral) and -n_features <= int(item) < n_features:
+                places.append(int(item) % n_features)
             elif item in names:
                 places.append(names.index(item))
             else:
-                raise ValueError(f"categorical names the column {item!r}, but the input has {names or width} columns.")
+                raise ValueError(
+                    f"categorical names the column {item!r}, but the input has {names or n_features} columns."
+                )
         return np.unique(np.array(places, np.intp))
 
     def _numbers(self, columns: list[np.ndarray], place: int) -> np.ndarray:

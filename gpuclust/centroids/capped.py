@@ -87,13 +87,8 @@ def _evict(
         rows, vacant = rows[left_over], np.flatnonzero(room)
         if not (len(rows) and searches_left):
             break
-        offers = (
-            centres[backend.asarray(vacant)],
-            backend.asarray(rows),
-            Detail.RUNNER_UP,
-            backend.asarray(prices[vacant]),
-        )
-        found = executor.points.estimate_nearest(*offers)
+        open_centres, penalties = centres[backend.asarray(vacant)], backend.asarray(prices[vacant])
+        found = executor.points.estimate_nearest(open_centres, backend.asarray(rows), Detail.RUNNER_UP, penalties)
         labels[rows], regret = vacant[to_host(found.labels)], to_host(found.runner_up - found.squared)
     places = to_host(centres) if len(rows) else np.empty(0)
     for waiting in filter(len, np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)):

@@ -14,14 +14,14 @@ from gpuclust.backend.subcluster_protocol import TINY
 from gpuclust.centroids.steps import Sums, squared_lengths
 from gpuclust.data.executor import Chunk, Executor
 
-# The rows of a batch move at once, each as if the others stayed. That errs little if they are a small share.
+# The rows of a batch move at once, each as if the others stayed. That errs little if they are a small fraction.
 BATCHES = 4
 
 
 def exchange(executor: Executor, sums: Sums, choices: Array, sweeps: int, spherical: bool, seed: int) -> None:
     """Improve, in place, the `sums` of the clusters choices[0]. Row i's other cluster is choices[1, i].
 
-    The feed is resident, so that its rows keep their numbers.
+    The executor is resident, so that its rows keep their numbers.
     """
     for sweep in range(sweeps):
         for batch in executor.batches(BATCHES, seed + sweep):

@@ -1,8 +1,8 @@
 """The default k-means: a few passes of mini-batch moving averages, then full passes where they are cheap.
 
 The moving averages, their cosine decay and the law for their window follow e-means (Bessa et al., arXiv
-2611.09501). Each centre is the ratio of a running sum of rows to a running count. Forgetting old batches frees
-a row from its own pull on its centre, which is what traps Lloyd's algorithm in many dimensions.
+2611.09501). Each centre is the ratio of a running sum of rows to a running count. A row pulls its own centre,
+which traps Lloyd's algorithm in many dimensions. Forgetting old batches removes that pull.
 """
 
 import math
@@ -22,12 +22,12 @@ from gpuclust.centroids.steps import Sums, means
 from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Batch, Chunk, Executor
 
-# Training reads the narrow copy while its squared rounding error is within this share of the loss.
-NARROW_ERROR = 0.005
-# The rate falls to this share of its first value.
+# Training reads the quantized rows while their squared error is within this fraction of the loss.
+MAX_QUANTIZATION_ERROR = 0.005
+# The rate falls to this fraction of its first value.
 LAST_RATE = 0.1
 MOVE_EVERY = 4  # batches
-# Theory gives 1 for the halves' `penalties`; a little more favours small clusters, and measures better.
+# The weight of the sub-clusters' `penalties`. Theory gives 1; a little more favours small clusters, and measures better.
 NOISE_WEIGHT = 1.3
 
 
@@ -74,7 +74,9 @@ def _mini_batches(
             totals = _totals(subclusters)
             state.typical_loss = float(totals[LOSS] / max(totals[MASS], TINY))
         if batches is None or not place:
-            batches = executor.quantized(NARROW_ERROR * state.typical_loss).batches(plan.batches, seed + number, place)
+            batches = executor.quantized(MAX_QUANTIZATION_ERROR * state.typical_loss).batches(
+                plan.batches, seed + number, place
+            )
         rate = min(0.99, plan.first_rate * (LAST_RATE + (1 - LAST_RATE) * (1 + math.cos(math.pi * step / steps)) / 2))
         # Rather than shrink the averages at every batch, let each batch count for more than the one before.
         state.inflation /= 1 - rate
@@ -90,16 +92,11 @@ def _mini_batches(
             subclusters.scale(1 / state.inflation)
             state.inflation = 1.0
         progress(1 / plan.batches)
-    sums, centres, planes = (
-        Sums(state.closing_rows, state.closing_mass),
-        state.centres,
-        Planes(state.normals, state.offsets),
-    )
+    sums = Sums(state.closing_rows, state.closing_mass)
     if plan.exchanges:
-        exchange(
-            executor.quantized(NARROW_ERROR * state.typical_loss), sums, state.choices, plan.exchanges, spherical, seed
-        )
-    return means(xp, sums, centres, spherical), planes
+        quantized = executor.quantized(MAX_QUANTIZATION_ERROR * state.typical_loss)
+        exchange(quantized, sums, state.choices, plan.exchanges, spherical, seed)
+    return means(xp, sums, state.centres, spherical), Planes(state.normals, state.offsets)
 
 
 def _add_batch(
@@ -112,11 +109,9 @@ def _add_batch(
     chunk: Chunk,
     totals: tuple[Any, ...],
 ) -> None:
-    """Add to the halves, and to plain sums if `totals` goes on with those."""
-    found, subclusters = (
-        chunk.points.estimate_nearest(centres, chunk.rows, Detail.RUNNER_UP, penalties, slack),
-        Subclusters(*totals[:2]),
-    )
+    """Add a batch to the sub-clusters in totals[:2], and to the plain sums in totals[2:], if there are any."""
+    found = chunk.points.estimate_nearest(centres, chunk.rows, Detail.RUNNER_UP, penalties, slack)
+    subclusters = Subclusters(*totals[:2])
     chunk.backend.subclusters.add_rows(
         chunk.points, chunk.rows, found, chunk.weights, gain, planes, penalties, subclusters
     )
@@ -136,7 +131,7 @@ def _full_passes(
     seed: int,
     progress: Callable[[float], None],
 ) -> tuple[Array, int]:
-    """Lloyd's iterations with moves, until no move pays and the loss changes by less than the share `tol`."""
+    """Lloyd's iterations with moves, until no move pays and the loss changes by less than the fraction `tol`."""
     backend, state = executor.backend, LoopState(centres=centres, loss=math.inf, **planes._asdict())
     for number in resumable(state, plan.full_passes, backend):
         planes = Planes(state.normals, state.offsets)

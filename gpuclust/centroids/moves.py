@@ -3,8 +3,8 @@
 subcluster_protocol.py gives what splitting each cluster saves. Removing a centre costs at most the sum over its
 rows of (squared distance to the runner-up - squared distance to it), and at most what merging it with the nearest
 centre costs, by the formula of a split. A centre moves when another cluster's saving passes its cost. The rule is
-e-means' revival (Bessa et al., arXiv 2611.09501), with measured halves in the place of a Gaussian along the principal
-axis.
+e-means' revival (Bessa et al., arXiv 2611.09501), with each cluster's two measured sub-clusters in place of a Gaussian
+along the principal axis.
 """
 
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def first_planes(backend: Backend, centres: Array, random: np.random.Generator) 
 
 
 def rearrange(backend: Backend, clusters: Clusters, trust: float, random: np.random.Generator) -> int:
-    """Turn the planes, and move the centres that `trust` times a saving pays for, all in place. Returns how many."""
+    """Turn the planes, and move centres whose cost is below `trust` times a saving, in place. Returns how many."""
     survey = backend.subclusters.turn(clusters)
     mass, removal, savings, _ = to_host(survey)
     moves = _choose_moves(backend, clusters.centres, mass, removal, trust * savings)
@@ -67,7 +67,7 @@ def _choose_moves(
 
 
 def _pair_up(offers: Iterator[tuple[Any, ...]], targets: Iterator[tuple[int, float]]) -> list[tuple[int, int, int]]:
-    """Each centre in turn takes the richest cluster that no move has involved yet, while that pays."""
+    """Each centre in turn takes the unused cluster whose split saves most, while the saving passes the cost."""
     moves: list[tuple[int, int, int]] = []
     busy: set[int] = set()
     for centre, neighbor, merge_target, cost in offers:

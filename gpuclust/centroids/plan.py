@@ -1,4 +1,4 @@
-"""How the default k-means spends its passes. It depends on the problem's shape, the backend and the kind of feed.
+"""How the default k-means spends its passes. It depends on the problem's shape, the backend and the kind of executor.
 
 The constants were fitted on text embeddings, images, map points and synthetic sets, to match e-means' loss.
 """
@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from gpuclust.data.executor import Executor, ResidentExecutor
 
-# In the units of `_row_work`: about 30 ms on two cores.
+# Work that any fit may spend on a lower loss, in the units of `_row_work`: about 30 ms on two cores.
 SPARE_WORK = 2e9
 # Each batch has a fixed cost, so a fit of SPARE_WORK makes at most this many, and larger fits only somewhat more.
 STEPS = 40
 FEW_DIMENSIONS = 32
-# The share of the loss that a search may add by passing over centres. The last pass's errors stay in the result.
+# The fraction of the loss that a search may add by passing over centres. The last pass's errors stay in the result.
 # With MANY_CENTRES, the passes before it are so much quicker with more slack that they pay for a further one.
 CLOSING_SLACK, WIDE_SLACK, MANY_CENTRES = 0.0003, 0.003, 3000
 
@@ -22,20 +22,20 @@ class Plan(NamedTuple):
     mini_passes: int
     batches: int  # in a mini-batch pass
     closing: int  # the last batches, whose plain means are the result
-    first_rate: float  # the share of the averages that the first batch replaces
-    trust: float  # the share of a split's measured saving that a move may count on
+    first_rate: float  # the fraction of the averages that the first batch replaces
+    trust: float  # the fraction of a split's measured saving that a move may count on
     slack: float  # of the passes before the last
     exchanges: int  # sweeps of `exchange`
     full_passes: int  # at most
 
 
 def affordable_passes(n: int, d: int, k: int) -> int:
-    """How many passes are too quick to notice."""
+    """How many passes fit in SPARE_WORK."""
     return int(SPARE_WORK / (n * _row_work(d, k)))
 
 
 def _row_work(d: int, k: int) -> int:
-    """A row and a pair each have a fixed cost beside the arithmetic."""
+    """The cost of assigning one row. The 40 and 30 stand for the fixed costs of a row and of a pair."""
     return (k + 40) * (d + 30)
 
 
@@ -43,7 +43,7 @@ def plan_fit(executor: Executor, k: int, max_iter: int) -> Plan:
     n, d = executor.shape
     few = d <= FEW_DIMENSIONS
     # The rows that the averages span at first, with e-means' exponents. In few dimensions centres must drift far,
-    # which takes many short steps; in many, halves fitted to a window overstate what a split saves.
+    # which takes many short steps; in many, sub-clusters fitted to a window overstate what a split saves.
     window = (1.7 if few else 2.4) * k**0.46 * n**0.45
     # A row pulls less on a large cluster, so there the first sweep finds nearly all that exchanges can.
     exchanges = (3 if n < 200 * k else 1) if n < 1000 * k and isinstance(executor, ResidentExecutor) else 0

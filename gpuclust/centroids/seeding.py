@@ -1,8 +1,8 @@
 """The first centres: given, drawn at random, or by greedy k-means++ (Arthur and Vassilvitskii, 2007) on a sample.
 
 Textbook k-means++ picks one centre at a time, which is k small searches. Here a round draws several candidates
-for each of a share of new centres, in proportion to squared distance, and keeps those that save the most. That
-is O(log k) large searches, which run at the screen's full speed.
+for each of a fraction of new centres, in proportion to squared distance, and keeps those that save the most. That
+is O(log k) large searches, which run at the filter's full speed.
 """
 
 import math
@@ -38,7 +38,7 @@ def first_centres(
     elif thorough or k * sample.shape[0] * d < 2**26:
         centres = kmeans_plus_plus(sample, k, random, 1 / 16 if thorough else 1 / 2, 2 + int(math.log(k)))
     else:
-        # The moves of a large fit undo a start's faults: more rounds and trials than these few lowered no loss.
+        # A large fit moves badly placed centres, so more rounds and trials than these did not lower the loss.
         centres = kmeans_plus_plus(sample, k, random, 2, 1, first=1 + k // 27)
     probe = executor.backend.asarray(random.integers(sample.shape[0], size=256))
     return centres, float(sample.points.nearest(centres, probe, Detail.DISTANCES).squared.mean())
@@ -57,7 +57,7 @@ def _given_centres(init: Any, k: int, spherical: bool, executor: Executor) -> Ar
 def kmeans_plus_plus(
     sample: ResidentExecutor, k: int, random: np.random.Generator, growth: float, trials: int, first: int = 1
 ) -> Array:
-    """k rows of the sample. After the `first`, a round adds the share `growth`, from `trials` candidates for each."""
+    """k rows of the sample. After the `first`, a round adds the fraction `growth`, from `trials` candidates each."""
     points, n = sample.points, sample.shape[0]
     weights = np.ones(n) if sample.weights is None else sample.weights
 

@@ -21,7 +21,7 @@ AVERAGES: dict[str, Any] = {
 
 
 def rand_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> float:
-    """The share of pairs of rows that both labellings put together, or both apart."""
+    """The fraction of pairs of rows that both labellings put together, or both apart."""
     both, true, pred, pairs = Contingency(labels_true, labels_pred, noise).pairs()
     return (pairs - true - pred + 2 * both) / pairs if pairs else 1.0
 
@@ -41,7 +41,7 @@ def fowlkes_mallows_score(labels_true: Any, labels_pred: Any, *, noise: str = "c
 
 
 def pair_jaccard_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> float:
-    """The pairs that both labellings put together, as a share of those that either does; 1 if there are none."""
+    """The pairs that both labellings put together, as a fraction of those that either does; 1 if there are none."""
     both, true, pred, _ = Contingency(labels_true, labels_pred, noise).pairs()
     return both / (true + pred - both) if true + pred else 1.0
 

@@ -43,7 +43,7 @@ def dunn_score(
 
 def _least_separation(index: PairIndex, backend: Backend, partition: Partition) -> float:
     xp, left_out = backend.xp, partition.codes == NOISE
-    # Any edge to a row that is left out weighs at least that row's core measure.
+    # Any edge to a row that is left out weighs at least that row's core distance.
     core = backend.asarray(np.where(left_out, np.inf, 0))
     components = backend.asarray(np.maximum(partition.codes, 0), np.int64)
     rows, ceiling = np.flatnonzero(~left_out), math.inf
@@ -56,17 +56,20 @@ def _least_separation(index: PairIndex, backend: Backend, partition: Partition) 
 
 def _greatest_diameter(index: PairIndex, backend: Backend, partition: Partition, dtype: np.dtype[Any]) -> float:
     """Two rows are no farther apart than the sum of their distances to their centroid, so the outermost go first."""
-    reach = np.full(index.size, np.inf)
+    radii = np.full(index.size, np.inf)
     if index.metric.squares:
-        reach = np.sqrt(centroids(ResidentExecutor(backend, index.points, dtype, None), partition)[1]) * (1 + 1e-9)
-    blocks, greatest = sorted_blocks(backend, partition.codes, -reach), 0.0
-    reaches = np.array([reach[to_host(block.rows)].max() for block in blocks])
+        radii = np.sqrt(centroids(ResidentExecutor(backend, index.points, dtype, None), partition)[1]) * (1 + 1e-9)
+    blocks, greatest = sorted_blocks(backend, partition.codes, -radii), 0.0
+    block_radii = np.array([radii[to_host(block.rows)].max() for block in blocks])
     for number, rows in enumerate(blocks):
         for other in range(number, len(blocks)):
             columns = blocks[other]
             if columns.first > rows.last:
                 break
-            if not index.metric.squares or index.metric.distance((reaches[number] + reaches[other]) ** 2) > greatest:
+            if (
+                not index.metric.squares
+                or index.metric.distance((block_radii[number] + block_radii[other]) ** 2) > greatest
+            ):
                 distances = index.distances(rows.rows, columns.rows, dtype=dtype)
                 if rows.first != columns.last:
                     distances = backend.xp.where(rows.codes[:, None] == columns.codes, distances, 0)

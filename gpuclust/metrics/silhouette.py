@@ -138,9 +138,9 @@ def silhouette_estimate(
 
 
 def from_centroids(executor: Executor, partition: Partition) -> np.ndarray:
-    """Each row's silhouette under the squared distance between the feed's rows, which for unit rows is cosine's."""
+    """Each row's silhouette under the squared distance between the executor's rows, which for unit rows is cosine's."""
     means, squared = centroids(executor, partition)
-    # What rounding leaves of a mean's distance to the copies that it is the mean of.
+    # The mean of identical rows differs from them by rounding; squared distances below this count as 0.
     rounding = 1e-26 * float(executor.backend.xp.square(means).sum(axis=1).max())
     step = partial(_mean_squares, partition, means, executor.backend.asarray(cluster_means(partition, squared)))
     own, other = (np.where(column > rounding, column, 0) for column in executor.map(step))

@@ -64,7 +64,7 @@ def as_queries(X: Any, index: PairIndex, backend: Backend, job: str = "This meth
     if sparse == capabilities(index).all_pairs:
         raise ValueError("Precomputed distances must be sparse for both the indexed rows and the queries, or neither.")
     source: Any = as_graph(X) if sparse else as_dataset(X)
-    _require_width(source.shape[1], index)
+    _require_n_features(source.shape[1], index)
     if sparse:
         return source
     queries = _read(source, backend, index.metric, job)
@@ -74,7 +74,7 @@ def as_queries(X: Any, index: PairIndex, backend: Backend, job: str = "This meth
 
 def query_blocks(dataset: Dataset, index: PairIndex, backend: Backend, row_bytes: int) -> Iterator[tuple[int, Points]]:
     """The first row number and the checked queries of each block, sized for results of `row_bytes` a row."""
-    _require_width(dataset.shape[1], index)
+    _require_n_features(dataset.shape[1], index)
     start, room = 0, min(memory_budget(), backend.memory_budget()) // 4
     for block in dataset.blocks(max(room // (row_bytes + 3 * dataset.row_bytes + 64), 1)):
         try:
@@ -131,10 +131,10 @@ def _read(dataset: Dataset, backend: Backend, metric: Metric, job: str) -> Any:
     return all_points(dataset, backend, unit_rows=metric.unit_rows, job=job)
 
 
-def _require_width(width: int, index: PairIndex) -> None:
+def _require_n_features(n_features: int, index: PairIndex) -> None:
     expected = index.size if index.points is None else index.points.shape[1]
-    if width != expected:
-        raise ValueError(f"X has {width} columns, but the rows that it is compared with call for {expected}.")
+    if n_features != expected:
+        raise ValueError(f"X has {n_features} columns, but the rows that it is compared with call for {expected}.")
 
 
 def _require_square(shape: tuple[int, int]) -> None:

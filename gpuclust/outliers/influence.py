@@ -23,7 +23,7 @@ from gpuclust.data.executor import Chunk, Executor
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 
-ROW_RANGE_VALUES, ROW_RANGE_ROWS, MIN_ROW_RANGE_ROWS, NARROW = 2**19, 2**15, 256, 12
+ROW_RANGE_VALUES, ROW_RANGE_ROWS, MIN_ROW_RANGE_ROWS, FEW_FEATURES = 2**19, 2**15, 256, 12
 # A Gram matrix squares the condition number. Past this, it is formed again from the columns that it has whitened.
 MAX_CONDITION = 1e5
 # The first whitening stretches no direction more than 1e7 times, so this drops singular values below about 1e-12.
@@ -43,11 +43,11 @@ class _Design(NamedTuple):
             rows = chunk.points.take(xp.arange(start, min(start + size, n)))
             if self.origin is not None:
                 # NumPy's inner loops follow the layout, and are slow along a few columns.
-                extended = xp.empty((len(rows), d + 1), order="F" if d < NARROW else "C")
+                extended = xp.empty((len(rows), d + 1), order="F" if d < FEW_FEATURES else "C")
                 xp.subtract(rows.T, self.origin.T, out=extended.T[:d])
                 extended[:, d], rows = 1, extended
             if self.whitening is not None:
-                rows = (self.whitening.T @ rows.T).T if d < NARROW else backend.matmul(rows, self.whitening)
+                rows = (self.whitening.T @ rows.T).T if d < FEW_FEATURES else backend.matmul(rows, self.whitening)
             yield slice(start, start + size), rows
 
 
@@ -66,7 +66,7 @@ def leverage(X: Any, *, intercept: bool = True, device: str = "auto") -> Array:
     backend = get_backend(device)
     with backend.active():
         executor = open_executor(_checked(X), backend)
-        (leverages,) = executor.map(partial(_measure, _orthonormal(executor, intercept), None))
+        (leverages,) = executor.map(partial(_leverages, _orthonormal(executor, intercept), None))
     return like_input(leverages, X)
 
 
@@ -88,7 +88,7 @@ def cooks_distance(X: Any, y: Any, *, intercept: bool = True, device: str = "aut
         if not 0 < rank < n:
             raise ValueError(f"Cook's distance needs more rows than independent columns, but has {n} and {rank}.")
         (coefficients,) = executor.fold(partial(_add_projections, design, target), (backend.xp.zeros(rank),))
-        leverages, fitted = executor.map(partial(_measure, design, coefficients))
+        leverages, fitted = executor.map(partial(_leverages, design, coefficients))
     squares, decides = np.square(np.subtract(target, fitted, out=fitted), out=fitted), leverages > 1 - 1e-10
     variance = squares.sum() / (n - rank) if squares.sum() > 1e-26 * np.einsum("i,i", target, target) else np.inf
     leverages[decides] = 0
@@ -151,7 +151,7 @@ def _add_projections(design: _Design, target: np.ndarray, chunk: Chunk, total: t
         total[0][...] += own[part] @ rows
 
 
-def _measure(design: _Design, coefficients: Array | None, chunk: Chunk) -> tuple[Array, ...]:
+def _leverages(design: _Design, coefficients: Array | None, chunk: Chunk) -> tuple[Array, ...]:
     """The leverages and, given the coefficients of the orthonormal columns, the fitted values."""
     xp, n = chunk.backend.xp, chunk.points.shape[0]
     leverages, fitted = xp.empty(n), xp.empty(n)

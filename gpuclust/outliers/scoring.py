@@ -154,8 +154,8 @@ def _to_one_another(model: Any, X: Any) -> Array:
     rows = X if scipy.sparse.issparse(X) else model._dataset(X, reset=False)
     if rows.shape[0] < 2:
         raise ValueError(f"This {type(model).__name__} scores rows by their neighbours in X; pass all the rows.")
-    most = _fewest_listed(X) if scipy.sparse.issparse(X) else rows.shape[0]
-    return k_distances(rows, min(NEIGHBORS, most), _metric_of(model), device=model.device)
+    max_rank = _fewest_listed(X) if scipy.sparse.issparse(X) else rows.shape[0]
+    return k_distances(rows, min(NEIGHBORS, max_rank), _metric_of(model), device=model.device)
 
 
 def _fewest_listed(graph: Any) -> int:

@@ -59,7 +59,7 @@ class Grid(NamedTuple):
         return xp.clip(places, 0, last, out=places), outside
 
     def keys(self, xp: Any, columns: Array) -> Array:
-        """The int64 key of each row's cell, or -1 outside the grid. The size must be at most MOST_KEYS."""
+        """The int64 key of each row's cell, or -1 outside the grid. The size must be at most MAX_KEYS."""
         places, outside = self.intervals(xp, columns)
         keys = places[0].astype(np.int64)
         for axis in range(1, len(places)):
@@ -130,15 +130,15 @@ def typical(counts: np.ndarray) -> float:
     return float(ordered[np.searchsorted(mass, mass[-1] / 2)]) if len(mass) else 0.0
 
 
-def finest(bounds: np.ndarray, most_cells: int) -> int:
-    """The most intervals on each axis, but at least 2, of a grid of about `most_cells`."""
-    return max(int(most_cells ** (1 / (int(np.count_nonzero(bounds[1] > bounds[0])) or 1))), 2)
+def finest(bounds: np.ndarray, max_cells: int) -> int:
+    """The most intervals on each axis, but at least 2, of a grid of about `max_cells`."""
+    return max(int(max_cells ** (1 / (int(np.count_nonzero(bounds[1] > bounds[0])) or 1))), 2)
 
 
-def choose_n_cells(bounds: np.ndarray, sample: np.ndarray, most_cells: int) -> int:
-    """The finest grid, of about `most_cells` at most, in which the typical row has company enough to judge density."""
+def choose_n_cells(bounds: np.ndarray, sample: np.ndarray, max_cells: int) -> int:
+    """The finest grid, of about `max_cells` at most, in which the typical row shares its cell with enough others."""
     wanted = max(3, 0.5 * sample.shape[1] ** (1 / 3))
-    low, high = 2, min(finest(bounds, most_cells), 1024)
+    low, high = 2, min(finest(bounds, max_cells), 1024)
     while low < high:
         middle = max(math.isqrt(low * high), low + 1)
         keys = Grid.over(bounds, middle).keys(np, sample)
@@ -170,12 +170,12 @@ def find_keys(known: Array, keys: Array, xp: Any = np) -> Array:
     return xp.where(known[xp.minimum(places, len(known) - 1)] == keys, places, len(known))
 
 
-def label_regions(backend: Backend, coordinates: np.ndarray, mass: np.ndarray, least_mass: float) -> np.ndarray:
-    """Labels of cells joined through faces, edges or corners. A region whose mass is below `least_mass` is noise."""
+def label_regions(backend: Backend, coordinates: np.ndarray, mass: np.ndarray, min_mass: float) -> np.ndarray:
+    """Labels of cells joined through faces, edges or corners. A region whose mass is below `min_mass` is noise."""
     if not len(coordinates):
         return np.empty(0, np.int32)
     roots = to_host(_index(backend, coordinates).components(1.0).roots)
-    return number_by_first_row(np.where(np.bincount(roots, mass)[roots] >= least_mass, roots, -1))
+    return number_by_first_row(np.where(np.bincount(roots, mass)[roots] >= min_mass, roots, -1))
 
 
 def with_borders(backend: Backend, coordinates: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ X = make_blobs(120, 2, centers=5, random_state=4)[0]
 )
 def test_mean_shift_equals_scikit_learn(device, monkeypatch, options):
     monkeypatch.setattr(climbing, "BLOCK_VALUES", 500)
-    monkeypatch.setattr(climbing, "SUMMITS_AT_ONCE", 16)
+    monkeypatch.setattr(climbing, "MODES_AT_ONCE", 16)
     ours, theirs = MeanShift(device=device, **options).fit(X), cluster.MeanShift(**options).fit(X)
     np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-9)
     np.testing.assert_array_equal(ours.labels_, theirs.labels_)

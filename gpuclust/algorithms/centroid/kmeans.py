@@ -13,7 +13,7 @@ from gpuclust.algorithms.base import Estimator, generator, like_input, require_r
 from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.protocol import Array, Backend, Detail
 from gpuclust.centroids.capped import cap_clusters
-from gpuclust.centroids.few_pass import NARROW_ERROR, few_pass
+from gpuclust.centroids.few_pass import MAX_QUANTIZATION_ERROR, few_pass
 from gpuclust.centroids.lloyd import lloyd
 from gpuclust.centroids.plan import plan_fit
 from gpuclust.centroids.seeding import first_centres
@@ -37,8 +37,8 @@ from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval, StrOptions, check_parameters
 
 REFILL_ROUNDS = 8
-# Training holds about this many float64 arrays of the centres' size. No budget is refused over a trifle.
-WORKING_COPIES, TRIFLING_BYTES = 10, 2**26
+# Training holds about this many float64 arrays of the centres' size. Smaller needs are not checked against the budget.
+WORKING_COPIES, NEGLIGIBLE_BYTES = 10, 2**26
 
 
 class _Run(NamedTuple):
@@ -69,7 +69,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         The most passes over the data in a run.
     tol : float, default=1e-4
         "lloyd" ends when the centres' squared shift is within `tol` times the columns' mean variance.
-        "auto" ends its full passes when the loss falls by less than this share.
+        "auto" ends its full passes when the loss falls by less than this fraction.
     max_cluster_size : int, default=None
         A cap on the rows of each cluster in `labels_`. `predict` still gives the nearest centre.
     random_state : int, RandomState or None, default=None
@@ -178,16 +178,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             return self.fit(X, sample_weight=sample_weight)
         with self._fitting() as backend:
             executor = self._executor(X, backend, reset=False, unit_rows=self._spherical, sample_weight=sample_weight)
-            centres, mass = (
-                self._on_device(self.cluster_centers_, backend),
-                backend.asarray(self._mass.copy()),
-            )
+            centres = self._on_device(self.cluster_centers_, backend)
+            mass = backend.asarray(self._mass.copy())
             sums = executor.fold(partial(add_to_nearest, centres), Sums(centres * mass[:, None], mass))
             updated = to_host(means(backend.xp, sums, centres, self._spherical))
-            self.cluster_centers_, self._mass = (
-                updated.astype(self.cluster_centers_.dtype),
-                to_host(sums.mass),
-            )
+            self.cluster_centers_ = updated.astype(self.cluster_centers_.dtype)
+            self._mass = to_host(sums.mass)
             self.labels_, squared = assign(executor, self._on_device(self.cluster_centers_, backend))
             self.inertia_ = self._loss(squared, executor.weights)
         return self
@@ -244,31 +240,25 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             raise ValueError(
                 f"max_cluster_size={cap} cannot be met: {n} rows in {k} clusters need {-(-n // k)} or more."
             )
-        if (needed := WORKING_COPIES * 8 * k * d) > TRIFLING_BYTES:
+        if (needed := WORKING_COPIES * 8 * k * d) > NEGLIGIBLE_BYTES:
             job = f"Training {k:,} centres of {d:,} dimensions"
             require_memory(needed, job, "raise the budget or lower n_clusters", backend.memory_budget())
 
     def _runs(self) -> int:
         if not isinstance(self.init, str) and not callable(self.init):
             if self.n_init not in ("auto", 1):
-                warnings.warn(
-                    "init gives the centres, so there is one run, whatever n_init is.",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
+                message = "init gives the centres, so there is one run, whatever n_init is."
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
             return 1
         if self.n_init == "auto":
             return 1 if self.algorithm == "auto" or self.init == "k-means++" else 10
         return int(self.n_init)
 
     def _run(self, executor: Executor, random: np.random.Generator) -> _Run:
-        plan, cap, spherical = (
-            plan_fit(executor, self.n_clusters, self.max_iter),
-            self.max_cluster_size,
-            self._spherical,
-        )
-        most_passes = plan.mini_passes + plan.full_passes if self.algorithm == "auto" else self.max_iter
-        with progress_bar("k-means", most_passes + 1, self.verbose) as progress:
+        plan = plan_fit(executor, self.n_clusters, self.max_iter)
+        backend, cap, spherical = executor.backend, self.max_cluster_size, self._spherical
+        max_passes = plan.mini_passes + plan.full_passes if self.algorithm == "auto" else self.max_iter
+        with progress_bar("k-means", max_passes + 1, self.verbose) as progress:
             centres, typical_loss = first_centres(
                 executor, self.n_clusters, self.init, spherical, random, self.algorithm != "auto"
             )
@@ -281,14 +271,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             if cap is None or np.bincount(run.labels).max() <= cap:
                 return run
             assert isinstance(executor, ResidentExecutor)
-            quick = executor.quantized(NARROW_ERROR * float(run.squared.mean()))
-            centres, labels = cap_clusters(
-                quick, self._on_device(run.centres, executor.backend), cap, spherical, progress
-            )
+            quick = executor.quantized(MAX_QUANTIZATION_ERROR * float(run.squared.mean()))
+            centres, labels = cap_clusters(quick, self._on_device(run.centres, backend), cap, spherical, progress)
             centres = to_host(centres).astype(run.centres.dtype)
-            squared = to_host(
-                executor.points.squared_to(self._on_device(centres, executor.backend), executor.backend.asarray(labels))
-            )
+            squared = to_host(executor.points.squared_to(self._on_device(centres, backend), backend.asarray(labels)))
             mass = _masses(labels, executor.weights, len(centres))
             return _Run(self._loss(squared, executor.weights), centres, labels, squared, mass, passes)
 
@@ -305,9 +291,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def _search(self, X: Any, detail: Detail, sample_weight: Any = None) -> tuple[tuple[np.ndarray, ...], Any]:
         with self._predicting() as backend:
             executor = self._executor(X, backend, reset=False, unit_rows=self._spherical, sample_weight=sample_weight)
-            return executor.map(
-                partial(label_rows, self._on_device(self.cluster_centers_, backend), detail)
-            ), executor.weights
+            step = partial(label_rows, self._on_device(self.cluster_centers_, backend), detail)
+            return executor.map(step), executor.weights
 
     def _on_device(self, centres: np.ndarray, backend: Backend) -> Array:
         """Centres in float64. Directions get their unit length back, which rounding to float32 has spoilt."""

@@ -33,7 +33,7 @@ class Concept(NamedTuple):
     size: int
     children: list[int]
     category_utility: float  # of the children, for each attribute; 0 for a leaf
-    nominal: dict[Any, dict[Any, float]]  # for each nominal column, the share of each value that occurs
+    nominal: dict[Any, dict[Any, float]]  # for each nominal column, the fraction of each value that occurs
     numeric: dict[Any, tuple[float, float]]  # for each numeric column, the mean and the standard deviation
 
 

@@ -20,7 +20,7 @@ from gpuclust.host.jit import REORDER, kernel
 NONE, ROW, TRIAL, ROOT = range(4)
 # The entries of `state`: nodes ever used, the head of the list of freed ones, then how often each operator ran.
 USED, FREED, INSERT, CREATE, MERGE, SPLIT = range(6)
-# Worths closer than this share of the rows at hand are tied, so that rounding decides nothing.
+# Worths closer than this fraction of the rows at hand are tied, so that rounding decides nothing.
 TIE = 1e-11
 # A walk returns to Python when it has read about this many values.
 WORK_PER_CALL = 1 << 27
@@ -91,7 +91,7 @@ def children(tree: ConceptTree, node: int) -> list[int]:
 def classify(tree: ConceptTree, row: ConceptTree, codes: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
     """Walk each row down its best hosts to a leaf. The tree is only read.
 
-    `codes` are columns of the tallies, or -1 for a value that is missing or new. `row` is scratch of the tree's width.
+    `codes` are columns of the tallies, or -1 for a value that is missing or new. `row` is scratch shaped like a node.
     """
     for i in range(len(codes)):
         _hold(row, codes[i], numbers[i])
@@ -259,7 +259,7 @@ def _choose(tree: ConceptTree, node: int) -> tuple[int, int, int, int]:
 
 @kernel(allocates=False)
 def _insert(tree: ConceptTree, codes: np.ndarray, numbers: np.ndarray, start: int, cutoff: float) -> int:
-    """Insert rows from `start` on, while there is room and time. Returns the first that is not in."""
+    """Insert rows from `start` on, until the free nodes or WORK_PER_CALL run out. Returns the first that is not in."""
     row, attributes = np.int64(ROW), codes.shape[1] + numbers.shape[1]
     budget = WORK_PER_CALL // (tree.tallies.shape[1] + 8 * numbers.shape[1] + 32)
     for i in range(start, len(codes)):

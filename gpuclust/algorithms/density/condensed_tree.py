@@ -1,6 +1,6 @@
 """HDBSCAN's condensed tree, and the clusters and scores that are read from it.
 
-The method is that of Campello, Moulavi, Zimek and Sander (2015). A level is their lambda: 1 / distance.
+The method is that of Campello, Moulavi, Zimek and Sander (2015). As there, lambda is 1 / distance.
 """
 
 from typing import NamedTuple
@@ -15,16 +15,16 @@ class CondensedTree(NamedTuple):
     """Cluster 0 is the root, and a parent has a lower number than its two children."""
 
     parents: np.ndarray  # for each cluster
-    births: np.ndarray  # the level at which it splits from its parent
+    births: np.ndarray  # the lambda at which it splits from its parent
     sizes: np.ndarray  # its rows at birth
-    homes: np.ndarray  # for each row: the last cluster that holds it
-    levels: np.ndarray  # the level at which it leaves that cluster
+    last_cluster: np.ndarray  # for each row: the last cluster that holds it
+    lambdas: np.ndarray  # the lambda at which it leaves that cluster
 
 
 class Selection(NamedTuple):
     labels: np.ndarray  # for each row
-    entries: np.ndarray  # for each label: the least level of a member
-    peaks: np.ndarray  # the level from which a member has probability 1
+    min_lambdas: np.ndarray  # for each label: the least lambda of a member
+    max_lambdas: np.ndarray  # the lambda from which a member has probability 1
 
 
 def condense(linkage: np.ndarray, min_cluster_size: int) -> CondensedTree:
@@ -39,7 +39,9 @@ def condense(linkage: np.ndarray, min_cluster_size: int) -> CondensedTree:
         np.full(2 * n - 1, -1.0),
     )
     count = _condense(np.require(linkage, np.float64, ["C", "W"]), min(min_cluster_size, n + 1), tree)
-    return CondensedTree(tree.parents[:count], tree.births[:count], tree.sizes[:count], tree.homes[:n], tree.levels[:n])
+    return CondensedTree(
+        tree.parents[:count], tree.births[:count], tree.sizes[:count], tree.last_cluster[:n], tree.lambdas[:n]
+    )
 
 
 def select(
@@ -50,7 +52,7 @@ def select(
     if leaves:
         chosen = np.bincount(parents, minlength=count) == 0
     else:
-        stability = np.bincount(tree.homes, tree.levels - births[tree.homes], count)
+        stability = np.bincount(tree.last_cluster, tree.lambdas - births[tree.last_cluster], count)
         stability += np.bincount(parents, tree.sizes * (births - births[parents]), count)
         chosen = tree.sizes <= (max_cluster_size or np.inf)
         # Rows that leave the root before it splits will not be labelled, so they do not count against the cap.
@@ -67,61 +69,63 @@ def select(
         chosen[0] &= allow_single_cluster
         _find_owners(parents, chosen, owners)
 
-    entries, groups = births.copy(), owners[tree.homes]
+    min_lambdas, groups = births.copy(), owners[tree.last_cluster]
     if owners[0] == 0:
-        entries[0] = 1 / epsilon if epsilon else max(births[:2].max(), tree.levels[tree.homes == 0].max(initial=0))
-        groups[tree.levels < entries[0]] = -1
+        min_lambdas[0] = (
+            1 / epsilon if epsilon else max(births[:2].max(), tree.lambdas[tree.last_cluster == 0].max(initial=0))
+        )
+        groups[tree.lambdas < min_lambdas[0]] = -1
     labels = number_by_first_row(groups)
     clusters = np.empty(labels.max() + 2, np.int64)
     clusters[labels] = groups
-    return Selection(labels, entries[clusters[:-1]], _peaks(tree)[clusters[:-1]])
+    return Selection(labels, min_lambdas[clusters[:-1]], _max_lambdas(tree)[clusters[:-1]])
 
 
-def probabilities(labels: np.ndarray, levels: np.ndarray, peaks: np.ndarray) -> np.ndarray:
-    """Each row's level as a share of its cluster's peak, and 0 for noise."""
-    return np.where(labels >= 0, _share(levels, np.append(peaks, 0)[labels]), 0)
+def probabilities(labels: np.ndarray, lambdas: np.ndarray, max_lambdas: np.ndarray) -> np.ndarray:
+    """Each row's lambda as a fraction of its cluster's greatest, and 0 for noise."""
+    return np.where(labels >= 0, _ratio(lambdas, np.append(max_lambdas, 0)[labels]), 0)
 
 
 def outlier_scores(tree: CondensedTree) -> np.ndarray:
-    """GLOSH: how far each row's level falls short of the highest under the last cluster that holds it."""
-    peaks = _peaks(tree)
-    _raise_to_descendants(tree.parents, peaks)
-    return 1 - _share(tree.levels, peaks[tree.homes])
+    """GLOSH: how far each row's lambda falls short of the highest under the last cluster that holds it."""
+    max_lambdas = _max_lambdas(tree)
+    _raise_to_descendants(tree.parents, max_lambdas)
+    return 1 - _ratio(tree.lambdas, max_lambdas[tree.last_cluster])
 
 
-def _peaks(tree: CondensedTree) -> np.ndarray:
-    """The level at which each cluster ends. That of copies is infinite, and would make every other share 0."""
-    peaks = tree.births.copy()
-    np.maximum.at(peaks, tree.homes, np.where(np.isfinite(tree.levels), tree.levels, 0))
-    np.maximum.at(peaks, tree.parents, tree.births)
-    return peaks
+def _max_lambdas(tree: CondensedTree) -> np.ndarray:
+    """The lambda at which each cluster ends. Infinite ones, of copies, are left out: they would make all ratios 0."""
+    max_lambdas = tree.births.copy()
+    np.maximum.at(max_lambdas, tree.last_cluster, np.where(np.isfinite(tree.lambdas), tree.lambdas, 0))
+    np.maximum.at(max_lambdas, tree.parents, tree.births)
+    return max_lambdas
 
 
-def _share(levels: np.ndarray, peaks: np.ndarray) -> np.ndarray:
-    return np.divide(levels, peaks, out=np.ones(len(levels)), where=levels < peaks)
+def _ratio(lambdas: np.ndarray, max_lambdas: np.ndarray) -> np.ndarray:
+    return np.divide(lambdas, max_lambdas, out=np.ones(len(lambdas)), where=lambdas < max_lambdas)
 
 
 @kernel(allocates=False)
-def _condense(linkage: np.ndarray, least: int, tree: CondensedTree) -> int:
-    """Walk down the dendrogram. `homes` and `levels` are by node, and a level of -1 is a node that has not left."""
+def _condense(linkage: np.ndarray, min_size: int, tree: CondensedTree) -> int:
+    """Walk down the dendrogram. `last_cluster` and `lambdas` are by node; -1 is a node still in its cluster."""
     n, count = len(linkage) + 1, 1
     for t in range(n - 2, -1, -1):
-        home, left_at, level = tree.homes[n + t], tree.levels[n + t], 1 / abs(linkage[t, 2])
+        cluster, left_at, lambda_ = tree.last_cluster[n + t], tree.lambdas[n + t], 1 / abs(linkage[t, 2])
         first = int(linkage[t, 0])
         first_size = int(linkage[first - n, 3]) if first >= n else 1
         sizes = (first_size, int(linkage[t, 3]) - first_size)
-        splits = min(sizes[0], sizes[1]) >= least and level < np.inf
+        splits = min(sizes[0], sizes[1]) >= min_size and lambda_ < np.inf
         for side in range(2):
             child = int(linkage[t, side])
-            tree.homes[child] = home
+            tree.last_cluster[child] = cluster
             if left_at >= 0:
-                tree.levels[child] = left_at
+                tree.lambdas[child] = left_at
             elif splits:
-                tree.parents[count], tree.births[count], tree.sizes[count] = home, level, sizes[side]
-                tree.homes[child] = count
+                tree.parents[count], tree.births[count], tree.sizes[count] = cluster, lambda_, sizes[side]
+                tree.last_cluster[child] = count
                 count += 1
-            elif sizes[side] < least:
-                tree.levels[child] = level
+            elif sizes[side] < min_size:
+                tree.lambdas[child] = lambda_
     return count
 
 
@@ -151,6 +155,6 @@ def _find_owners(parents: np.ndarray, chosen: np.ndarray, owners: np.ndarray) ->
 
 
 @kernel(allocates=False)
-def _raise_to_descendants(parents: np.ndarray, peaks: np.ndarray) -> None:
+def _raise_to_descendants(parents: np.ndarray, max_lambdas: np.ndarray) -> None:
     for c in range(len(parents) - 1, 0, -1):
-        peaks[parents[c]] = max(peaks[parents[c]], peaks[c])
+        max_lambdas[parents[c]] = max(max_lambdas[parents[c]], max_lambdas[c])

@@ -12,10 +12,10 @@ from sklearn.base import ClusterMixin
 from gpuclust.algorithms.base import like_input
 from gpuclust.algorithms.density.climbing import (
     Ascents,
-    Hill,
+    KernelDensity,
     climb,
     distances_to_rank,
-    highest_summits,
+    highest_modes,
     length,
     require_room_to_climb,
 )
@@ -31,7 +31,7 @@ from gpuclust.sklearn_private import Interval, StrOptions
 from gpuclust.structures.dendrogram import number_by_first_row
 
 # In bandwidths: the kernel is cut off where it falls below exp(-8).
-REACH = 4
+CUTOFF = 4
 BANDWIDTH_SAMPLE = 256
 
 
@@ -53,11 +53,11 @@ class DENCLUE(ClusterMixin, RowKeeper):
     metric : {"euclidean", "cosine"}, default="euclidean"
         With "cosine", the density and the climbs are on the unit sphere.
     tol : float, default=1e-3
-        A climb ends at a step of this share of the bandwidth.
+        A climb ends at a step of this fraction of the bandwidth.
     max_iter : int, default=300
         The most steps in a climb.
     merge_within : float, default=0
-        Climbs that meet in a grid cell whose diagonal is this share of the bandwidth go on as one. About 0.1 leaves
+        Climbs that meet in a grid cell whose diagonal is this fraction of the bandwidth go on as one. About 0.1 leaves
         far fewer climbs on large sets in few dimensions, and may move rows that lie on a watershed.
     device : str, default="auto"
     verbose : bool or int, default=0
@@ -138,12 +138,12 @@ class DENCLUE(ClusterMixin, RowKeeper):
                 ascents = self._climber().run(
                     index, backend, points, self.merge_within / np.sqrt(points.shape[1]), progress
                 )
-            self.densities_, self.n_iter_ = ascents.first_heights, ascents.steps
+            self.densities_, self.n_iter_ = ascents.start_densities, ascents.steps
             self.min_density_ = float(
                 0.75 * np.median(self.densities_) if self.min_density is None else self.min_density
             )
-            peaks = highest_summits(ascents, self.min_density_, metric.limit(self.bandwidth_), backend)
-            self.attractors_, self.attractor_densities_ = ascents.summits[peaks], ascents.heights[peaks]
+            peaks = highest_modes(ascents, self.min_density_, metric.limit(self.bandwidth_), backend)
+            self.attractors_, self.attractor_densities_ = ascents.modes[peaks], ascents.densities[peaks]
             reached = _attractors_reached(ascents, self.attractors_, self.min_density_, np.inf, backend)
             clusters = np.append(self._join_along_ridges(index, backend, reached), -1)
             self.labels_ = number_by_first_row(clusters[reached])
@@ -185,30 +185,35 @@ class _Climber(NamedTuple):
     max_iter: int
 
     def run(self, index: PairIndex, backend: Backend, starts: Points, cell: float, progress: Progress) -> Ascents:
-        width = length(index.metric, self.bandwidth)
-        radius = self.bandwidth * (REACH**2 if index.metric.unit_rows else REACH)
+        sigma = length(index.metric, self.bandwidth)
+        radius = self.bandwidth * (CUTOFF**2 if index.metric.unit_rows else CUTOFF)
         return climb(
-            Hill(index, backend, radius, width), starts, self.tol * width, self.max_iter, cell * width, progress
+            KernelDensity(index, backend, radius, sigma),
+            starts,
+            self.tol * sigma,
+            self.max_iter,
+            cell * sigma,
+            progress,
         )
 
 
 def _climb_chunk(
-    rows: FittedRows, climber: _Climber, attractors: np.ndarray, least: float, chunk: Chunk
+    rows: FittedRows, climber: _Climber, attractors: np.ndarray, min_density: float, chunk: Chunk
 ) -> tuple[Array, Array]:
     backend, index = chunk.backend, rows.index(chunk.backend)
     ascents = climber.run(index, backend, chunk.points, 0, quiet)
-    reached = _attractors_reached(ascents, attractors, least, index.metric.limit(climber.bandwidth), backend)
-    return backend.asarray(reached), backend.asarray(ascents.first_heights)
+    reached = _attractors_reached(ascents, attractors, min_density, index.metric.limit(climber.bandwidth), backend)
+    return backend.asarray(reached), backend.asarray(ascents.start_densities)
 
 
 def _attractors_reached(
-    ascents: Ascents, attractors: np.ndarray, least: float, limit: float, backend: Backend
+    ascents: Ascents, attractors: np.ndarray, min_density: float, limit: float, backend: Backend
 ) -> np.ndarray:
-    """For each climber, the attractor nearest its summit; -1 if that is too low, or has none within `limit`."""
+    """For each climber, the attractor nearest its mode; -1 if that is too low, or has none within `limit`."""
     if not len(attractors):
         return np.full(len(ascents.reached), -1)
-    nearest = backend.points(ascents.summits).nearest(backend.asarray(attractors), detail=Detail.DISTANCES)
-    found = (ascents.heights > 0) & (ascents.heights >= least) & (to_host(nearest.squared) <= limit)
+    nearest = backend.points(ascents.modes).nearest(backend.asarray(attractors), detail=Detail.DISTANCES)
+    found = (ascents.densities > 0) & (ascents.densities >= min_density) & (to_host(nearest.squared) <= limit)
     return np.where(found, to_host(nearest.labels), -1)[ascents.reached]
 
 
@@ -218,6 +223,6 @@ def _estimate_bandwidth(index: PairIndex, backend: Backend) -> float:
     rank = min(round(np.sqrt(n)) + 1, n)
     if typical := float(np.median(distances_to_rank(index, backend, sample, rank, quiet))):
         return typical / 2
-    # Most rows lie in heaps of copies, which a kernel that reaches no other heap keeps apart.
+    # Most rows lie in groups of copies. A kernel too narrow to reach from one to another keeps them apart.
     distances = to_host(index.distances(backend.asarray(sample), backend.asarray(sample)))
-    return float(distances[distances > 0].min()) / REACH**3 if distances.any() else 1.0
+    return float(distances[distances > 0].min()) / CUTOFF**3 if distances.any() else 1.0

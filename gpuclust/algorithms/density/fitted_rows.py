@@ -1,4 +1,4 @@
-"""What the density methods share that compare new rows with the fitted ones."""
+"""Keeping and searching the fitted rows, for the density methods that predict from them."""
 
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager

@@ -22,7 +22,7 @@ from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval, StrOptions
 from gpuclust.structures.dendrogram import cut_by_height, number_by_first_row
 
-# What the hierarchy does not depend on.
+# The parameters that `recut` can change: the hierarchy does not depend on them.
 SELECTING = (
     "min_cluster_size",
     "cluster_selection_epsilon",
@@ -252,8 +252,8 @@ class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
             self.cluster_selection_epsilon,
             self.max_cluster_size,
         )
-        self._levels, self.outlier_scores_ = tree.levels.copy(), condensed_tree.outlier_scores(tree)
-        self.probabilities_ = condensed_tree.probabilities(self.labels_, tree.levels, self._peaks)
+        self._levels, self.outlier_scores_ = tree.lambdas.copy(), condensed_tree.outlier_scores(tree)
+        self.probabilities_ = condensed_tree.probabilities(self.labels_, tree.lambdas, self._peaks)
         for name in ("centroids_", "medoids_"):
             self.__dict__.pop(name, None)
         if self.store_centers in ("centroid", "both"):

@@ -22,7 +22,7 @@ from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.neighbors.spanning_tree import reachability_tree
 from gpuclust.structures.dendrogram import linkage_from_edges, linkage_from_merges
 
-# Prim's order takes one thread and a graph. Beyond this many entries in the neighbour lists, ties go as found.
+# Prim's algorithm is sequential and copies the graph. Above this many edges, ties keep Boruvka's order instead.
 MAX_REORDERED = 2**21
 # Neighbours listed beyond the core distance, so that a row which ties with it is listed too.
 SPARE = 2

@@ -11,11 +11,11 @@ from sklearn.base import ClusterMixin
 from gpuclust.algorithms.base import Estimator, like_input
 from gpuclust.algorithms.density.climbing import (
     BLOCK_VALUES,
-    Hill,
+    KernelDensity,
     climb,
     distances_to_rank,
     distinct_rows,
-    highest_summits,
+    highest_modes,
     length,
     require_room_to_climb,
 )
@@ -31,7 +31,7 @@ from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval, StrOptions
 
-# As in scikit-learn: the share of the bandwidth at which a climb ends, and of the rows that a default bandwidth spans.
+# As in scikit-learn: the fraction of the bandwidth at which a climb ends, and of the rows within a default one.
 TOLERANCE, QUANTILE = 1e-3, 0.3
 
 
@@ -132,13 +132,13 @@ class MeanShift(ClusterMixin, Estimator):
                 seeds = self._binned_seeds(points, backend, metric, side) if self.bin_seeding and side else points
             require_room_to_climb(seeds)
             with progress_bar("mean shift", 1, self.verbose) as progress:
-                hill = Hill(index, backend, self.bandwidth_)
-                ascents = climb(hill, seeds, TOLERANCE * side, self.max_iter + 1, progress=progress)
-            if not ascents.heights.any():
+                kde = KernelDensity(index, backend, self.bandwidth_)
+                ascents = climb(kde, seeds, TOLERANCE * side, self.max_iter + 1, progress=progress)
+            if not ascents.densities.any():
                 raise ValueError(
                     f"No point was within bandwidth={self.bandwidth_:g} of any seed; raise it, or seed differently."
                 )
-            modes = ascents.summits[highest_summits(ascents, 0, metric.limit(self.bandwidth_), backend)]
+            modes = ascents.modes[highest_modes(ascents, 0, metric.limit(self.bandwidth_), backend)]
             self.cluster_centers_, self.n_iter_ = modes.astype(result_dtype(points.values.dtype)), ascents.steps - 1
             table = self._table(*map(to_host, points.nearest(self._centres(backend), detail=Detail.DISTANCES)[:2]))
             self.labels_ = table["label"]

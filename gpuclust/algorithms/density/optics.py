@@ -20,7 +20,7 @@ from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval, RealNotInt, StrOptions
 
-# What the ordering does not depend on.
+# The parameters that `recut` can change: the ordering does not depend on them.
 EXTRACTING = ("cluster_method", "eps", "xi", "predecessor_correction", "min_cluster_size")
 
 
@@ -30,7 +30,7 @@ class OPTICS(ClusterMixin, RecallEstimator, RowKeeper):
     Parameters
     ----------
     min_samples : int or float, default=5
-        A row's core distance is that to its `min_samples`-th nearest row, counting itself. A float is a share of n.
+        A row's core distance is that to its `min_samples`-th nearest row, counting itself. A float is a fraction of n.
     max_eps : float, default=inf
         Pairs that are farther apart are ignored.
     metric : str or callable, default="minkowski"
@@ -45,7 +45,7 @@ class OPTICS(ClusterMixin, RecallEstimator, RowKeeper):
     predecessor_correction : bool, default=True
         Under "xi", drop a cluster's last rows if they were reached from outside it.
     min_cluster_size : int or float, default=None
-        For "xi". A float is a share of n. By default, `min_samples`.
+        For "xi". A float is a fraction of n. By default, `min_samples`.
     memory : None
         scikit-learn's cache is not supported: `recut` extracts other clusters with no new search.
     n_jobs : int, default=None
@@ -213,9 +213,9 @@ class OPTICS(ClusterMixin, RecallEstimator, RowKeeper):
             self._reaches = np.full(self.labels_.max() + 1, eps)
             self.__dict__.pop("cluster_hierarchy_", None)
             return
-        least = _count(self.min_cluster_size or self.min_samples, len(ordering), "min_cluster_size")
+        min_size = _count(self.min_cluster_size or self.min_samples, len(ordering), "min_cluster_size")
         self.labels_, self.cluster_hierarchy_ = steep_clusters(
-            ordering, reachability, self.predecessor_, self.xi, self._min_samples, least, self.predecessor_correction
+            ordering, reachability, self.predecessor_, self.xi, self._min_samples, min_size, self.predecessor_correction
         )
         # A cluster's first row is reached from outside it.
         labels, self._reaches = self.labels_[ordering], np.zeros(self.labels_.max() + 1)
@@ -224,7 +224,7 @@ class OPTICS(ClusterMixin, RecallEstimator, RowKeeper):
 
 
 def _count(size: float, n: int, parameter: str) -> int:
-    """A number of rows that was given as such, or as a share of n."""
+    """A number of rows that was given as such, or as a fraction of n."""
     count = int(size) if size > 1 else max(2, int(size * n))
     require_rows(n, count, parameter)
     return count

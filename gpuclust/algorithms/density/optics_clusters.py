@@ -90,7 +90,7 @@ def _find_valleys(
     plot: Plot,
     kept: float,
     min_samples: int,
-    least: int,
+    min_size: int,
     correct: bool,
     downs: np.ndarray,
     highest_since: np.ndarray,
@@ -103,8 +103,10 @@ def _find_valleys(
         if not plot.slopes[place] & (STEEP_DOWN | STEEP_UP):
             place += 1
             continue
+        if highest == np.inf:
+            open_downs = 0
         still_open = 0
-        for d in range(open_downs if highest < np.inf else 0):
+        for d in range(open_downs):
             if highest <= reach[downs[d, 0]] * kept:
                 downs[still_open, 0], downs[still_open, 1] = downs[d, 0], downs[d, 1]
                 highest_since[still_open] = max(highest_since[d], highest)
@@ -118,7 +120,7 @@ def _find_valleys(
                 if reach[end + 1] * kept < highest_since[d]:
                     continue
                 first, last = _trim(plot, kept, downs[d], place, end, correct)
-                if last >= place and last - first + 1 >= least:
+                if last >= place and last - first + 1 >= min_size:
                     if count < len(out):
                         out[count, 0], out[count, 1] = first, last
                     count += 1

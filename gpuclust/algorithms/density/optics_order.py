@@ -77,14 +77,14 @@ def _as_core(distances: np.ndarray, max_eps: float) -> np.ndarray:
 def _brute_force(
     index: PairIndex, backend: Backend, near: CoreGraph, min_samples: int, max_eps: float, progress: Progress
 ) -> tuple[Visits, np.ndarray]:
-    """Measure each visited row against all that wait.
+    """Compare each visited row with all unvisited ones.
 
     Which distances tie depends on their last bits, so core distances are measured again in the same arithmetic.
     """
     n, metric, core, columns = index.size, index.metric, near.core, np.empty((0, index.size))
     if capabilities(index).geometric and metric.name != "haversine":
         columns, listed = np.array(to_host(index.points.take()).T, order="C"), np.empty(near.graph.indices.shape)
-        _measure_listed(columns, metric.p, near.graph.indices, listed)
+        _listed_distances(columns, metric.p, near.graph.indices, listed)
         core = np.partition(listed, min_samples - 2)[:, min_samples - 2]
     core, reduced, out = _as_core(metric.distance(core), max_eps), np.empty(n), Visits.pending(n)
     waiting = _Waiting(np.arange(n), np.full(n, np.inf), np.full(n, -1), columns)
@@ -94,7 +94,7 @@ def _brute_force(
         if not count or core[row] == np.inf:
             continue
         if len(columns):
-            _measure_waiting(columns, metric.p, count, reduced)
+            _waiting_distances(columns, metric.p, count, reduced)
             distances = metric.distance(reduced[:count])
         else:
             pairs = backend.asarray([row], np.int64), backend.asarray(waiting.rows[:count])
@@ -104,8 +104,8 @@ def _brute_force(
 
 
 @inlined
-def _add_gap(total: float, gap: float, p: float) -> float:
-    """One term of a measure, in the order and with the roundings of SciPy's and scikit-learn's distances."""
+def _add_difference(total: float, gap: float, p: float) -> float:
+    """One term of a reduced distance, in the order and with the roundings of SciPy's and scikit-learn's distances."""
     if p == 2:
         return total + gap * gap
     if p == np.inf:
@@ -114,16 +114,18 @@ def _add_gap(total: float, gap: float, p: float) -> float:
 
 
 @kernel(allocates=False)
-def _measure_listed(columns: np.ndarray, p: float, listed: np.ndarray, out: np.ndarray) -> None:
+def _listed_distances(columns: np.ndarray, p: float, listed: np.ndarray, out: np.ndarray) -> None:
     for u in range(len(columns)):
         for i in range(len(listed)):
             for place in range(listed.shape[1]):
-                out[i, place] = _add_gap(out[i, place] if u else 0.0, columns[u, listed[i, place]] - columns[u, i], p)
+                out[i, place] = _add_difference(
+                    out[i, place] if u else 0.0, columns[u, listed[i, place]] - columns[u, i], p
+                )
 
 
 @kernel(allocates=False)
-def _measure_waiting(columns: np.ndarray, p: float, count: int, out: np.ndarray) -> None:
-    """The measures from the row at place `count` to those before it."""
+def _waiting_distances(columns: np.ndarray, p: float, count: int, out: np.ndarray) -> None:
+    """The reduced distances from the row at place `count` to those before it."""
     for i in range(count):
         out[i] = 0.0
     for u in range(len(columns)):
@@ -131,10 +133,10 @@ def _measure_waiting(columns: np.ndarray, p: float, count: int, out: np.ndarray)
         # With a constant power, the usual loop is vectorised.
         if p == 2:
             for i in range(count):
-                out[i] = _add_gap(out[i], column[i] - own, 2.0)
+                out[i] = _add_difference(out[i], column[i] - own, 2.0)
         else:
             for i in range(count):
-                out[i] = _add_gap(out[i], column[i] - own, p)
+                out[i] = _add_difference(out[i], column[i] - own, p)
 
 
 @inlined

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -60,13 +59,10 @@ def by_kernel(dataset: Dataset, backend: Backend, name: str, gamma: float, degre
 def by_function(
     dataset: Dataset, backend: Backend, function: Callable[..., float], options: dict[str, Any]
 ) -> np.ndarray:
-    rows, affinity = (
-        to_host(all_points(dataset, backend, job="SpectralClustering").take()),
-        partial(function, **options),
-    )
+    rows = to_host(all_points(dataset, backend, job="SpectralClustering").take())
     matrix = np.empty((len(rows), len(rows)))
     for i, j in combinations_with_replacement(range(len(rows)), 2):
-        matrix[i, j] = matrix[j, i] = affinity(rows[i], rows[j])
+        matrix[i, j] = matrix[j, i] = function(rows[i], rows[j], **options)
     return _checked(matrix)
 
 

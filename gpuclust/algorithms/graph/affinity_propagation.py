@@ -33,7 +33,7 @@ class AffinityPropagation(ClusterMixin, Estimator):
     Parameters
     ----------
     damping : float in [0.5, 1), default=0.5
-        The share of a message that is kept at each iteration. Raise it if the fit does not converge.
+        The fraction of a message that is kept at each iteration. Raise it if the fit does not converge.
     max_iter : int, default=200
     convergence_iter : int, default=15
         The fit ends when the exemplars have stayed the same for this many iterations.

@@ -24,7 +24,7 @@ from gpuclust.sklearn_private import Interval
 from gpuclust.structures.dendrogram import find_root, number_by_first_row
 from gpuclust.structures.spanning_tree import Edges
 
-# By default a piece holds at most this share of the rows, and of an average cluster's.
+# By default a piece holds at most this fraction of the rows, and of an average cluster's.
 FRACTION_OF_ROWS, FRACTION_OF_CLUSTER = 0.025, 0.25
 
 
@@ -125,48 +125,48 @@ class Chameleon(ClusterMixin, RecallEstimator):
             n, k = len(dataset), min(self.n_neighbors, len(dataset) - 1)
             require_rows(n, self.n_clusters)
             require_room_for_graph(n, k)
-            largest, seed = self._largest_piece(n), int(generator(self.random_state).integers(2**31))
+            max_size, seed = self._largest_piece(n), int(generator(self.random_state).integers(2**31))
             index = open_index(dataset, backend, parse_metric(self.metric, self.p), job="Chameleon")
             graph = self._approximate_graph(index, graph, k)
             with progress_bar("Chameleon", 3, self.verbose) as progress:
                 near = exact_graph(index, k, progress) if graph is None else graph
-                pieces, joins = self._cut_and_join(near, largest, seed, progress)
+                pieces, joins = self._cut_and_join(near, max_size, seed, progress)
                 if len(joins) < pieces.max():
                     joins += _bridges(pieces, spanning_tree(index, backend, graph=graph))
-            min_size = largest if self.min_cluster_size is None else self.min_cluster_size
-            clusters = _undo_last(joins, np.bincount(pieces), self.n_clusters - 1, min_size)
+            min_size = max_size if self.min_cluster_size is None else self.min_cluster_size
+            clusters = _cut_joins(joins, np.bincount(pieces), self.n_clusters - 1, min_size)
             self.subcluster_labels_, self.labels_ = pieces, number_by_first_row(clusters[pieces])
         return self
 
     def _cut_and_join(
-        self, near: KnnGraph, largest: int, seed: int, progress: Progress
+        self, near: KnnGraph, max_size: int, seed: int, progress: Progress
     ) -> tuple[np.ndarray, list[tuple[int, int]]]:
         """Each row's piece, and the joins between pieces, in order."""
         kept, places = _without_spare_copies(near.distances, near.indices, self.n_clusters)
         graph = _similarity_graph(near.distances[kept].astype(np.float64), places[near.indices[kept]])
         if len(kept) < len(near):
-            largest = min(largest, len(kept) // self.n_clusters)
-        pieces = partition(graph, largest, seed, progress)
+            max_size = min(max_size, len(kept) // self.n_clusters)
+        pieces = partition(graph, max_size, seed, progress)
         return pieces[places], Joiner(graph, pieces, self.alpha, seed).join_all(progress)
 
     def _largest_piece(self, n: int) -> int:
         k, wanted = self.n_clusters, self.max_subcluster_size
         if wanted is None:
-            # A piece smaller than a neighbourhood is a clique, whose bisection says nothing of its cluster.
+            # A piece smaller than a neighbourhood is a clique, whose bisection does not reflect its cluster.
             return min(max(int(n * min(FRACTION_OF_ROWS, FRACTION_OF_CLUSTER / k)), 2 * self.n_neighbors), n // k)
         if -(-n // wanted) < k:
             raise ValueError(f"max_subcluster_size={wanted} is too large to cut {n} rows into n_clusters={k}.")
         return wanted
 
 
-def _without_spare_copies(distances: np.ndarray, rows: np.ndarray, fewest: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of the graph, if they are at least `fewest`, and for each row its place among them or its copy's.
+def _without_spare_copies(distances: np.ndarray, rows: np.ndarray, min_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the graph, if they are at least `min_rows`, and for each row its place among them or its copy's.
 
     The many copies of a row all list its first ones. A cut would leave each as a piece of its own, to be joined in
     quadratic time.
     """
     spare = ~distances.any(axis=1) & (np.bincount(rows.ravel(), minlength=len(rows)) == 0)
-    spare &= len(rows) - spare.sum() >= fewest
+    spare &= len(rows) - spare.sum() >= min_rows
     places = np.cumsum(~spare) - 1
     places[spare] = places[rows[spare, :1].ravel()]
     return np.flatnonzero(~spare), places
@@ -188,8 +188,8 @@ def _bridges(pieces: np.ndarray, tree: Edges) -> list[tuple[int, int]]:
     return [(a, b) for a, b in ends[ends[:, 0] != ends[:, 1]].tolist()]
 
 
-def _undo_last(joins: list[tuple[int, int]], sizes: np.ndarray, count: int, least: int) -> np.ndarray:
-    """Each piece's cluster without the last `count` joins, first among those of two clusters of `least` rows.
+def _cut_joins(joins: list[tuple[int, int]], sizes: np.ndarray, count: int, min_size: int) -> np.ndarray:
+    """Each piece's cluster without the last `count` joins, first among those of two clusters of `min_size` rows.
 
     Patches of noise are joined last of all, so undoing their joins would spend the clusters on them.
     """
@@ -198,7 +198,7 @@ def _undo_last(joins: list[tuple[int, int]], sizes: np.ndarray, count: int, leas
     for first, second in joins:
         a, b = find_root(parents, first), find_root(parents, second)
         if a != b:
-            made.append((min(sizes[a], sizes[b], least), len(made), first, second))
+            made.append((min(sizes[a], sizes[b], min_size), len(made), first, second))
             parents[a] = b
             sizes[b] += sizes[a]
     kept = np.array(sorted(made)[: len(made) - count], np.int64).reshape(-1, 4)

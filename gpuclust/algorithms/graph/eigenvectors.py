@@ -18,17 +18,18 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.algorithms.graph.normalised_graph import LANES, NormalisedGraph
 from gpuclust.backend.pairs_protocol import Progress
+from gpuclust.backend.routes import take_route
 
 DENSE_ROWS = 300
-# A filter may amplify one vector over another by e^18 before rounding drowns the weaker.
+# A filter may amplify one vector over another by e^18 before the weaker is lost to rounding.
 MAX_GROWTH, MAX_DEGREE, MAX_FILTERS = 18, 40, 200
-# A residual under this share of the gap to the unwanted eigenvalues bounds the error of the vector alike.
+# A residual under this fraction of the gap to the unwanted eigenvalues bounds the error of the vector alike.
 FRACTION_OF_GAP, MIN_RESIDUAL = 1e-4, 1e-10
 CROWDED, SHIFT = 1 - 4e-3, 1e-9
 
 
 def block_width(count: int) -> int:
-    """Spare vectors widen the gap that sets the rate."""
+    """Extra vectors widen the eigenvalue gap, which sets the rate of convergence."""
     return -(-(count + max(count // 3, 5)) // LANES) * LANES
 
 
@@ -50,7 +51,8 @@ def leading_eigenvectors(
     def deflate(block: np.ndarray) -> np.ndarray:
         return block - known @ (known.T @ block)
 
-    if n <= max(DENSE_ROWS, 3 * block_width(count)):
+    preferred = "dense" if n <= max(DENSE_ROWS, 3 * block_width(count)) else "iterative"
+    if take_route("eigenvectors", preferred, ("dense", preferred)) == "dense":
         # The known vectors move from the top of the spectrum to below its bottom.
         matrix = graph.dense() - 3 * known.toarray() @ known.toarray().T
         found = scipy.linalg.eigh(matrix, driver="evd")[1][:, : -wanted - 1 : -1]
@@ -61,10 +63,10 @@ def leading_eigenvectors(
     return np.hstack([known.toarray(), found])
 
 
-def _component_vectors(graph: NormalisedGraph, most: int) -> scipy.sparse.csr_matrix:
-    """The eigenvectors of eigenvalue 1 on the `most` largest components. A row without edges has none."""
+def _component_vectors(graph: NormalisedGraph, max_count: int) -> scipy.sparse.csr_matrix:
+    """The eigenvectors of eigenvalue 1 on the `max_count` largest components. A row without edges has none."""
     sizes = np.bincount(graph.components)
-    largest = np.argsort(-sizes, kind="stable")[: min(most, np.count_nonzero(sizes > 1))]
+    largest = np.argsort(-sizes, kind="stable")[: min(max_count, np.count_nonzero(sizes > 1))]
     ranks = np.full(len(sizes), -1)
     ranks[largest] = np.arange(len(largest))
     rows = np.flatnonzero(ranks[graph.components] >= 0)

@@ -21,7 +21,7 @@ from gpuclust.host.threads import map_blocks
 
 # A column (int32), its similarity and two messages, for every pair at worst.
 PAIR_BYTES = 28
-# A threshold drops this much further than it must, as a share of its distance from the row's greatest similarity.
+# A threshold drops this much further than it must, as a fraction of its distance from the row's greatest similarity.
 MARGIN = 0.1
 BLOCKS, MIN_BLOCK = 32, 256
 

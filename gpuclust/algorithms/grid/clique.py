@@ -41,7 +41,7 @@ class CLIQUE(ClusterMixin, Estimator):
     n_cells : "auto" or int, default="auto"
         Intervals on each axis (the paper's xi). "auto" is 10, or fewer for under 200 rows.
     threshold : "auto" or float, default="auto"
-        A unit is dense if it holds more than this share of the rows (the paper's tau).
+        A unit is dense if it holds more than this fraction of the rows (the paper's tau).
         "auto" is 1.5 / n_cells^2, so that a plane filled evenly is not dense, and at least 2 rows.
     keep : {"distinct", "all"}, default="distinct"
         "all" is the paper's answer, which has every projection of every cluster. "distinct" leaves out units
@@ -127,12 +127,12 @@ class CLIQUE(ClusterMixin, Estimator):
             executor = self._executor(X, backend, reset=True)
             n, auto = executor.shape[0], isinstance(self.n_cells, str)
             self.n_cells_ = min(max(math.isqrt(n // 2), 3), 10) if auto else int(self.n_cells)
-            least = max(1.5 * n / self.n_cells_**2, 1.5) if isinstance(self.threshold, str) else self.threshold * n
-            self.threshold_ = least / n
+            min_count = max(1.5 * n / self.n_cells_**2, 1.5) if isinstance(self.threshold, str) else self.threshold * n
+            self.threshold_ = min_count / n
             self.bounds_, _ = cells.survey(executor, self.bounds)
             sets = self._interval_sets(executor)
-            # The margin keeps a share such as 0.29 of 100 rows, which rounds to 28.999..., from admitting 29.
-            clusters, rows = self._choose(self._search(sets, n, least * (1 + 1e-12)), sets)
+            # The margin keeps a fraction such as 0.29 of 100 rows, which rounds to 28.999..., from admitting 29.
+            clusters, rows = self._choose(self._search(sets, n, min_count * (1 + 1e-12)), sets)
             self.subspaces_ = [tuple((items[0] // self._slots).tolist()) for items in clusters]
             self.units_ = [items % self._slots for items in clusters]
             self.labels_, self.overlaps_ = (
@@ -184,7 +184,7 @@ class CLIQUE(ClusterMixin, Estimator):
         (codes,) = executor.map(partial(cells.map_columns, partial(_codes, self._grid, self._slots)))
         return row_sets.interval_sets(codes, self._slots)
 
-    def _search(self, sets: np.ndarray, n: int, least: float) -> list[Cluster]:
+    def _search(self, sets: np.ndarray, n: int, min_count: float) -> list[Cluster]:
         """The clusters of all subspaces, the most evident first."""
         shape = self._grid.shape
         # A constant column would only double every subspace.
@@ -208,7 +208,7 @@ class CLIQUE(ClusterMixin, Estimator):
                 require_memory(tried * 64 * k, f"Trying {tried:,} units of {k} dimensions", "raise threshold")
                 level = units.candidates(level, first, partners)
             counts = row_sets.count_common(sets, level.items)
-            dense, tried = np.flatnonzero(counts > least), len(counts)
+            dense, tried = np.flatnonzero(counts > min_count), len(counts)
             if not len(dense):
                 break
             if self.prune and k > 1:

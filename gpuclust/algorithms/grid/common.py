@@ -16,6 +16,6 @@ GRID_CONSTRAINTS = {
 FEWER_COLUMNS = "use fewer cells or fewer columns (PCA), or CLIQUE or HDBSCAN, which need no full grid"
 
 
-def least_cluster(min_cluster_size: int | str, n: int, typical_count: float) -> float:
-    """Under "auto", a cluster must outweigh the specks that chance makes dense, or be a large share of the rows."""
+def min_cluster_rows(min_cluster_size: int | str, n: int, typical_count: float) -> float:
+    """Under "auto", a cluster must be larger than chance makes one, or hold a large fraction of the rows."""
     return min(2 * typical_count, n / 20) if isinstance(min_cluster_size, str) else min_cluster_size

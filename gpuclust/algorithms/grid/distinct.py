@@ -1,4 +1,4 @@
-"""Leaving out those of CLIQUE's clusters that say nothing new. Their cores decide."""
+"""Dropping CLIQUE's redundant clusters, as judged by the rows of their core units."""
 
 from collections import defaultdict
 from itertools import combinations
@@ -8,7 +8,7 @@ import numpy as np
 from gpuclust.algorithms.grid.row_sets import size_of, union_of
 from gpuclust.algorithms.grid.units import Cluster
 
-# Projections are told by this many words of rows from all over the input, as each subspace needs a set of its own.
+# Projections are detected on a sample of this many 64-row words, since each subspace needs a bitset of its own.
 SAMPLE_WORDS = 256
 PROJECTED_FRACTION, REPEATED_FRACTION = 0.7, 0.5
 

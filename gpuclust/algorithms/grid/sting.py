@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from sklearn.base import ClusterMixin
 
 from gpuclust.algorithms.base import Estimator, like_input
-from gpuclust.algorithms.grid.common import COUNT_OR_AUTO, FEWER_COLUMNS, GRID_CONSTRAINTS, least_cluster
+from gpuclust.algorithms.grid.common import COUNT_OR_AUTO, FEWER_COLUMNS, GRID_CONSTRAINTS, min_cluster_rows
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
@@ -123,7 +123,7 @@ class STING(ClusterMixin, Estimator):
             progress(1)
             typical = cells.typical(self.levels_[-1].count)
             self.min_count_ = max(math.ceil(typical / 4), 1) if isinstance(self.min_count, str) else self.min_count
-            regions = self.query(self.min_count_, min_size=least_cluster(self.min_cluster_size, n, typical))
+            regions = self.query(self.min_count_, min_size=min_cluster_rows(self.min_cluster_size, n, typical))
             labels = np.full(len(self._keys), -1, np.int32)
             labels[regions.cells] = regions.labels
             if self.borders:
@@ -154,7 +154,7 @@ class STING(ClusterMixin, Estimator):
         """The regions of at least `min_size` rows whose bottom cells meet every condition. It reads no row.
 
         A cell must hold `min_count` rows, meet the box `within` (its lower and upper corner), and have at least
-        `min_share` of its values in `value_range`, both ends included. That share is exact if the cell's values lie
+        `min_share` of its values in `value_range`, both ends included. That fraction is exact if the cell's values lie
         wholly inside or outside the range; otherwise it is that of a normal law cut to their least and greatest.
         """
         with self._predicting() as backend:
@@ -166,7 +166,7 @@ class STING(ClusterMixin, Estimator):
             first, last = self._intervals_within(within)
             relevant, visited = np.ones(1, bool), 0
             for height, level in zip(reversed(range(len(levels))), levels, strict=True):
-                # What fails these tests has no descendant that passes them, so pruning loses nothing.
+                # A cell that fails these tests has no descendant that passes them, so pruning loses nothing.
                 seen = np.flatnonzero(relevant[level.parent])
                 passes = level.count[seen] >= min_count
                 if within is not None:
@@ -238,7 +238,7 @@ def _pool(groups: np.ndarray, size: int, count: np.ndarray | None, *statistics: 
 
 
 def _fraction_within(level: Level, chosen: np.ndarray, low: float, high: float) -> np.ndarray:
-    """The estimated share of each chosen cell's values in low..high, a range that meets theirs."""
+    """The estimated fraction of each chosen cell's values in low..high, a range that meets theirs."""
     mean, std, least, greatest = (column[chosen] for column in level[3:])
     ends = np.stack([np.maximum(least, low), np.minimum(greatest, high), least, greatest])
     with np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from gpuclust.algorithms.base import Estimator, like_input
-from gpuclust.algorithms.grid.common import FEWER_COLUMNS, GRID_CONSTRAINTS, least_cluster
+from gpuclust.algorithms.grid.common import FEWER_COLUMNS, GRID_CONSTRAINTS, min_cluster_rows
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import require_memory
@@ -58,7 +58,7 @@ class WaveCluster(ClusterMixin, Estimator):
     n_levels : int, default=3
         Levels 1 to `n_levels` are clustered as well, for `predict(X, level)`.
     threshold : float, default=0.25
-        A cell is significant if its density is at least this share of that around the typical row.
+        A cell is significant if its density is at least this fraction of that around the typical row.
     min_cluster_size : "auto" or int, default="auto"
         Regions with a lower filtered count are noise. "auto" is two typical cells' worth, and at most 5% of the rows.
     borders : bool, default=True
@@ -194,8 +194,8 @@ class WaveCluster(ClusterMixin, Estimator):
         keys, density = to_host(keys), to_host(density[keys])
         typical, coordinates = cells.typical(density[density > 0]), cells.cell_coordinates(keys, grid.shape)
         significant, labels = density >= self.threshold * typical, np.full(len(keys), -1, np.int32)
-        least = least_cluster(self.min_cluster_size, n, typical)
-        labels[significant] = cells.label_regions(backend, coordinates[significant], density[significant], least)
+        min_size = min_cluster_rows(self.min_cluster_size, n, typical)
+        labels[significant] = cells.label_regions(backend, coordinates[significant], density[significant], min_size)
         if self.borders:
             labels = cells.with_borders(backend, coordinates, labels)
         return Resolution(*grid, keys[labels >= 0], labels[labels >= 0], density[labels >= 0])

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuclust.algorithms.approximate import RECALL_CONSTRAINTS, RecallEstimator
-from gpuclust.algorithms.hierarchical.centroid_linkage import MAX_WIDTH, centroid_linkage
+from gpuclust.algorithms.hierarchical.centroid_linkage import MAX_FEATURES, centroid_linkage
 from gpuclust.algorithms.hierarchical.closest_pair import closest_pair_linkage
 from gpuclust.algorithms.hierarchical.dendrogram_estimator import DendrogramEstimator
 from gpuclust.algorithms.hierarchical.distance_matrix import host_distances
@@ -143,7 +143,7 @@ class AgglomerativeClustering(DendrogramEstimator, RecallEstimator):
         if self.linkage == "ward":
             return ward_linkage(all_points(dataset, backend, job=job), backend, progress)
         if self.linkage == "centroid":
-            preferred = "centroids" if dataset.shape[1] <= MAX_WIDTH else "matrix"
+            preferred = "centroids" if dataset.shape[1] <= MAX_FEATURES else "matrix"
             if take_route("centroid_linkage", preferred, ("centroids", "matrix")) == "centroids":
                 return centroid_linkage(to_host(all_points(dataset, backend, job=job).take()), progress)
         require_memory(

@@ -24,8 +24,8 @@ from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval
 
-# In this few columns, and from this many subclusters on, a tree over them beats measuring them all.
-TREE_WIDTH, TREE_CENTRES = 4, 2048
+# With so few features and so many subclusters, a tree search is quicker than brute force.
+MAX_TREE_FEATURES, MIN_TREE_CENTRES = 4, 2048
 
 
 class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Estimator):
@@ -171,7 +171,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Est
 
 
 def _nearest(centres: Array, chunk: Chunk) -> tuple[Array]:
-    preferred = "tree" if centres.shape[1] <= TREE_WIDTH and len(centres) >= TREE_CENTRES else "brute_force"
+    preferred = "tree" if centres.shape[1] <= MAX_TREE_FEATURES and len(centres) >= MIN_TREE_CENTRES else "brute_force"
     if take_route("birch.labels", preferred, ("tree", "brute_force")) == "brute_force":
         return (chunk.points.nearest(centres).labels,)
     index = chunk.backend.pairs.index(chunk.backend.points(centres), parse_metric("euclidean"))

@@ -1,6 +1,6 @@
-"""Centroid linkage in few dimensions, where measuring centroids again costs less than keeping a matrix.
+"""Centroid linkage in few dimensions, where recomputing distances between centroids costs less than keeping a matrix.
 
-The search for the closest pair is that of closest_pair.py. Clusters that are gone are dropped now and then.
+The search for the closest pair is that of closest_pair.py. The arrays are compacted as clusters merge.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from gpuclust.host.jit import kernel
 from gpuclust.structures.dendrogram import linkage_from_merges
 from gpuclust.structures.spanning_tree import Edges
 
-MAX_WIDTH = 8
+MAX_FEATURES = 8
 
 
 class _Clusters(NamedTuple):

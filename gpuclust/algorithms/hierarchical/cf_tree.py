@@ -15,7 +15,7 @@ from gpuclust.host.rows import squared_distance
 
 ROOT, NODES, ENTRIES, HEIGHT = range(4)
 NONE = -1
-# Below this width a plain loop beats the vectorised one.
+# Below this many features a plain loop beats the vectorised one.
 SHORT = 8
 
 
@@ -32,9 +32,11 @@ class CFTree(NamedTuple):
     means: np.ndarray  # (entries, d)
 
 
-def empty_tree(width: int, branching_factor: int) -> CFTree:
+def empty_tree(n_features: int, branching_factor: int) -> CFTree:
     nodes = np.zeros((1, branching_factor + 1), np.int64), np.zeros(1, np.int64), np.full(1, NONE)
-    return CFTree(np.array([0, 1, 0, 1]), *nodes, np.zeros(0, np.int64), np.zeros(0), np.zeros(0), np.zeros((0, width)))
+    return CFTree(
+        np.array([0, 1, 0, 1]), *nodes, np.zeros(0, np.int64), np.zeros(0), np.zeros(0), np.zeros((0, n_features))
+    )
 
 
 def resized(tree: CFTree, nodes: int, entries: int) -> CFTree:

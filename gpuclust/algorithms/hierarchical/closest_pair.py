@@ -1,9 +1,9 @@
 """Centroid and Hausdorff linkage, by merging the closest pair at every step.
 
 Under these two, a merged cluster can be nearer to a third than both its parts were. That breaks a
-nearest-neighbour chain, and lets heights descend. Each cluster remembers the nearest cluster that it saw when it
-last looked. Every pair was seen by its newer member, so the least remembered distance is a floor under all pairs.
-A cluster whose partner has merged looks again only when its floor is the least. That takes O(n^2) time on
+nearest-neighbour chain, and lets heights descend. Each cluster caches the nearest cluster of its last search.
+Every pair was compared by its newer member, so the least cached distance is a lower bound for all pairs.
+A cluster whose partner has merged searches again only when its bound is the least. That takes O(n^2) time on
 ordinary data, and O(n^3) at worst.
 
 Centroid linkage keeps squared distances between centroids, by the Lance-Williams formula. Hausdorff linkage keeps
@@ -24,7 +24,7 @@ from gpuclust.structures.spanning_tree import Edges
 class Candidates(NamedTuple):
     """Each cluster's remembered partner. A cluster goes by its lowest row."""
 
-    partners: np.ndarray  # -1 if the cluster must look again
+    partners: np.ndarray  # -1 if the cluster must search again
     floors: np.ndarray
     penalties: np.ndarray  # infinite for a cluster that is gone, else 0
 
@@ -50,7 +50,7 @@ def closest_pair_linkage(matrix: np.ndarray, hausdorff: bool, progress: Progress
 
 @kernel(allocates=False)
 def forget(candidates: Candidates, kept: int, gone: int) -> None:
-    """Note a merge: the new cluster must look first, and those that pointed at its parts must look again."""
+    """Note a merge: the new cluster must search, and those that pointed at its parts must search again."""
     partners = candidates.partners
     for j in range(len(partners)):
         partners[j] = -1 if (partners[j] == kept) | (partners[j] == gone) else partners[j]

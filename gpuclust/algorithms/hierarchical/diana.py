@@ -1,6 +1,6 @@
 """DIANA, the divisive analysis of Kaufman and Rousseeuw (Finding Groups in Data, 1990, chapter 6).
 
-Each row carries its sum of distances to its cluster from split to split, and its farthest row as a ceiling on
+Each row carries its sum of distances to its cluster from split to split, and its farthest row as an upper bound on
 the diameter. A split then costs the cluster's size times the splinter group's, so the whole tree takes about
 O(n^2) time however lopsided it is.
 """
@@ -135,7 +135,7 @@ def _divide(matrix: np.ndarray, progress: Progress) -> np.ndarray:
 
 @kernel(allocates=False)
 def _split_some(division: _Division, splits: Edges, place: int, left: int) -> tuple[int, int]:
-    """Split the first cluster from `place` on, for a while. Splits are listed backwards, parts before the whole."""
+    """Split clusters from `place` on, up to a bound on the work. Splits are listed backwards, parts first."""
     order, entries = division.order, 0
     while left and entries < ENTRIES_PER_CALL:
         stop = division.stops[place]
@@ -164,7 +164,7 @@ def _refresh(division: _Division, rows: np.ndarray, row: int) -> None:
 
 @kernel(allocates=False)
 def _diameter(division: _Division, rows: np.ndarray) -> float:
-    """Bring the sums up to date, and find the diameter, refreshing only rows whose ceiling could beat it."""
+    """Bring the sums up to date, and find the diameter, refreshing only rows whose bound could beat it."""
     diameter = 0.0
     for row in rows:
         if division.sums[row] * SHRINKAGE < division.fresh_sums[row]:

@@ -45,7 +45,7 @@ class Components(NamedTuple):
 
 
 class Spread(NamedTuple):
-    """All rows about their mean. A tied covariance is this less the spread of the means, so it is summed once."""
+    """The scatter of all rows. A tied covariance is this minus the scatter of the means, so it is summed once."""
 
     mean: np.ndarray
     covariance: np.ndarray

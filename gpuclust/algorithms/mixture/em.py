@@ -28,9 +28,9 @@ from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Chunk, Executor
 
 # A column's mean square times its precision is the factor by which cancellation magnifies the sums' rounding.
-MAX_NARROW_MAGNIFICATION = 1e4
+MAX_FLOAT32_MAGNIFICATION = 1e4
 # Precisions whose squared distances are far from float32's overflow and underflow.
-NARROW_PRECISIONS = 1e-24, 1e20
+FLOAT32_PRECISIONS = 1e-24, 1e20
 
 
 class Run(NamedTuple):
@@ -54,13 +54,15 @@ class Fitter:
     def run(self, start: Components, bound: float, max_iter: int, tol: float, progress: Callable[[float], None]) -> Run:
         """Iterate from `start`, whose mean log-likelihood is `bound` if known, until that changes by under `tol`."""
         start = start._replace(means=self.rounded(start.means))
-        state = LoopState(**start._asdict(), bound=bound, bounds=np.empty(0), narrow=self._suits_float32(start, None))
+        state = LoopState(
+            **start._asdict(), bound=bound, bounds=np.empty(0), float32_sums=self._suits_float32(start, None)
+        )
 
         def current() -> Components:
             return Components(*(getattr(state, name) for name in Components._fields))
 
         for _ in resumable(state, max_iter, self.backend):
-            components, bound, state.narrow = self._iterate(current(), state.narrow)
+            components, bound, state.float32_sums = self._iterate(current(), state.float32_sums)
             state.done = abs(bound - state.bound) < tol
             vars(state).update(components._asdict(), bound=bound, bounds=np.append(state.bounds, bound))
             progress(1)
@@ -92,26 +94,26 @@ class Fitter:
         total = Moments.zeros(self.backend.xp, len(centres), self.executor.shape[1], products)
         return self.executor.fold(partial(_add_nearest, self.backend.asarray(centres)), total)
 
-    def _iterate(self, old: Components, narrow: bool) -> tuple[Components, float, bool]:
+    def _iterate(self, old: Components, float32_sums: bool) -> tuple[Components, float, bool]:
         """The next components, the mean log-likelihood of the old ones, and whether float32 suits the next pass."""
         mixture = old.on_device(self.covariance_type, self.backend)
-        if narrow:
-            moments, bound = self._expect(mixture, narrow=True)
+        if float32_sums:
+            moments, bound = self._expect(mixture, float32_sums=True)
             if bound > -1e30 and np.isfinite(moments.squares).all():
                 with suppress(CollapseError):
                     new = self.maximise(moments, old.means)
                     if self._suits_float32(new, moments):
                         return new, bound, True
-        moments, bound = self._expect(mixture, narrow=False)
+        moments, bound = self._expect(mixture, float32_sums=False)
         new = self.maximise(moments, old.means)
         return new, bound, self._suits_float32(new, None)
 
-    def _expect(self, mixture: Mixture, narrow: bool) -> tuple[Moments, float]:
+    def _expect(self, mixture: Mixture, float32_sums: bool) -> tuple[Moments, float]:
         total = Moments.zeros(
             self.backend.xp, len(mixture.means), self.executor.shape[1], self.covariance_type == "full"
         )
         with np.errstate(over="ignore", invalid="ignore"):
-            moments = Moments(*map(to_host, self.executor.fold(partial(_add_expected, mixture, narrow), total)))
+            moments = Moments(*map(to_host, self.executor.fold(partial(_add_expected, mixture, float32_sums), total)))
         weights = self.executor.weights
         return moments, float(
             moments.log_likelihood[0] / (self.executor.shape[0] if weights is None else weights.sum())
@@ -128,13 +130,13 @@ class Fitter:
             mean_squares = moments.squares / np.maximum(moments.mass, 1e-300)[:, None]
         else:
             mean_squares = diagonals(components.covariances) if self.covariance_type == "full" else np.zeros(1)
-        low, high = NARROW_PRECISIONS
+        low, high = FLOAT32_PRECISIONS
         in_range = low < precisions.min() and precisions.max() < high
-        return bool(in_range and (mean_squares * precisions).max() < MAX_NARROW_MAGNIFICATION)
+        return bool(in_range and (mean_squares * precisions).max() < MAX_FLOAT32_MAGNIFICATION)
 
 
-def _add_expected(mixture: Mixture, narrow: bool, chunk: Chunk, total: Moments) -> None:
-    chunk.backend.gaussian.expect(chunk.points, mixture, Moments(*total), chunk.weights, narrow)
+def _add_expected(mixture: Mixture, float32_sums: bool, chunk: Chunk, total: Moments) -> None:
+    chunk.backend.gaussian.expect(chunk.points, mixture, Moments(*total), chunk.weights, float32_sums)
 
 
 def _add_nearest(centres: Array, chunk: Chunk, total: Moments) -> None:

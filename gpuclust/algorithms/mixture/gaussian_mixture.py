@@ -208,7 +208,7 @@ class GaussianMixture(DensityMixin, Estimator):
 
     @property
     def _fitted_type(self) -> str:
-        """That of the arrays, which `set_params` does not change. A user may also have assigned them."""
+        """The covariance type of the fitted or assigned arrays, which `set_params` does not change."""
         return vars(self).get("_trained_type", self.covariance_type)
 
     @property
@@ -299,19 +299,19 @@ class GaussianMixture(DensityMixin, Estimator):
 
 
 def _label(mixture: Mixture, dtype: np.dtype[Any], chunk: Chunk) -> tuple[Array, ...]:
-    """Exact labels. Where float32's error has a simple bound, only the rows that it leaves in doubt need float64."""
+    """Exact labels. Where float32's error has a simple bound, only near ties are refined in float64."""
     xp, posterior = chunk.backend.xp, chunk.backend.gaussian.posterior
     least, greatest = float(mixture.factors.min()), float(mixture.factors.max())
     if dtype != np.float32 or mixture.covariance_type in MATRIX_TYPES or not 1e-10 < least <= greatest < 1e10:
         return (posterior(chunk.points, mixture).labels,)
     found = posterior(chunk.points, mixture, narrow=True)
-    # A score is its constant less a sum of d squares, each of whose roundings costs a share 2^-24 of it at most.
+    # A score is its constant less a sum of d squares, each of whose roundings costs a fraction 2^-24 of it at most.
     fraction = (mixture.means.shape[1] + 8) * 2.0**-23
     error = fraction * (2 * mixture.constants.max() - found.best - found.runner_up) + 1e-9
     # With factors in that range, a sum that overflowed belongs to a score below -1e18.
-    doubtful = xp.flatnonzero((found.best - found.runner_up <= error) | (found.best < -1e17))
-    if len(doubtful):
-        found.labels[doubtful] = posterior(chunk.points, mixture, doubtful).labels
+    to_refine = xp.flatnonzero((found.best - found.runner_up <= error) | (found.best < -1e17))
+    if len(to_refine):
+        found.labels[to_refine] = posterior(chunk.points, mixture, to_refine).labels
     return (found.labels,)
 
 

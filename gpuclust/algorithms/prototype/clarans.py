@@ -12,7 +12,7 @@ from gpuclust.backend.routes import take_route
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval
 
-# Ng and Han's advice: try this share of the k (n - k) swaps, and at least this many.
+# Ng and Han's advice: try this fraction of the k (n - k) swaps, and at least this many.
 FRACTION_OF_SWAPS, MIN_NEIGHBORS = 0.0125, 250
 # Up to this many rows, the whole matrix is kept if the searches are likely to ask for all of it.
 MATRIX_ROWS = 6000

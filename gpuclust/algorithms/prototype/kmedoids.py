@@ -15,7 +15,7 @@ from gpuclust.config import require_memory
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import Interval, StrOptions
 
-# "auto" takes the whole matrix for this many rows, and for up to MOST_ROWS if a shortlist would hold most of them.
+# "auto" takes the whole matrix for this many rows, and for up to MAX_ROWS if a shortlist would hold most of them.
 FEW_ROWS, MAX_ROWS, ROWS_PER_MEDOID = 3000, 8000, 200
 
 

@@ -137,7 +137,7 @@ class LVQ(ClassifierMixin, VectorQuantizer):
             dataset, random = self._dataset(X, reset=True), generator(self.random_state)
             self.classes_, codes = _encode_classes(y, len(dataset))
             owners = self._owners(np.bincount(codes))
-            # Weights are the one thing that travels with a row into any batch, so they carry its class, plus 1.
+            # An executor passes only rows and weights to a batch, so a row's weight holds its class number plus 1.
             if self.algorithm == "minibatch":
                 executor = open_executor(dataset, backend, unit_rows=self._spherical, weights=codes + 1.0)
             else:
@@ -172,7 +172,7 @@ class LVQ(ClassifierMixin, VectorQuantizer):
         return self._table(*self._search(X, "prototypes_", Detail.DISTANCES))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose class is predicted."""
+        """The fraction of rows whose class is predicted."""
         return float(accuracy_score(_on_host(y), to_host(self.predict(X)), sample_weight=sample_weight))
 
     def _table(self, nearest: np.ndarray, squared: np.ndarray) -> dict[str, np.ndarray]:
@@ -253,12 +253,12 @@ class LVQ(ClassifierMixin, VectorQuantizer):
         size = self.batch_size or min(max(executor.shape[0] // 32, 32), 4096)
         count = math.ceil(executor.shape[0] / max(size, executor.min_batch_rows))
         seed = int(random.integers(2**62))
-        state, marks = LoopState(prototypes=first), backend.asarray(owners + 1.0)
+        state, class_weights = LoopState(prototypes=first), backend.asarray(owners + 1.0)
         for number in resumable(state, self.max_iter, backend):
             for place, batch in enumerate(executor.batches(count, seed + number)):
-                step = partial(_add_pulls, state.prototypes, marks)
+                step = partial(_add_pulls, state.prototypes, class_weights)
                 pulls, signs, wins = batch.fold(step, (xp.zeros((k, d)), xp.zeros(k), xp.zeros(k)))
-                # The mean of m pulls has 1 / sqrt(m) of the noise of one, so it bears sqrt(m) times the rate.
+                # The mean of m updates has 1 / sqrt(m) of the noise of one, so its rate can be sqrt(m) times higher.
                 wins, left = xp.maximum(wins, 1.0), max(0.0, 1 - (number + place / count) / self.max_iter)
                 gain = left * xp.minimum(self.learning_rate * xp.sqrt(wins), 1.0) / wins
                 pulls *= gain[:, None]
@@ -294,14 +294,14 @@ def _encode_classes(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _add_by_class(chunk: Chunk, total: Sums) -> None:
-    marks: Array = chunk.weights
-    chunk.points.add_sums(total.rows, total.mass, (marks - 1).astype(np.int32), chunk.rows)
+    class_weights: Array = chunk.weights
+    chunk.points.add_sums(total.rows, total.mass, (class_weights - 1).astype(np.int32), chunk.rows)
 
 
-def _add_pulls(prototypes: Array, marks: Array, chunk: Chunk, total: tuple[Array, Array, Array]) -> None:
+def _add_pulls(prototypes: Array, class_weights: Array, chunk: Chunk, total: tuple[Array, Array, Array]) -> None:
     """For each prototype: the sum of the rows that it wins, with those of other classes negated; of signs; of wins."""
     xp, winners = chunk.backend.xp, chunk.points.nearest(prototypes, chunk.rows).labels
-    signs = xp.where(marks[winners] == chunk.weights, 1.0, -1.0)
+    signs = xp.where(class_weights[winners] == chunk.weights, 1.0, -1.0)
     chunk.points.add_sums(total[0], total[1], winners, chunk.rows, signs)
     total[2][...] += chunk.backend.sum_by_label(winners, xp.abs(signs), len(prototypes))
 

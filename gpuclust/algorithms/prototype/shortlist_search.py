@@ -1,8 +1,8 @@
 """k-medoids with no n x n matrix: FasterPAM's swaps, tried on a shortlist of rows.
 
-Nearly all rows are hopeless as medoids. The good ones are central in their clusters, which successive halving
+Few rows can be good medoids. The good ones are central in their clusters, which successive halving
 finds from about a hundred distances a row (Baharav and Tse, 2019). A round tries those, and some rows that are
-served badly, against every medoid. Many medoids are split into regions that are improved one by one, so that the
+far from any medoid, against every medoid. Many medoids are split into regions that are improved in turn, so that the
 cost stays linear in k. Large sets are searched on a sample, and the medoids then refined on all rows.
 """
 
@@ -20,15 +20,15 @@ REGION, REGION_VALUES = 128, 10_000_000
 # Candidates in a round, for each cluster: its most central rows, the next that are untried, and random ones.
 CENTRAL, FRESH, RANDOM = 3, 5, 3
 MIN_CANDIDATES = 320
-STALE_FRACTION = 0.1  # A cluster is ranked again once this share of its rows has come or gone.
+STALE_FRACTION = 0.1  # A cluster is ranked again once this fraction of its rows has come or gone.
 # Halving starts from this many reference rows, and each stage has STRIDE times more and keeps that many times fewer.
 FIRST_REFERENCES, STRIDE = 32, 6
-# A search ends when PATIENCE rounds in a row, or one refinement, gain less than this share of the loss.
+# A search ends when PATIENCE rounds in a row, or one refinement, gain less than this fraction of the loss.
 TOLERANCE, PATIENCE = 2e-4, 2
 
 
 class _Shortlists:
-    """Each cluster's candidates for a round. Ranking is the costly part, so a ranking lasts while its cluster does."""
+    """Each cluster's candidates for a round. Ranking is costly, so it is redone only when a cluster changes."""
 
     def __init__(self, space: Space, k: int, random: np.random.Generator) -> None:
         self.space, self.random = space, random
@@ -108,12 +108,12 @@ def _swap_round(
     k, gain = len(medoids), 0.0
     clusters = _members(labels, k)
     affordable = space.budget // (2 * len(rows) * space.dtype.itemsize)
-    most = max(2, min(affordable, max(REGION, REGION_VALUES // len(rows))))
-    for slots in _regions(replace(space, weights=None), medoids, most, random):
+    max_size = max(2, min(affordable, max(REGION, REGION_VALUES // len(rows))))
+    for slots in _regions(replace(space, weights=None), medoids, max_size, random):
         places = np.sort(np.concatenate([clusters[slot] for slot in slots]))
         if not len(places):
             continue
-        # Drawn by distance, as they serve to bring a medoid to where none is near.
+        # Random candidates are drawn in proportion to distance, so that a medoid can reach an uncovered group.
         lists = [rows[places[_draw(distances[places], places[:0], shortlists.more * RANDOM * len(slots), random)]]]
         lists += [shortlists.next(slot, rows[clusters[slot]]) for slot in slots]
         candidates = random.permutation(np.setdiff1d(np.concatenate(lists), medoids))
@@ -159,12 +159,12 @@ def _most_central(
     return ranked, float(sums[0])
 
 
-def _regions(space: Space, medoids: np.ndarray, most: int, random: np.random.Generator) -> list[np.ndarray]:
+def _regions(space: Space, medoids: np.ndarray, max_size: int, random: np.random.Generator) -> list[np.ndarray]:
     """The slots in groups of medoids that lie together, by halving between random pairs of them."""
     regions, pending = [], [np.arange(len(medoids))]
     while pending:
         slots = pending.pop()
-        if len(slots) <= most:
+        if len(slots) <= max_size:
             regions.append(slots)
         else:
             poles = space.distances(medoids[random.choice(slots, 2, replace=False)], medoids[slots])

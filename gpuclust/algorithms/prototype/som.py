@@ -28,9 +28,10 @@ from gpuclust.sklearn_private import Interval, StrOptions
 CLOSING_UPDATES = 2
 ROWS_PER_UNIT, MIN_BATCH = 12, 2048
 PROBE_ROWS = 256
-# Rounding the rows may add this share to the squared distance to a unit.
+# Quantizing the rows may add this fraction to the squared distance to a unit.
 ROUNDING_FRACTION = 0.005
-# Below this width, a unit with under this share of a neighbour's rows goes within this share of the way to it.
+# Once sigma is below FINE_SIGMA, a unit with under IDLE_FRACTION of a neighbour's rows is dead. It moves toward that
+# neighbour, to NEAR_FRACTION of its distance.
 FINE_SIGMA, IDLE_FRACTION, NEAR_FRACTION = 0.55, 0.05, 0.02
 
 
@@ -75,7 +76,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
     quantization_error_ : float
         The mean distance from a row to its best unit.
     topographic_error_ : float
-        The share of rows whose two best units are not adjacent. Diagonal neighbours count as adjacent.
+        The fraction of rows whose two best units are not adjacent. Diagonal neighbours count as adjacent.
     n_iter_ : int
     device_ : str
 
@@ -217,7 +218,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
                 smoothed = Sums(lattice.smooth(backend, sums.rows, sigma), mass)
                 state.weights = means(backend.xp, smoothed, state.weights, self._spherical)
                 if sigma < FINE_SIGMA and self.batch_size is not None and number < len(passes) - 1:
-                    _employ_idle_units(backend, lattice, state.weights, to_host(sums.mass), self._spherical)
+                    _relocate_dead_units(backend, lattice, state.weights, to_host(sums.mass), self._spherical)
                 progress(1)
         return state.weights
 
@@ -240,7 +241,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
         )
 
 
-def _employ_idle_units(backend: Backend, lattice: Lattice, weights: Array, hits: np.ndarray, spherical: bool) -> None:
+def _relocate_dead_units(backend: Backend, lattice: Lattice, weights: Array, hits: np.ndarray, spherical: bool) -> None:
     """Move each unit that won hardly a row beside its busiest neighbour, in place. The map keeps its order.
 
     The batch rule alone would leave it in the gap between two clusters for good.

@@ -50,14 +50,16 @@ class Space:
 
     def block_rows(self, columns: int) -> int:
         affordable = int(BLOCK_FRACTION * self.budget / (columns * self.dtype.itemsize))
-        width = 0 if self.index.points is None else self.index.points.shape[1]
-        worthwhile = min(MIN_BLOCK_ROWS + 2 * width, MAX_BLOCK_ROWS, 1 + 32 * BLOCK_VALUES // columns)
+        n_features = 0 if self.index.points is None else self.index.points.shape[1]
+        worthwhile = min(MIN_BLOCK_ROWS + 2 * n_features, MAX_BLOCK_ROWS, 1 + 32 * BLOCK_VALUES // columns)
         return max(1, min(affordable, max(BLOCK_VALUES // columns, worthwhile)))
 
     def blocks(self, rows: np.ndarray, columns: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Consecutive parts of `rows`, each with its distances to `columns`."""
         step = self.block_rows(self.size if columns is None else len(columns))
-        for part in np.array_split(rows, -(-len(rows) // step)) if len(rows) else ():
+        if not len(rows):
+            return
+        for part in np.array_split(rows, -(-len(rows) // step)):
             yield part, self.distances(part, columns)
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from gpuclust.host.jit import REORDER, kernel
 from gpuclust.host.simd import lanes_at_most, load, lowest_bit
 from gpuclust.host.threads import MAX_TASK, map_rows
 
-# A gain below this share of the sums that it comes from may be rounding, and could make swaps cycle.
+# A gain below this fraction of the sums that it comes from may be rounding, and could make swaps cycle.
 MIN_GAIN = 1e-13
 
 
@@ -167,12 +167,14 @@ def _price_all(
 def _swap(state: Medoids, line: np.ndarray, row: int, slot: int) -> None:
     state.ids[slot] = row
     for i in range(len(line)):
-        was_near = state.lines[slot, i] <= state.second[i]
+        was_top_two = state.lines[slot, i] <= state.second[i]
         state.lines[slot, i] = line[i]
-        if was_near:
+        if was_top_two:
             state.first[i] = state.second[i] = np.inf
-        for other in range(0 if was_near else slot, len(state.ids) if was_near else slot + 1):
-            _offer(state, i, other, state.lines[other, i])
+            for other in range(len(state.ids)):
+                _offer(state, i, other, state.lines[other, i])
+        else:
+            _offer(state, i, slot, line[i])
     _add_up(state)
 
 
