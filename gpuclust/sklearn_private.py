@@ -1,5 +1,7 @@
 """The private parts of scikit-learn that gpuclust uses. A release of it that moves them breaks this module alone."""
 
+from numbers import Integral, Real
+
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import (
     Interval,
@@ -11,7 +13,10 @@ from sklearn.utils._param_validation import (
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
 
 __all__ = [
+    "NON_NEGATIVE",
     "OUTPUT_CONFIG",
+    "POSITIVE",
+    "POSITIVE_INTEGER",
     "Interval",
     "RealNotInt",
     "StrOptions",
@@ -20,6 +25,11 @@ __all__ = [
     "validate_parameter_constraints",
     "validate_params",
 ]
+
+# The usual entries of `_parameter_constraints`. None admits infinity.
+POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
+NON_NEGATIVE = Interval(Real, 0, None, closed="left")
+POSITIVE = Interval(Real, 0, None, closed="neither")
 
 # The attribute in which `set_output` keeps its choice.
 OUTPUT_CONFIG = "_sklearn_output_config"

@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -123,3 +124,9 @@ def test_the_columns_of_a_format_1_command_line_model_become_its_input_schema(tm
     columns = {"kind": "dict", "items": [["columns", ["x", "y"]], ["categorical", []], ["encoder", None]]}
     rewrite(path, lambda header, _: header["model"]["state"].update(_command_line=columns))
     assert gpuclust.load(path).input_schema == {"columns": ["x", "y"], "categorical": [], "encoder": None}
+
+
+def test_a_pickle_gets_the_defaults_of_newer_parameters():
+    model = gpuclust.HDBSCAN(7)
+    del model.recall
+    assert pickle.loads(pickle.dumps(model)).get_params() == gpuclust.HDBSCAN(7).get_params()

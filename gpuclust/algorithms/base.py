@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -72,6 +73,12 @@ class Estimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if not name.startswith("_cached")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that is newer than a pickle takes its default."""
+        parameters = inspect.signature(type(self).__init__).parameters.values()
+        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        super().__setstate__(defaults | state)
 
     @contextmanager
     def _fitting(self) -> Iterator[Backend]:

@@ -27,7 +27,7 @@ MAX_QUANTIZATION_ERROR = 0.005
 # The rate falls to this fraction of its first value.
 LAST_RATE = 0.1
 MOVE_EVERY = 4  # batches
-# The weight of the sub-clusters' `penalties`. Theory gives 1; a little more favours small clusters, and measures better.
+# The weight of the sub-clusters' `penalties`. Theory gives 1; a bit more favours small clusters, and lowers the loss.
 NOISE_WEIGHT = 1.3
 
 

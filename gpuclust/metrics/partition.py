@@ -61,8 +61,7 @@ def check_noise_rule(noise: str, *allowed: str) -> None:
 
 def as_labels(labels: Any, name: str) -> np.ndarray:
     """A host vector of numbers or text, with none missing."""
-    # A PyTorch tensor, on any device, comes to the host by its own methods.
-    labels = to_host(labels.detach().cpu() if hasattr(labels, "detach") else labels)
+    labels = to_host(labels)
     labels = labels[:, 0] if labels.ndim == 2 and labels.shape[1] == 1 else labels
     if labels.ndim != 1:
         raise ValueError(f"{name} must be 1D, with one label for each row, but has shape {labels.shape}.")

@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import gpuclust
 from gpuclust import AgglomerativeClustering
-from gpuclust.backend.cpu import points, ward
+from gpuclust.backend.cpu import ward
 from gpuclust.errors import BudgetError
 
 SCIPY_LINKAGES = ["ward", "single", "complete", "average", "centroid"]
@@ -88,11 +88,11 @@ def test_centroid_heights_may_descend_and_a_cut_keeps_subtrees_whole():
     assert model.cut(distance_threshold=1.9).tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("case", ["float screen", "short lists", "outlier", "tight blobs", "tiny", "huge", "parabola"])
-def test_ward_on_hard_rows(case, monkeypatch):
+@pytest.mark.parametrize("case", ["float32", "short lists", "outlier", "tight blobs", "tiny", "huge", "parabola"])
+def test_ward_on_hard_rows(case, monkeypatch, force_route):
     X = np.random.default_rng(0).standard_normal((1100, 20))
-    if case == "float screen":
-        monkeypatch.setattr(points, "has_int8_filter", lambda: False)
+    if case == "float32":
+        force_route("filter", "float32")
     elif case == "short lists":
         monkeypatch.setattr(ward, "SHORTLIST", 1)
     elif case == "outlier":

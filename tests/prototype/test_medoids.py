@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import haversine_distances
 
 from gpuclust import CLARANS, KMedoids, config_context
-from gpuclust.algorithms.prototype import kmedoids, shortlist_search
+from gpuclust.algorithms.prototype import shortlist_search
 
 
 def loss(D, medoids):
@@ -36,10 +36,9 @@ def textbook_pam(D, k, swaps):
 
 
 @pytest.fixture
-def shortlists(monkeypatch):
+def shortlists(monkeypatch, force_route):
     """Makes "auto" treat small sets as it does large ones: by shortlists, in regions, on a sample."""
-    monkeypatch.setattr(kmedoids, "FEW_ROWS", 0)
-    monkeypatch.setattr(kmedoids, "MAX_ROWS", 0)
+    force_route("kmedoids", "shortlist")
     monkeypatch.setattr(shortlist_search, "MIN_SAMPLE", 100)
     monkeypatch.setattr(shortlist_search, "MIN_CANDIDATES", 20)
     monkeypatch.setattr(shortlist_search, "REGION", 12)
@@ -118,11 +117,10 @@ def test_every_metric(device, shortlists, kind, metric):
     np.testing.assert_equal(model.cluster_centers_, None if metric == "precomputed" else X[medoids])
 
 
-def test_shortlists_come_close_to_fasterpam(monkeypatch):
+def test_shortlists_come_close_to_fasterpam(force_route):
     X = load_digits().data
     full = KMedoids(20, method="fasterpam", random_state=0).fit(X)
-    monkeypatch.setattr(kmedoids, "FEW_ROWS", 0)
-    monkeypatch.setattr(kmedoids, "MAX_ROWS", 0)
+    force_route("kmedoids", "shortlist")
     assert KMedoids(20, random_state=0).fit(X).inertia_ <= 1.005 * full.inertia_
 
 

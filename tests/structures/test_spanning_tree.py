@@ -9,7 +9,6 @@ from sklearn.metrics.pairwise import haversine_distances
 from gpuclust import config_context
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.pairs import planner
 from gpuclust.backend.metric import parse_metric
 from gpuclust.neighbors.index import open_index
 from gpuclust.neighbors.spanning_tree import spanning_tree
@@ -99,8 +98,9 @@ def test_parts_that_nothing_joins_are_joined_at_infinity():
 
 
 @pytest.mark.parametrize("d", [2, 10, 48])
-def test_many_tiles_give_one_tree_for_any_threads_and_budget(monkeypatch, d):
-    monkeypatch.setattr(planner, "MANY_QUERIES", 16)
+def test_many_tiles_give_one_tree_for_any_threads_and_budget(force_route, d):
+    if d == 48:
+        force_route("pairs.tiles", "grouped")
     X = np.round(blobs(2200, d), 1)
     check(X, "cpu", min_samples=40)
     trees = []

@@ -2,14 +2,14 @@
 
 import warnings
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
+from gpuclust.algorithms.distance_transformer import DistanceTransformerMixin
 from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.protocol import Array, Backend, Detail
 from gpuclust.centroids.capped import cap_clusters
@@ -34,7 +34,7 @@ from gpuclust.data.inputs import as_weights
 from gpuclust.host.threads import map_blocks
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions, check_parameters
+from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER, StrOptions, check_parameters
 
 REFILL_ROUNDS = 8
 # Training holds about this many float64 arrays of the centres' size. Smaller needs are not checked against the budget.
@@ -50,7 +50,7 @@ class _Run(NamedTuple):
     passes: int
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
     """k-means with exact labels, on the CPU or a GPU.
 
     Parameters
@@ -101,14 +101,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     _saved = saved("cluster_centers_", "inertia_", "n_iter_", cluster_weights="_mass")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
-        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "n_clusters": [POSITIVE_INTEGER],
         "metric": [StrOptions({"euclidean", "cosine"})],
         "algorithm": [StrOptions({"auto", "lloyd", "elkan"})],
         "init": [StrOptions({"k-means++", "random"}), callable, "array-like"],
-        "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="left")],
-        "max_cluster_size": [Interval(Integral, 1, None, closed="left"), None],
+        "n_init": [StrOptions({"auto"}), POSITIVE_INTEGER],
+        "max_iter": [POSITIVE_INTEGER],
+        "tol": [NON_NEGATIVE],
+        "max_cluster_size": [POSITIVE_INTEGER, None],
         "random_state": ["random_state"],
         "copy_x": ["boolean"],
     }
@@ -201,27 +201,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         (_, squared), weights = self._search(X, Detail.DISTANCES, sample_weight)
         return -self._loss(squared, weights)
 
-    def transform(self, X: Any) -> Array:
-        """The (n, n_clusters) distances from each row to each centre, in `metric`."""
-        from gpuclust.neighbors.pairwise import pairwise_distances
-
-        with self._predicting():
-            dataset = self._dataset(X, reset=False)
-            distances = pairwise_distances(dataset, self.cluster_centers_, metric=self.metric, device=self.device)
-        return like_input(distances, X)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
     @property
     def _spherical(self) -> bool:
         return self.metric == "cosine"
 
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.cluster_centers_)
+    def _centres_and_metric(self) -> tuple[np.ndarray, str]:
+        return self.cluster_centers_, self.metric
 
     def _fit(self, X: Any, sample_weight: Any) -> np.ndarray:
         with self._fitting() as backend:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,7 +22,7 @@ from gpuclust.data.executor import Chunk
 from gpuclust.host.threads import map_rows
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval
+from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE, POSITIVE_INTEGER
 from gpuclust.structures.cells import column_blocks
 
 Block = tuple[np.ndarray, np.ndarray]  # rows as `concept_tree.classify` takes them: their codes and their numbers
@@ -90,9 +89,9 @@ class Cobweb(ClusterMixin, MixedTableEstimator):
     )
     _parameter_constraints = {
         **MixedTableEstimator._parameter_constraints,
-        "n_clusters": [Interval(Integral, 1, None, closed="left"), None],
-        "acuity": [Interval(Real, 0, None, closed="neither")],
-        "cutoff": [Interval(Real, 0, None, closed="left")],
+        "n_clusters": [POSITIVE_INTEGER, None],
+        "acuity": [POSITIVE],
+        "cutoff": [NON_NEGATIVE],
     }
 
     def __init__(

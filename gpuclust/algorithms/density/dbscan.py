@@ -1,7 +1,7 @@
 """The DBSCAN estimator."""
 
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from gpuclust.data.inputs import as_weights
 from gpuclust.neighbors.index import check_chunk, given_rows, open_index, precomputed_queries
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval
+from gpuclust.sklearn_private import POSITIVE, POSITIVE_INTEGER, Interval
 
 # Counts, sets, roots and labels, beside the index.
 FIT_BYTES_PER_ROW = 48
@@ -78,8 +78,8 @@ class DBSCAN(ClusterMixin, Estimator):
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         **SEARCH_CONSTRAINTS,
-        "eps": [Interval(Real, 0, None, closed="neither")],
-        "min_samples": [Interval(Integral, 1, None, closed="left")],
+        "eps": [POSITIVE],
+        "min_samples": [POSITIVE_INTEGER],
         "metric": METRIC_CONSTRAINT,
         "metric_params": [dict, None],
         "p": [Interval(Real, 0, np.inf, closed="right"), None],

@@ -1,7 +1,7 @@
 """The DENCLUE estimator (Hinneburg and Keim, 1998), climbing as DENCLUE 2.0 does (Hinneburg and Gabriel, 2007)."""
 
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -27,7 +27,7 @@ from gpuclust.backend.protocol import Array, Backend, Detail, Points
 from gpuclust.data.executor import Chunk
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE, POSITIVE_INTEGER, Interval, StrOptions
 from gpuclust.structures.dendrogram import number_by_first_row
 
 # In bandwidths: the kernel is cut off where it falls below exp(-8).
@@ -93,11 +93,11 @@ class DENCLUE(ClusterMixin, RowKeeper):
     )
     _parameter_constraints = {
         **RowKeeper._parameter_constraints,
-        "bandwidth": [Interval(Real, 0, None, closed="neither"), None],
-        "min_density": [Interval(Real, 0, None, closed="left"), None],
+        "bandwidth": [POSITIVE, None],
+        "min_density": [NON_NEGATIVE, None],
         "metric": [StrOptions({"euclidean", "cosine"})],
-        "tol": [Interval(Real, 0, None, closed="left")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [NON_NEGATIVE],
+        "max_iter": [POSITIVE_INTEGER],
         "merge_within": [Interval(Real, 0, 1, closed="both")],
     }
 

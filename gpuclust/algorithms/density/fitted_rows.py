@@ -19,12 +19,12 @@ from gpuclust.config import config_context
 from gpuclust.data.executor import Chunk
 from gpuclust.neighbors.index import check_chunk, index_of, open_index, precomputed_queries
 from gpuclust.persistence.state import saved
-from gpuclust.sklearn_private import Interval, StrOptions, check_parameters
+from gpuclust.sklearn_private import POSITIVE_INTEGER, StrOptions, check_parameters
 
 # scikit-learn's hints on how to search, which change no exact result.
 SEARCH_CONSTRAINTS = {
     "algorithm": [StrOptions({"auto", "brute", "kd_tree", "ball_tree"})],
-    "leaf_size": [Interval(Integral, 1, None, closed="left")],
+    "leaf_size": [POSITIVE_INTEGER],
     "n_jobs": [Integral, None],
 }
 # A new row is linked to one of its min_samples + SPARE nearest. Lists are held this many entries at a time.

@@ -1,6 +1,6 @@
 """The HDBSCAN estimator."""
 
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from gpuclust.neighbors.index import capabilities
 from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE, POSITIVE_INTEGER, Interval, StrOptions
 from gpuclust.structures.dendrogram import cut_by_height, number_by_first_row
 
 # The parameters that `recut` can change: the hierarchy does not depend on them.
@@ -113,12 +113,12 @@ class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
         **RECALL_CONSTRAINTS,
         **SEARCH_CONSTRAINTS,
         "min_cluster_size": [Interval(Integral, 2, None, closed="left")],
-        "min_samples": [Interval(Integral, 1, None, closed="left"), None],
-        "cluster_selection_epsilon": [Interval(Real, 0, None, closed="left")],
-        "max_cluster_size": [Interval(Integral, 1, None, closed="left"), None],
+        "min_samples": [POSITIVE_INTEGER, None],
+        "cluster_selection_epsilon": [NON_NEGATIVE],
+        "max_cluster_size": [POSITIVE_INTEGER, None],
         "metric": METRIC_CONSTRAINT,
         "metric_params": [dict, None],
-        "alpha": [Interval(Real, 0, None, closed="neither")],
+        "alpha": [POSITIVE],
         "cluster_selection_method": [StrOptions({"eom", "leaf"})],
         "allow_single_cluster": ["boolean"],
         "store_centers": [StrOptions({"centroid", "medoid", "both"}), None],

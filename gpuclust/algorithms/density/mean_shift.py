@@ -2,7 +2,7 @@
 
 import warnings
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -29,7 +29,7 @@ from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import POSITIVE, POSITIVE_INTEGER, Interval, StrOptions
 
 # As in scikit-learn: the fraction of the bandwidth at which a climb ends, and of the rows within a default one.
 TOLERANCE, QUANTILE = 1e-3, 0.3
@@ -80,10 +80,10 @@ class MeanShift(ClusterMixin, Estimator):
     _saved = saved("cluster_centers_", "bandwidth_", "n_iter_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
-        "bandwidth": [Interval(Real, 0, None, closed="neither"), None],
+        "bandwidth": [POSITIVE, None],
         "seeds": ["array-like", None],
         "bin_seeding": ["boolean"],
-        "min_bin_freq": [Interval(Integral, 1, None, closed="left")],
+        "min_bin_freq": [POSITIVE_INTEGER],
         "cluster_all": ["boolean"],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
         "metric": [StrOptions({"euclidean", "cosine"})],

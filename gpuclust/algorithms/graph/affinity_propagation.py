@@ -2,7 +2,7 @@
 
 import warnings
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +22,7 @@ from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions
 
 
 class AffinityPropagation(ClusterMixin, Estimator):
@@ -71,8 +71,8 @@ class AffinityPropagation(ClusterMixin, Estimator):
     _parameter_constraints = {
         **Estimator._parameter_constraints,
         "damping": [Interval(Real, 0.5, 1.0, closed="left")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "convergence_iter": [Interval(Integral, 1, None, closed="left")],
+        "max_iter": [POSITIVE_INTEGER],
+        "convergence_iter": [POSITIVE_INTEGER],
         "copy": ["boolean"],
         "preference": ["array-like", Interval(Real, None, None, closed="neither"), None],
         "affinity": [StrOptions({"euclidean", "precomputed"})],

@@ -1,6 +1,6 @@
 """The Chameleon estimator (Karypis, Han and Kumar, 1999)."""
 
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +20,7 @@ from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.neighbors.spanning_tree import spanning_tree
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval
+from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER, Interval
 from gpuclust.structures.dendrogram import find_root, number_by_first_row
 from gpuclust.structures.spanning_tree import Edges
 
@@ -78,11 +78,11 @@ class Chameleon(ClusterMixin, RecallEstimator):
     _parameter_constraints = {
         **RecallEstimator._parameter_constraints,
         **RECALL_CONSTRAINTS,
-        "n_clusters": [Interval(Integral, 1, None, closed="left")],
-        "n_neighbors": [Interval(Integral, 1, None, closed="left")],
-        "max_subcluster_size": [Interval(Integral, 1, None, closed="left"), None],
-        "min_cluster_size": [Interval(Integral, 1, None, closed="left"), None],
-        "alpha": [Interval(Real, 0, None, closed="left")],
+        "n_clusters": [POSITIVE_INTEGER],
+        "n_neighbors": [POSITIVE_INTEGER],
+        "max_subcluster_size": [POSITIVE_INTEGER, None],
+        "min_cluster_size": [POSITIVE_INTEGER, None],
+        "alpha": [NON_NEGATIVE],
         "metric": METRIC_CONSTRAINT,
         "p": [Interval(Real, 0, None, closed="right"), None],
     }

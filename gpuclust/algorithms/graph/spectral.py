@@ -25,7 +25,7 @@ from gpuclust.neighbors.index import open_index
 from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER, Interval, StrOptions
 from gpuclust.structures.dendrogram import number_by_first_row
 
 PRECOMPUTED = ("precomputed", "precomputed_nearest_neighbors")
@@ -91,19 +91,19 @@ class SpectralClustering(ClusterMixin, RecallEstimator):
     _parameter_constraints = {
         **RecallEstimator._parameter_constraints,
         **RECALL_CONSTRAINTS,
-        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "n_clusters": [POSITIVE_INTEGER],
         "affinity": [StrOptions({"nearest_neighbors", *PRECOMPUTED, *affinities.KERNELS}), callable],
-        "n_neighbors": [Interval(Integral, 1, None, closed="left")],
+        "n_neighbors": [POSITIVE_INTEGER],
         "metric": METRIC_CONSTRAINT,
-        "gamma": [Interval(Real, 0, None, closed="left")],
-        "degree": [Interval(Real, 0, None, closed="left")],
+        "gamma": [NON_NEGATIVE],
+        "degree": [NON_NEGATIVE],
         "coef0": [Interval(Real, None, None, closed="neither")],
         "kernel_params": [dict, None],
-        "n_components": [Interval(Integral, 1, None, closed="left"), None],
+        "n_components": [POSITIVE_INTEGER, None],
         "eigen_solver": [StrOptions({"arpack", "lobpcg"}), None],
-        "eigen_tol": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
+        "eigen_tol": [NON_NEGATIVE, StrOptions({"auto"})],
         "assign_labels": [StrOptions({"kmeans", "discretize", "cluster_qr"})],
-        "n_init": [Interval(Integral, 1, None, closed="left")],
+        "n_init": [POSITIVE_INTEGER],
         "n_jobs": [Integral, None],
     }
 

@@ -23,7 +23,7 @@ from gpuclust.config import require_memory
 from gpuclust.data.executor import Chunk, Executor
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions
 from gpuclust.structures import cells
 from gpuclust.structures.cells import Grid
 
@@ -93,8 +93,8 @@ class CLIQUE(ClusterMixin, Estimator):
         "threshold": [StrOptions({"auto"}), Interval(Real, 0, 1, closed="left")],
         "keep": [StrOptions({"distinct", "all"})],
         "prune": ["boolean"],
-        "max_dimensions": [Interval(Integral, 1, None, closed="left"), None],
-        "max_candidates": [Interval(Integral, 1, None, closed="left")],
+        "max_dimensions": [POSITIVE_INTEGER, None],
+        "max_candidates": [POSITIVE_INTEGER],
         "bounds": ["array-like", None],
     }
 

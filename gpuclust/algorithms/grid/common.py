@@ -1,11 +1,9 @@
 """The parameters that the grid methods share."""
 
-from numbers import Integral
-
 from gpuclust.algorithms.base import Estimator
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import POSITIVE_INTEGER, StrOptions
 
-COUNT_OR_AUTO = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
+COUNT_OR_AUTO = [StrOptions({"auto"}), POSITIVE_INTEGER]
 GRID_CONSTRAINTS = {
     **Estimator._parameter_constraints,
     "n_cells": [*COUNT_OR_AUTO, "array-like"],

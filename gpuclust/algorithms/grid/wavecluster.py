@@ -3,7 +3,7 @@
 import math
 import warnings
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from gpuclust.config import require_memory
 from gpuclust.data.executor import Chunk
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import NON_NEGATIVE, Interval, StrOptions
 from gpuclust.structures import cells
 from gpuclust.structures.cells import Grid
 from gpuclust.structures.dendrogram import number_by_first_row
@@ -92,7 +92,7 @@ class WaveCluster(ClusterMixin, Estimator):
         "wavelet": [StrOptions(set(WAVELETS)), "array-like"],
         "level": [Interval(Integral, 0, 32, closed="both")],
         "n_levels": [Interval(Integral, 1, 32, closed="both")],
-        "threshold": [Interval(Real, 0, None, closed="left")],
+        "threshold": [NON_NEGATIVE],
     }
 
     def __init__(

@@ -2,15 +2,16 @@
 
 import warnings
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, clone
+from sklearn.base import ClusterMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import Estimator, like_input
+from gpuclust.algorithms.distance_transformer import DistanceTransformerMixin
 from gpuclust.algorithms.hierarchical import cf_tree
 from gpuclust.algorithms.incremental import rows_in_order
 from gpuclust.backend.arrays import result_dtype, to_host
@@ -22,13 +23,13 @@ from gpuclust.data.dataset import Dataset
 from gpuclust.data.executor import Chunk
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval
+from gpuclust.sklearn_private import POSITIVE, POSITIVE_INTEGER, Interval
 
 # With so few features and so many subclusters, a tree search is quicker than brute force.
 MAX_TREE_FEATURES, MIN_TREE_CENTRES = 4, 2048
 
 
-class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Estimator):
+class Birch(DistanceTransformerMixin, ClusterMixin, Estimator):
     """One pass that sums rows up in small subclusters, which are then clustered themselves.
 
     Parameters
@@ -65,9 +66,9 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Est
     _saved = saved("subcluster_centers_", "subcluster_labels_", "subcluster_sizes_", "subcluster_radii_", tree="_tree")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
-        "threshold": [Interval(Real, 0, None, closed="neither")],
+        "threshold": [POSITIVE],
         "branching_factor": [Interval(Integral, 2, None, closed="left")],
-        "n_clusters": [None, ClusterMixin, Interval(Integral, 1, None, closed="left")],
+        "n_clusters": [None, ClusterMixin, POSITIVE_INTEGER],
         "compute_labels": ["boolean"],
     }
 
@@ -114,22 +115,8 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Est
         with self._predicting() as backend:
             return like_input(self._label(self._dataset(X, reset=False), backend), X)
 
-    def transform(self, X: Any) -> Array:
-        """The (n, subclusters) distances from each row to each subcluster's centre."""
-        from gpuclust.neighbors.pairwise import pairwise_distances
-
-        with self._predicting():
-            distances = pairwise_distances(self._dataset(X, reset=False), self.subcluster_centers_, device=self.device)
-        return like_input(distances, X)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.subcluster_centers_)
+    def _centres_and_metric(self) -> tuple[np.ndarray, str]:
+        return self.subcluster_centers_, "euclidean"
 
     def _learn(self, X: Any, reset: bool) -> Self:
         with self._fitting() as backend:

@@ -2,7 +2,7 @@
 
 import warnings
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from gpuclust.config import require_memory
 from gpuclust.data.executor import Executor
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions
 
 # The paper's sample for its 100,000-row sets, and the rows for each cluster below which that is too few.
 SAMPLE, SAMPLE_PER_CLUSTER = 2500, 50
@@ -66,10 +66,10 @@ class CURE(ClusterMixin, Estimator):
     _saved = saved("representatives_", "representative_labels_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
-        "n_clusters": [Interval(Integral, 1, None, closed="left")],
-        "n_representatives": [Interval(Integral, 1, None, closed="left")],
+        "n_clusters": [POSITIVE_INTEGER],
+        "n_representatives": [POSITIVE_INTEGER],
         "shrink": [Interval(Real, 0, 1, closed="both")],
-        "sample_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), None],
+        "sample_size": [POSITIVE_INTEGER, StrOptions({"auto"}), None],
         "remove_outliers": ["boolean"],
         "metric": [StrOptions({"euclidean", "cosine"})],
         "random_state": ["random_state"],

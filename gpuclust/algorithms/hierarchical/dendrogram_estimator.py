@@ -1,7 +1,7 @@
 """What the estimators that build a whole dendrogram share: cutting it, and scikit-learn's attributes."""
 
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.data.dataset import Dataset
 from gpuclust.persistence.state import saved
-from gpuclust.sklearn_private import Interval, validate_parameter_constraints
+from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER, Interval, validate_parameter_constraints
 from gpuclust.structures.dendrogram import cut_by_count, cut_by_height
 
 
@@ -26,8 +26,8 @@ class DendrogramEstimator(ClusterMixin, Estimator):
     _saved = saved("linkage_matrix_", "children_", "distances_", "n_clusters_", "n_leaves_", "n_connected_components_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
-        "n_clusters": [Interval(Integral, 1, None, closed="left"), None],
-        "distance_threshold": [Interval(Real, 0, None, closed="left"), None],
+        "n_clusters": [POSITIVE_INTEGER, None],
+        "distance_threshold": [NON_NEGATIVE, None],
         "metric": METRIC_CONSTRAINT,
         "p": [Interval(Real, 0, None, closed="right"), None],
     }

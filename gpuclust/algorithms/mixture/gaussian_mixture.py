@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -27,7 +27,7 @@ from gpuclust.data.executor import Chunk, Executor
 from gpuclust.data.inputs import as_weights
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions, check_parameters
+from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER, Interval, StrOptions, check_parameters
 
 # The first, old and new covariances and factors, and the moments.
 COPIES_OF_COVARIANCES = 7
@@ -97,19 +97,19 @@ class GaussianMixture(DensityMixin, Estimator):
     )
     _parameter_constraints = {
         **Estimator._parameter_constraints,
-        "n_components": [Interval(Integral, 1, None, closed="left")],
+        "n_components": [POSITIVE_INTEGER],
         "covariance_type": [StrOptions({"full", "tied", "diag", "spherical"})],
-        "tol": [Interval(Real, 0, None, closed="left")],
-        "reg_covar": [Interval(Real, 0, None, closed="left")],
+        "tol": [NON_NEGATIVE],
+        "reg_covar": [NON_NEGATIVE],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
-        "n_init": [Interval(Integral, 1, None, closed="left")],
+        "n_init": [POSITIVE_INTEGER],
         "init_params": [StrOptions({"kmeans", "k-means++", "random", "random_from_data"})],
         "weights_init": ["array-like", None],
         "means_init": ["array-like", None],
         "precisions_init": ["array-like", None],
         "random_state": ["random_state"],
         "warm_start": ["boolean"],
-        "verbose_interval": [Interval(Integral, 1, None, closed="left")],
+        "verbose_interval": [POSITIVE_INTEGER],
     }
 
     def __init__(

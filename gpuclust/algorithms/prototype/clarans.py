@@ -1,6 +1,5 @@
 """CLARANS (Ng and Han, 2002): k-medoids by randomised search."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from gpuclust.algorithms.prototype.space import Space
 from gpuclust.algorithms.prototype.swaps import swap_eagerly
 from gpuclust.backend.routes import take_route
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval
+from gpuclust.sklearn_private import POSITIVE_INTEGER
 
 # Ng and Han's advice: try this fraction of the k (n - k) swaps, and at least this many.
 FRACTION_OF_SWAPS, MIN_NEIGHBORS = 0.0125, 250
@@ -55,8 +54,8 @@ class CLARANS(MedoidEstimator):
 
     _parameter_constraints = {
         **MedoidEstimator._parameter_constraints,
-        "numlocal": [Interval(Integral, 1, None, closed="left")],
-        "maxneighbor": [Interval(Integral, 1, None, closed="left"), None],
+        "numlocal": [POSITIVE_INTEGER],
+        "maxneighbor": [POSITIVE_INTEGER, None],
     }
 
     def __init__(

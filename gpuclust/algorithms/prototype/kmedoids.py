@@ -13,7 +13,7 @@ from gpuclust.algorithms.prototype.swaps import build, serve, swap_best, swap_ea
 from gpuclust.backend.routes import take_route
 from gpuclust.config import require_memory
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions
 
 # "auto" takes the whole matrix for this many rows, and for up to MAX_ROWS if a shortlist would hold most of them.
 FEW_ROWS, MAX_ROWS, ROWS_PER_MEDOID = 3000, 8000, 200
@@ -69,7 +69,7 @@ class KMedoids(MedoidEstimator):
         **MedoidEstimator._parameter_constraints,
         "method": [StrOptions({"auto", "pam", "fasterpam"})],
         "init": [StrOptions({"auto", "k-medoids++", "random", "build"}), "array-like"],
-        "n_init": [Interval(Integral, 1, None, closed="left")],
+        "n_init": [POSITIVE_INTEGER],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
     }
 

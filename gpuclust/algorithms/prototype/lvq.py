@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -31,7 +31,7 @@ from gpuclust.host.rows import DTYPES, rows_of
 from gpuclust.host.threads import MAX_TASK
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions
 
 # k-means within a class: rows for each prototype, the fewest rows, and iterations.
 SEED_ROWS, MIN_SEED_ROWS, SEED_ITERATIONS = 48, 256, 6
@@ -88,11 +88,11 @@ class LVQ(ClassifierMixin, VectorQuantizer):
     _saved = saved("prototypes_", "prototype_labels_", "classes_", "n_iter_")
     _parameter_constraints = {
         **VectorQuantizer._parameter_constraints,
-        "prototypes_per_class": [Interval(Integral, 1, None, closed="left"), "array-like"],
+        "prototypes_per_class": [POSITIVE_INTEGER, "array-like"],
         "algorithm": [StrOptions({"sequential", "minibatch"})],
         "learning_rate": [Interval(Real, 0, 1, closed="right")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "batch_size": [Interval(Integral, 1, None, closed="left"), None],
+        "max_iter": [POSITIVE_INTEGER],
+        "batch_size": [POSITIVE_INTEGER, None],
         "init": [StrOptions({"k-means", "random"}), "array-like"],
         "shuffle": ["boolean"],
     }

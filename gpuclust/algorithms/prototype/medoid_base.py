@@ -2,14 +2,15 @@
 
 import warnings
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
+from gpuclust.algorithms.distance_transformer import DistanceTransformerMixin
 from gpuclust.algorithms.prototype.space import Space, nearest_medoid
 from gpuclust.backend.arrays import result_dtype
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
@@ -21,12 +22,12 @@ from gpuclust.neighbors.index import capabilities, check_chunk, open_index
 from gpuclust.neighbors.listed_index import valid_distances
 from gpuclust.neighbors.pairwise import pairwise_distances
 from gpuclust.persistence.state import saved
-from gpuclust.sklearn_private import Interval
+from gpuclust.sklearn_private import POSITIVE_INTEGER, Interval
 
 SYMMETRY_SAMPLE = 128
 
 
-class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+class MedoidEstimator(DistanceTransformerMixin, ClusterMixin, Estimator):
     n_clusters: int
     metric: Any
     p: float
@@ -36,7 +37,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     _saved = saved("medoid_indices_", "cluster_centers_", "inertia_", "n_iter_")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
-        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "n_clusters": [POSITIVE_INTEGER],
         "metric": METRIC_CONSTRAINT,
         "p": [Interval(Real, 0, None, closed="right")],
         "metric_params": [dict, None],
@@ -99,11 +100,6 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
                 return like_input(self._given_distances(X, backend), X)
             dataset = self._dataset(X, reset=False)
             return like_input(pairwise_distances(dataset, self.cluster_centers_, self._metric, device=self.device), X)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
     def _find_medoids(self, space: Space, random: np.random.Generator) -> tuple[np.ndarray, int]:
         """The medoids' rows, and `n_iter_`."""

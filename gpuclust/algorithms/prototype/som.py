@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from gpuclust.algorithms.base import generator, like_input
+from gpuclust.algorithms.distance_transformer import DistanceTransformerMixin
 from gpuclust.algorithms.prototype.lattice import Lattice
 from gpuclust.algorithms.prototype.nearest import VectorQuantizer, metric_distance
 from gpuclust.backend.arrays import result_dtype, to_host
@@ -19,10 +18,9 @@ from gpuclust.centroids.steps import Sums, add_to_nearest, means
 from gpuclust.config import require_memory
 from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Chunk, Executor, ResidentExecutor
-from gpuclust.neighbors.pairwise import pairwise_distances
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions
+from gpuclust.sklearn_private import POSITIVE, POSITIVE_INTEGER, StrOptions
 
 # The last updates see every row, at the final width.
 CLOSING_UPDATES = 2
@@ -35,7 +33,7 @@ ROUNDING_FRACTION = 0.005
 FINE_SIGMA, IDLE_FRACTION, NEAR_FRACTION = 0.55, 0.05, 0.02
 
 
-class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
+class SOM(DistanceTransformerMixin, VectorQuantizer):
     """A self-organising map: a grid of vectors that follow the data, with similar vectors side by side.
 
     Each update finds the best matching unit of each row, then makes every unit the mean of the rows, weighted by
@@ -92,13 +90,13 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
     )
     _parameter_constraints = {
         **VectorQuantizer._parameter_constraints,
-        "rows": [Interval(Integral, 1, None, closed="left")],
-        "columns": [Interval(Integral, 1, None, closed="left")],
+        "rows": [POSITIVE_INTEGER],
+        "columns": [POSITIVE_INTEGER],
         "topology": [StrOptions({"rectangular", "hexagonal"})],
-        "sigma": [Interval(Real, 0, None, closed="neither"), None],
-        "final_sigma": [Interval(Real, 0, None, closed="neither")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "batch_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left"), None],
+        "sigma": [POSITIVE, None],
+        "final_sigma": [POSITIVE],
+        "max_iter": [POSITIVE_INTEGER],
+        "batch_size": [StrOptions({"auto"}), POSITIVE_INTEGER, None],
         "init": [StrOptions({"pca", "random"}), "array-like"],
     }
 
@@ -171,20 +169,8 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorQuantizer):
         """Minus the quantization error on X."""
         return -float(self.predict_table(X)["distance"].mean())
 
-    def transform(self, X: Any) -> Array:
-        """The (n, rows * columns) distances from each row to each unit, in `metric`."""
-        with self._predicting():
-            dataset, units = self._dataset(X, reset=False), self.weights_.reshape(self._n_features_out, -1)
-            return like_input(pairwise_distances(dataset, units, metric=self.metric, device=self.device), X)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-    @property
-    def _n_features_out(self) -> int:
-        return int(self.hits_.size)
+    def _centres_and_metric(self) -> tuple[np.ndarray, str]:
+        return self.weights_.reshape(self.hits_.size, -1), self.metric
 
     def _widths(self) -> np.ndarray:
         """The Gaussian's width in each update: it falls geometrically, and stays final for the closing ones."""
