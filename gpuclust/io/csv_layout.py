@@ -1,10 +1,9 @@
-"""Working out how a text table was written, from its first lines."""
+"""Working out how a text table was written, from its first lines. docs/files.md says why no library does this."""
 
 import csv
 import io
 import re
 from collections import Counter
-from importlib import import_module
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,9 +12,9 @@ from gpuclust.io.header_row import is_header
 from gpuclust.io.options import ReadOptions
 from gpuclust.io.shard import HEAD_ROWS
 
+# Of delimiters that split the rows equally well, the first wins: commas also occur inside numbers and vectors.
 DELIMITERS = "\t;|, "
 CELLS_JUDGED = 2**12
-SNIFFED_LINES, SNIFFED_LETTERS = 64, 2**13
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
@@ -45,12 +44,14 @@ def find_layout(text: str, options: ReadOptions, has_words: bool = False) -> Lay
         text, skipped, delimiter = text[hint.end() :], skipped + 1, delimiter or hint[1]
     may_have_words = has_words or (delimiter in (None, " ") and not options.header and options.decimal != ",")
     layout = _word_vectors(text, has_words, options.header) if may_have_words else None
-    layout = layout or _table(text, delimiter or _sniff_delimiter(text), options)
+    layout = layout or _table(text, delimiter or DELIMITERS, options)
     return layout and layout._replace(skipped_lines=skipped + layout.skipped_lines)
 
 
-def _table(text: str, delimiter: str, options: ReadOptions) -> Layout | None:
-    records = _records(text, delimiter)
+def _table(text: str, delimiters: str, options: ReadOptions) -> Layout | None:
+    splits = {mark: _records(text, mark) for mark in delimiters if mark in text or mark == delimiters[0]}
+    delimiter = max(splits, key=lambda mark: _evenness(splits[mark], mark))
+    records = splits[delimiter]
     if not (width := _commonest_width(records)):
         return None
     if options.skip_rows is None:
@@ -101,19 +102,17 @@ def _are_words_and_numbers(rows: list[list[str]], header: bool | None) -> bool:
     return 2 * len(words) > len(rows) and (header is False or is_header(rows[0], rows[1:]) is False)
 
 
-def _sniff_delimiter(text: str) -> str:
-    """CleverCSV's choice. Left to itself it would cut vectors at their commas, so it sees none, nor quoted text."""
-    sample = re.sub(r'(?<![^\t;|, \r\n])"(?:[^"]++|"")*+"|\[[^\[\]"]*\]', "v", text)
-    lines = [line[0].strip(" \r\n") for line in islice(LINE.finditer(sample), SNIFFED_LINES)]
-    lines = [line for line in lines if line and not line.startswith("# ")] or lines
-    marks = [mark for mark in DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines)]
-    # Otherwise a header would be taken for a title, above cells that hold lists.
-    marks = [mark for mark in marks if len({line.count(mark) for line in lines}) == 1] or marks
-    if len(marks) < 2:
-        return marks[0] if marks else DELIMITERS[0]
-    kept = max(3, SNIFFED_LETTERS * len(lines) // sum(map(len, lines)))
-    dialect = import_module("clevercsv").Sniffer().sniff("\n".join(lines[-kept:]), marks)
-    return dialect.delimiter if dialect and dialect.delimiter in marks else marks[0]
+def _evenness(records: list[_Record], delimiter: str) -> tuple[bool, bool]:
+    """Whether a delimiter splits most rows into one number of cells, keeping vectors whole; and whether all of them.
+
+    The second keeps a header from being taken for a title, above cells that hold lists such as 1;2;3.
+    """
+    width, rows = _commonest_width(records), [record.cells for record in records if not is_comment(record.cells)]
+    even = [cells for cells in rows if len(cells) == width]
+    cuts_vectors = bool(even) and any(cell.count("[") != cell.count("]") for cell in even[-1][:1])
+    splits_most = width > 1 and 2 * len(even) >= len(rows) and not cuts_vectors
+    has_title = len(records) > 1 and records[0].end_line < records[1].first_line
+    return splits_most, splits_most and len(even) == len(rows) and delimiter != " " and not has_title
 
 
 def _records(text: str, delimiter: str) -> list[_Record]:
@@ -175,7 +174,10 @@ def _count_titles(records: list[_Record], width: int) -> int:
         end = next((place for place in range(first, len(records))[:4] if _is_data(records[place].cells)), first)
         return max(filter(lambda place: is_full(records[place]), range(first, end)), key=merit, default=first)
     if first and not _is_data(above := records[first - 1].cells):
-        may_head = is_full(records[first - 1]) or (sum(map(bool, above)) > 1 and not is_comment(above, width))
+        is_adjacent = records[first - 1].end_line == records[first].first_line
+        may_head = is_full(records[first - 1]) or (
+            is_adjacent and sum(map(bool, above)) > 1 and not is_comment(above, width)
+        )
         if may_head:
             return first - 1
     return next((place for place in range(first) if is_broken_row(records[place].cells)), first)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from gpuclust.io.text import open_text, read_head
 
 TEXT, FLOATS = pa.large_string(), pa.list_(pa.float64())
 SPARK_VECTOR = pa.struct({"size": pa.int64(), "indices": pa.list_(pa.int64()), "values": FLOATS})
-MAX_LATE_ROWS = 4096
+MAX_LATE_ROWS, MAX_SHORT_ROW = 4096, 2048
 
 
 class JsonShard(TableShard):
@@ -81,11 +82,20 @@ class JsonShard(TableShard):
             raise RowError(row, "is neither a JSON object nor a list", str(self.file))
         return record if isinstance(record, dict) else {"": record}
 
+    def _parse_all(self, first: int, lines: list[str], **options: Any) -> list[dict[str, Any]]:
+        """One call for many short rows is much faster. If it fails, the rows are parsed singly to name the bad one."""
+        if len(lines[0]) < MAX_SHORT_ROW:
+            with suppress(ValueError, RecursionError):
+                records = json.loads(f"[{','.join(lines)}]", **options)
+                if len(records) == len(lines) and set(map(type, records)) == {dict}:
+                    return records
+        return [self._parse(row, line, **options) for row, line in enumerate(lines, first)]
+
     def batches(self, names: Sequence[str], rows: int, start: int, stop: int) -> Iterator[tuple[int, list[pa.Array]]]:
         for first, lines in self._lines():
             skipped = max(start - first, 0)
             if lines := lines[skipped : stop - first]:
-                records = [self._parse(row, line) for row, line in enumerate(lines, first + skipped)]
+                records = self._parse_all(first + skipped, lines)
                 yield first + skipped, [self._for_matrix(name, self._values_in(records, name)) for name in names]
 
     def _values_in(self, records: list[dict[str, Any]], name: str) -> list[Any]:
@@ -109,7 +119,7 @@ class JsonShard(TableShard):
         # Converting the embeddings' digits is most of the work of parsing a line, and text has no need of it.
         options = {"parse_float": str} if kind in (pa.int64(), TEXT) else {}
         for first, lines in self._lines():
-            values = self._values_in([self._parse(row, line, **options) for row, line in enumerate(lines, first)], name)
+            values = self._values_in(self._parse_all(first, lines, **options), name)
             if (array := _converted(values, kind)) is None:
                 row = next(row for row, value in enumerate(values) if _converted([value], kind) is None)
                 cause = f"has {json.dumps(values[row])[:40]} in column {name!r}, which is unlike the other rows"
@@ -156,12 +166,9 @@ def _as_text(values: list[Any]) -> pa.Array:
 def _converted(values: list[Any], kind: pa.DataType) -> pa.Array | None:
     if kind == TEXT:
         return _as_text(values)
-    if kind == pa.float64():
-        values = [float(value) if type(value) is int and abs(value) < 2**1023 else value for value in values]
-    try:
+    with suppress(pa.ArrowException, OverflowError, UnicodeError, TypeError):
         return pa.array(values, kind)
-    except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
-        return None
+    return None
 
 
 def _type_of(values: list[Any]) -> pa.DataType:
