@@ -107,7 +107,7 @@ class Estimator(BaseEstimator):
         dataset = as_dataset(X)
         validate_data(self, X if hasattr(X, "columns") else dataset, reset=reset, skip_check_array=True)
         if reset:
-            vars(self).pop("input_schema", None)
+            self.__dict__.pop("input_schema", None)
             require_same("fit", lambda: {**self._settings(), "the input": dataset.fingerprint()})
         return dataset
 

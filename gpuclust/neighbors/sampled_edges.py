@@ -54,7 +54,7 @@ class SampledSearch:
         self, components: np.ndarray, sizes: np.ndarray, isolated: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Short edges out of each isolated component, between sampled rows."""
-        n, count = len(components), np.count_nonzero(isolated)
+        n, count = len(components), int(isolated.sum())
         members = np.zeros(len(sizes), np.int64)
         np.maximum.at(members, components, np.arange(n))
         others = np.flatnonzero(~isolated[components])

@@ -10,6 +10,7 @@ from sklearn.metrics.pairwise import haversine_distances
 
 from gpuclust import CLARANS, KMedoids, config_context
 from gpuclust.algorithms.prototype import shortlist_search
+from gpuclust.backend import routes
 
 
 def loss(D, medoids):
@@ -36,9 +37,9 @@ def textbook_pam(D, k, swaps):
 
 
 @pytest.fixture
-def shortlists(monkeypatch, force_route):
+def shortlists(monkeypatch):
     """Makes "auto" treat small sets as it does large ones: by shortlists, in regions, on a sample."""
-    force_route("kmedoids", "shortlist")
+    monkeypatch.setitem(routes.FORCED, "kmedoids", "shortlist")
     monkeypatch.setattr(shortlist_search, "MIN_SAMPLE", 100)
     monkeypatch.setattr(shortlist_search, "MIN_CANDIDATES", 20)
     monkeypatch.setattr(shortlist_search, "REGION", 12)

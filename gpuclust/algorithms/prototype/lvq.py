@@ -25,7 +25,6 @@ from gpuclust.centroids.steps import Sums, assign, means
 from gpuclust.data.binding import all_points, open_executor
 from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Chunk, Executor, ResidentExecutor
-from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 from gpuclust.host.rows import DTYPES, rows_of
 from gpuclust.host.threads import MAX_TASK
@@ -173,7 +172,9 @@ class LVQ(ClassifierMixin, VectorQuantizer):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The fraction of rows whose class is predicted."""
-        return float(accuracy_score(_on_host(y), to_host(self.predict(X)), sample_weight=sample_weight))
+        return float(
+            accuracy_score(to_host(y) if on_gpu(y) else y, to_host(self.predict(X)), sample_weight=sample_weight)
+        )
 
     def _table(self, nearest: np.ndarray, squared: np.ndarray) -> dict[str, np.ndarray]:
         return {"label": self.prototype_labels_[nearest], "distance": metric_distance(squared, self._spherical)}
@@ -271,15 +272,11 @@ class LVQ(ClassifierMixin, VectorQuantizer):
         return state.prototypes
 
 
-def _on_host(y: Any) -> Any:
-    return to_host(as_dataset(y.reshape(len(y), -1)).read())[:, 0] if on_gpu(y) else y
-
-
 def _encode_classes(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and the int32 place of each row's class among them."""
     if y is None:
         raise ValueError("LVQ requires y to be passed, but the target y is None: it learns from each row's class.")
-    y = column_or_1d(_on_host(y), warn=True)
+    y = column_or_1d(to_host(y) if on_gpu(y) else y, warn=True)
     if len(y) != n:
         raise ValueError(f"y has {len(y):,} classes for the {n:,} rows of X: inconsistent numbers of samples.")
     if y.dtype == object:
