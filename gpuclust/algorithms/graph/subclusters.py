@@ -2,20 +2,32 @@
 
 import heapq
 import math
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
+from gpuclust.algorithms.graph.bisection import bisect
 from gpuclust.backend.pairs_protocol import Progress
+from gpuclust.backend.routes import take_route
 from gpuclust.structures.dendrogram import number_by_first_row
 
-# METIS takes whole weights, and lets a half pass its share by `ufactor` thousandths.
+# The partitioners take integer weights, from 1 to this.
 WEIGHT_STEPS = 1000
+
+
+class _Bisection(NamedTuple):
+    imbalance: int  # thousandths by which a side may exceed half of the rows: METIS's `ufactor`
+    tries: int  # of METIS. Our own search exploits the imbalance more, and finds as light a cut in one.
+
+
 # A piece that straddles two clusters later joins them. So the first phase tries several times for the lightest
-# cut, and allows halves as uneven as 1 to 9, where the paper's 1 to 3 would force cuts through a cluster's edge.
-PARTING, MEASURING = {"ufactor": 800, "ncuts": 6}, {"ufactor": 30}
+# cut, and allows sides as uneven as 1 to 9, where the paper's 1 to 3 would force cuts through a cluster's edge.
+PARTITIONING = _Bisection(imbalance=800, tries=6)
+MEASURING = _Bisection(imbalance=30, tries=1)
+PARTITIONERS = ("metis", "numba") if find_spec("pymetis") else ("numba",)
 
 
 class _Cut(NamedTuple):
@@ -30,15 +42,20 @@ class _Cut(NamedTuple):
         return self.weight / self.edges
 
 
-def _halve(graph: scipy.sparse.csr_matrix, settings: dict[str, int], seed: int) -> np.ndarray:
+def _bisect(graph: scipy.sparse.csr_matrix, settings: _Bisection, seed: int) -> np.ndarray:
     """A mask of one side of a light cut through a connected graph of at least two rows."""
-    import pymetis
-
-    options = pymetis.Options(seed=seed, **settings)
-    adjacency = pymetis.CSRAdjacency(graph.indptr.astype(np.int64), graph.indices.astype(np.int64))
+    starts, ends = graph.indptr.astype(np.int64), graph.indices.astype(np.int64)
     weights = np.ceil(graph.data * (WEIGHT_STEPS / graph.data.max())).astype(np.int64)
-    side = np.array(pymetis.part_graph(2, adjacency, eweights=weights, recursive=True, options=options)[1], bool)
-    # METIS can leave a half of a tiny graph empty.
+    if take_route("bisection", PARTITIONERS[0], PARTITIONERS) == "metis":
+        import pymetis
+
+        options = pymetis.Options(seed=seed, ufactor=settings.imbalance, ncuts=settings.tries)
+        adjacency = pymetis.CSRAdjacency(starts, ends)
+        side = np.array(pymetis.part_graph(2, adjacency, eweights=weights, recursive=True, options=options)[1], bool)
+    else:
+        rounded = scipy.sparse.csr_matrix((weights, ends, starts), graph.shape)
+        side = bisect(rounded, 0.5 + settings.imbalance / 2000, seed)
+    # METIS can leave a side of a tiny graph empty.
     side[0] ^= side.all() or not side.any()
     return side
 
@@ -58,7 +75,7 @@ def partition(graph: scipy.sparse.csr_matrix, largest: int, seed: int, progress:
             pieces[rows] = rows[0]
             progress(len(rows) / n)
         else:
-            groups = _groups(sides if count > 1 else _halve(part, PARTING, seed).astype(np.int64))
+            groups = _groups(sides if count > 1 else _bisect(part, PARTITIONING, seed).astype(np.int64))
             pending += [(rows[group], part[group][:, group]) for group in groups]
     return number_by_first_row(pieces)
 
@@ -119,6 +136,6 @@ class Joiner:
         if len(rows) == 1:
             return None
         part = self.graph[rows][:, rows]
-        side = _halve(part, MEASURING, self.seed)
+        side = _bisect(part, MEASURING, self.seed)
         crossing = part.data[np.repeat(side, np.diff(part.indptr)) & ~side[part.indices]]
         return _Cut(float(crossing.sum()), len(crossing))
