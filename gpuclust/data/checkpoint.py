@@ -7,6 +7,7 @@ each `resumable` loop then jumps to its last saved state.
 
 import json
 import os
+import shutil
 import time
 import zipfile
 from collections import Counter
@@ -24,7 +25,7 @@ from gpuclust.atomic import atomic_write
 from gpuclust.backend.arrays import on_gpu, to_host
 from gpuclust.backend.protocol import Backend
 
-FACTS_FILE, LOOP_FILES = "checkpoint.json", "checkpoint-{}.npz"
+FACTS_FILE, LOOP_FILES, SCRATCH_FOLDERS = "checkpoint.json", "checkpoint-{}.npz", "checkpoint-{}.scratch"
 # Saves are spaced so that they take at most this fraction of the time.
 SAVING_FRACTION = 0.05
 
@@ -58,12 +59,16 @@ class _Checkpoint:
         except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise ValueError(f"The checkpoint in {self.folder} is damaged ({error}); run without resuming.") from error
 
-    def save(self, path: Path, state: LoopState) -> None:
-        started = time.monotonic()
+    def claim_folder(self) -> None:
+        """Clear away the checkpoint of an earlier run, unless this run resumes it."""
         if not self.owns_folder:
             self.remove()
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.owns_folder = True
+
+    def save(self, path: Path, state: LoopState) -> None:
+        started = time.monotonic()
+        self.claim_folder()
         with atomic_write(self.folder / FACTS_FILE) as file:
             file.write(json.dumps(self.facts).encode())
         with atomic_write(path) as file:
@@ -87,6 +92,8 @@ class _Checkpoint:
         for pattern in (FACTS_FILE, LOOP_FILES.format("*"), ".checkpoint*.tmp"):
             for path in self.folder.glob(pattern):
                 path.unlink()
+        for path in self.folder.glob(SCRATCH_FOLDERS.format("*")):
+            shutil.rmtree(path)
         with suppress(OSError):
             self.folder.rmdir()
 
@@ -139,6 +146,16 @@ def require_same(name: str, describe: Callable[[], dict[str, str]]) -> None:
                 f"Cannot resume from {checkpoint.folder}, as these have changed: {', '.join(changed)}; "
                 "restore them, or run without resuming."
             )
+
+
+def scratch_folder(name: str) -> Path | None:
+    """A folder for the large files of a loop that is about to start, which lasts as long as the checkpoint, if any."""
+    if (checkpoint := _outside_loops()) is None:
+        return None
+    checkpoint.claim_folder()
+    path = checkpoint.folder / SCRATCH_FOLDERS.format(checkpoint.key(name))
+    path.mkdir(exist_ok=True)
+    return path
 
 
 def resumable(state: LoopState, limit: int, backend: Backend) -> Iterator[int]:

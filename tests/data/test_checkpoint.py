@@ -2,14 +2,17 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from gpuclust import SOM, GaussianMixture, KMeans, checkpointing, config_context
+from gpuclust.backend import get_backend
 from gpuclust.cli.main import main
 from gpuclust.data import checkpoint
+from gpuclust.data.checkpoint import LoopState, resumable, scratch_folder
 
 X = np.random.default_rng(0).standard_normal((6000, 40))
 
@@ -88,3 +91,19 @@ def test_the_command_line_resumes_after_a_signal(shards, tmp_path, death):
     assert main([*command, str(out), "--resume", "--seed", "5"]) != 0
     assert main([*command, str(out), "--resume"]) == 0
     assert pq.read_table(out / "labels.parquet").equals(pq.read_table(tmp_path / "unbroken" / "labels.parquet"))
+
+
+def test_a_scratch_folder_lasts_as_long_as_its_checkpoint(tmp_path):
+    def run(resume, dies):
+        with suppress(KeyboardInterrupt), checkpointing(tmp_path / "saved", resume=resume, seconds=0):
+            folder = scratch_folder("blocks")
+            found = sorted(path.name for path in folder.iterdir())
+            for number in resumable(LoopState(), 3, get_backend("cpu")):
+                (folder / str(number)).touch()
+                if dies and number == 1:
+                    raise KeyboardInterrupt
+        return found
+
+    assert scratch_folder("blocks") is None
+    assert [run(True, True), run(False, True), run(True, False)] == [[], [], ["0", "1"]]
+    assert not (tmp_path / "saved").exists()
