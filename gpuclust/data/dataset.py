@@ -30,7 +30,7 @@ class Dataset(ABC):
     dtype: np.dtype[Any]
 
     @abstractmethod
-    def blocks(self, max_rows: int, start: int = 0, stop: int | None = None) -> Iterator[Array]:
+    def blocks(self, max_rows: int, /, start: int = 0, stop: int | None = None) -> Iterator[Array]:
         """Rows start..stop in order, as matrices of `dtype` of at most `max_rows`, in memory of that order."""
 
     def read(self) -> Array:

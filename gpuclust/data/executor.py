@@ -59,7 +59,6 @@ class Executor(Batch):
     weights: np.ndarray | None  # on the host
     keeps_memo = False
     min_batch_rows = 1  # Batches of fewer rows would cost more to dispatch than to work on.
-    least_batch = property(lambda self: self.min_batch_rows)
 
     @abstractmethod
     def map(self, step: Callable[[Chunk], tuple[Array, ...]]) -> tuple[np.ndarray, ...]:

@@ -50,8 +50,6 @@ def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
     """None, or n finite float64 weights on the host that are not negative and not all zero."""
     if sample_weight is None:
         return None
-    if on_gpu(sample_weight):
-        sample_weight = adopt(sample_weight)
     weights = np.array(to_host(sample_weight), np.float64)
     weights = np.full(n, weights) if weights.ndim == 0 else weights
     if weights.shape != (n,):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from functools import cached_property
 from itertools import islice
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from gpuclust.data.dataset import Dataset
 from gpuclust.data.executor import Batch, BatchSampler, Chunk, ChunkBatch, Executor, Statistics, join, sample_chunk
 from gpuclust.data.row_ranges import RowRangeReader, row_numbers, row_range_reader
 from gpuclust.errors import RowError
-
-Item = TypeVar("Item")
 
 # Three chunks are alive at a time, with their quantized copies and a step's results. That leaves room for the rest.
 CHUNK_FRACTION = 1 / 16
@@ -97,7 +95,7 @@ class StreamedExecutor(Executor):
         else:
             edges, read = np.append(np.arange(0, n, self.chunk_rows), n), self.reader
             blocks = (read(edges[i : i + 1], edges[i + 1 : i + 2]) for i in range(len(edges) - 1))
-        with closing(_one_ahead(blocks)) as ready:
+        with closing(_one_ahead(blocks, self.backend)) as ready:
             for block in filter(len, ready):
                 points = self._checked(block, start.__add__)
                 yield self._chunk(points, slice(start, start + len(block)), start)
@@ -116,7 +114,8 @@ class StreamedExecutor(Executor):
         usable = {
             key[1]: points for key, (points, error) in self.cache.items() if key[0] == count and error <= self.tolerance
         }
-        with closing(_one_ahead(read(*row_ranges(number)) for number in numbers if number not in usable)) as blocks:
+        unread = (read(*row_ranges(number)) for number in numbers if number not in usable)
+        with closing(_one_ahead(unread, self.backend)) as blocks:
             for number in numbers:
                 rows = row_numbers(*row_ranges(number))
                 if (points := usable.get(number)) is None:
@@ -141,11 +140,16 @@ class StreamedExecutor(Executor):
         return Chunk(self.backend, points, None, weights, start, {})
 
 
-def _one_ahead(items: Iterable[Item]) -> Generator[Item, None, None]:
-    """The items, each made by another thread while the one before it is in use."""
-    source = iter(items)
+def _one_ahead(blocks: Iterable[Array], backend: Backend) -> Generator[Array, None, None]:
+    """The blocks, each read and uploaded by another thread while the one before it is in use."""
+    source = map(backend.prefetch, blocks)
+
+    def read(as_caller: AbstractContextManager[Any]) -> Array | None:
+        with as_caller:  # A new thread would use device 0 and the null stream.
+            return next(source, None)
+
     with ThreadPoolExecutor(1, thread_name_prefix="gpuclust-reader") as reader:
-        coming = reader.submit(next, source, None)
-        while (item := coming.result()) is not None:
-            coming = reader.submit(next, source, None)
-            yield item
+        coming = reader.submit(read, backend.as_caller())
+        while (block := coming.result()) is not None:
+            coming = reader.submit(read, backend.as_caller())
+            yield block
