@@ -1,16 +1,32 @@
-"""Fill Numba's cache by running every method once, in few and in many dimensions."""
+"""Fill Numba's cache by running every method once, in few and in many dimensions.
 
+On x86 the methods run as AVX2 code. The same kernels are then compiled for AVX-512 VNNI without being run, so the
+machine that builds the image need not have it.
+"""
+
+import gc
+import multiprocessing
+import os
 import tempfile
 import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
+from numba.extending import is_jitted
 from sklearn.datasets import make_blobs
 
 import gpuclust
 from gpuclust.catalogue import ESTIMATORS
 from gpuclust.cli.main import main
 
+# As in entrypoint.sh.
+AVX2 = {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+VNNI = {"NUMBA_CPU_NAME": "x86-64-v4", "NUMBA_CPU_FEATURES": "+avx2,+fma,+avx512vnni"}
 GRID_METHODS = {"STING", "WaveCluster", "CLIQUE"}
 VARIANTS = {
     "KMeans": [{"n_clusters": 64}, {"algorithm": "lloyd"}, {"metric": "cosine"}],
@@ -37,7 +53,40 @@ def run_methods(X: np.ndarray, y: np.ndarray) -> None:
                 raise SystemExit(status)
 
 
-warnings.simplefilter("ignore")
-for width, dtype in ((2, np.float64), (64, np.float32)):
-    points, classes = make_blobs(1500, width, centers=5, random_state=0)
-    run_methods(points.astype(dtype), classes)
+def run_all() -> dict[tuple[str, str], list[Any]]:
+    warnings.simplefilter("ignore")
+    for n_features, dtype in ((2, np.float64), (64, np.float32)):
+        points, classes = make_blobs(1500, n_features, centers=5, random_state=0)
+        run_methods(points.astype(dtype), classes)
+    return used_signatures()
+
+
+def kernels() -> dict[tuple[str, str], Any]:
+    found = filter(is_jitted, gc.get_objects())
+    return {(one.__module__, one.__qualname__): one for one in found if one.__module__.startswith("gpuclust")}
+
+
+def used_signatures() -> dict[tuple[str, str], list[Any]]:
+    return {name: kernel.signatures for name, kernel in kernels().items() if kernel.signatures}
+
+
+def compile_only(signatures: dict[tuple[str, str], list[Any]]) -> None:
+    for module, _ in signatures:
+        import_module(module)
+    for name, kernel in kernels().items():
+        for signature in signatures.get(name, ()):
+            kernel.compile(signature)
+
+
+def in_process(target: dict[str, str], job: Callable[..., Any], *arguments: Any) -> Any:
+    """Numba reads its target once, so each needs a new process."""
+    os.environ.update(target)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job, *arguments).result()
+
+
+if __name__ == "__main__":
+    if get_host_cpu_features().get("avx2"):
+        in_process(VNNI, compile_only, in_process(AVX2, run_all))
+    else:
+        run_all()

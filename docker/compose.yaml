@@ -24,10 +24,24 @@ services:
     restart: on-failure
     volumes: ["${DATA:?Set DATA to the folder that holds the input}:/data:ro"]
 
-  job:
+  # The rows are divided among the workers that are there at the start, so the job waits for all of them.
+  ready:
     <<: *node
     profiles: [job]
     depends_on: [worker]
+    command:
+      - python
+      - -c
+      - |
+        from distributed import Client
+        with Client("tcp://scheduler:8786", timeout=300) as client:
+            client.wait_for_workers(${WORKERS:-2}, timeout=300)
+
+  job:
+    <<: *node
+    profiles: [job]
+    depends_on:
+      ready: { condition: service_completed_successfully }
     volumes: ["${DATA:?Set DATA to the folder that holds the input}:/data"]
 
 networks:
