@@ -23,6 +23,7 @@ ESTIMATORS = {
     "CLIQUE": "gpuclust.algorithms.grid.clique",
     "WaveCluster": "gpuclust.algorithms.grid.wavecluster",
     "Cobweb": "gpuclust.algorithms.conceptual.cobweb",
+    "UMAP": "gpuclust.algorithms.manifold.umap",
     "ValueDifferenceEncoder": "gpuclust.algorithms.value_difference",
 }
 
@@ -33,6 +34,7 @@ FUNCTIONS = {
     "deduplicate": "gpuclust.curation.deduplicate",
     "k_distances": "gpuclust.neighbors.search",
     "load": "gpuclust.persistence.model_file",
+    "name_clusters": "gpuclust.naming.name_clusters",
     "nearest_neighbors": "gpuclust.neighbors.search",
     "neighbor_graph": "gpuclust.neighbors.graph",
     "KnnGraph": "gpuclust.neighbors.knn_graph",
