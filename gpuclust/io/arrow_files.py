@@ -115,7 +115,11 @@ class ParquetShard(TypedShard):
     def _opened(self) -> Iterator[pq.ParquetFile]:
         # With a buffer, a row group of any size is decoded page by page.
         options = {"buffer_size": PARQUET_BUFFER, "pre_buffer": False, "page_checksum_verification": True}
-        with self.file.open() as stream, pq.ParquetFile(self.file.local_path or stream, **options) as parquet:
+        with (
+            self.file.naming_errors(),
+            pa.OSFile(self.file.local_path) if self.file.local_path else self.file.open() as stream,
+            pq.ParquetFile(stream, **options) as parquet,
+        ):
             yield parquet
 
     def stored_batches(

@@ -78,7 +78,7 @@ def to_matrix(
         raise RowError(_first(values.is_null()), f"has no value{within}")
     if packed and (is_text(values.type) or is_bytes(values.type)):
         return unpack(values, width, packed, within)
-    if is_sparse(values.type):
+    if is_sparse(values.type) and values.type.get_field_index("size") >= 0:
         return _densified(values, width, within)
     if is_list(values.type) and is_list(values.type.value_type):
         lengths = pc.list_value_length(values)
@@ -88,9 +88,7 @@ def to_matrix(
     if is_text(values.type) and (width > 1 or values[0].as_py().startswith("[")):
         values, decimal = _checked_vectors(values, width, within), "."
     if is_list(values.type):
-        lengths = pc.list_value_length(values)
-        if (row := _first(pc.not_equal(lengths, width))) >= 0:
-            raise RowError(row, f"has {lengths[row]} values{within}, but other rows have {width}")
+        _require_width(pc.list_value_length(values).to_numpy(), width, within)
         values = values.flatten()
         if values.null_count:
             raise RowError(_first(values.is_null()) // width, f"has a missing value{within}")
@@ -105,6 +103,11 @@ def to_matrix(
     return values.to_numpy().reshape(-1, width)
 
 
+def _require_width(lengths: np.ndarray, width: int, within: str) -> None:
+    if len(bad := np.flatnonzero(lengths != width)):
+        raise RowError(int(bad[0]), f"has {lengths[bad[0]]} values{within}, but other rows have {width}")
+
+
 def _first(mask: pa.Array) -> int:
     return int(pc.index(mask, True).as_py())
 
@@ -114,9 +117,7 @@ def _densified(vectors: pa.Array, width: int, within: str) -> np.ndarray:
     indices, values = pc.struct_field(vectors, "indices"), pc.struct_field(vectors, "values")
     counts = pc.list_value_length(values).fill_null(0).to_numpy()
     is_dense = indices.is_null().to_numpy(zero_copy_only=False)
-    sizes = np.where(is_dense, counts, pc.struct_field(vectors, "size").fill_null(0).to_numpy())
-    if len(bad := np.flatnonzero(sizes != width)):
-        raise RowError(int(bad[0]), f"has {sizes[bad[0]]} values{within}, but other rows have {width}")
+    _require_width(np.where(is_dense, counts, pc.struct_field(vectors, "size").fill_null(0).to_numpy()), width, within)
     if len(bad := np.flatnonzero(~is_dense & (pc.list_value_length(indices).fill_null(0).to_numpy() != counts))):
         raise RowError(int(bad[0]), f"has a sparse vector{within} whose indices and values differ in number")
     rows = np.repeat(np.flatnonzero(~is_dense), counts[~is_dense])

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gpuclust.io.arrow_values import is_list
 from gpuclust.io.locations import FileError
+from gpuclust.io.scales import sample
 from gpuclust.io.shard import HEAD_ROWS, Kind, Shard
 from gpuclust.io.shards import Shards, listing
 
@@ -22,7 +23,6 @@ WHOLE_CLASS_NAME = re.compile(r"(?i:category|topic|.*[ _.-](labels?|class|target
 TOKENS_NAME = re.compile(r"(?i:.*(ids|mask|tokens|labels|tags))")
 # Fewer rows than these may count up, or be all different, by chance.
 ROWS_TO_SEE_COUNTING, ROWS_TO_SEE_UNIQUENESS = 5, 20
-MAX_CELLS_JUDGED = 2**17
 
 LIKE_ID, LIKE_CLASS = "looks like a row number or id", "looks like a class label"
 
@@ -65,16 +65,6 @@ def choose_columns(
         )
     used = {*features, *(name.partition(".")[0] for name in features if name in first.nested)}
     return Choice(features, {name: reasons.get(name, otherwise) for name in first.names if name not in used}, is_guess)
-
-
-def choose_features(
-    shards: Shards,
-    columns: Sequence[str] | None,
-    id_column: str | None,
-    set_aside: Sequence[str] = (),
-    optional: bool = False,
-) -> list[str]:
-    return choose_columns(shards, columns, id_column, set_aside, optional).features
 
 
 def _checked(shards: Shards, columns: Sequence[str], id_column: str | None) -> list[str]:
@@ -120,7 +110,7 @@ def _numbers(shards: Shards, reasons: dict[str, str]) -> list[str]:
     reasons |= {name: "empty" for name in first.listed(Kind.EMPTY) if name not in reasons}
     if not (names := [name for name in first.listed(Kind.NUMBER) if name not in reasons]):
         return []
-    head = first.sample(names, 0, min(HEAD_ROWS, max(ROWS_TO_SEE_COUNTING, MAX_CELLS_JUDGED // len(names))))
+    head = sample(first, tuple(names), 0)[:HEAD_ROWS]
     is_whole = (np.isnan(head) | (head == np.floor(head))).all(axis=0)
     is_id = is_whole & _look_like_ids(head, shards.rows)
     for place, name in enumerate(names):

@@ -84,15 +84,22 @@ class File(NamedTuple):
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """The decompressed bytes. Whatever a library raises inside the block becomes a sentence about this file."""
-        options = {} if self.local_path else {"block_size": REMOTE_READ_AHEAD}
+        """The decompressed bytes, under `naming_errors`."""
+        with self.naming_errors(), self._open_raw() as file:
+            if not self.compression:
+                yield file
+                return
+            with DECOMPRESSORS[self.compression](file) as plain:
+                yield plain
+
+    def _open_raw(self) -> BinaryIO:
+        return open(self.path, "rb") if self.local_path else self.system.open(self.path, block_size=REMOTE_READ_AHEAD)
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """Whatever a library raises inside the block becomes a sentence about this file."""
         try:
-            with open(self.path, "rb") if self.local_path else self.system.open(self.path, **options) as file:
-                if not self.compression:
-                    yield file
-                    return
-                with DECOMPRESSORS[self.compression](file) as plain:
-                    yield plain
+            yield
         except (FileError, RowError, ImportError):
             raise
         except (FileNotFoundError, PermissionError) as error:

@@ -2,21 +2,26 @@
 
 import shlex
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from gpuclust.io.locations import FileError
+from gpuclust.io.shard import Shard
 from gpuclust.io.shards import Shards, listing
 
-MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS, MAX_PLACES = 4096, 2**17, 4
+MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS = 2048, 2**17
 MAX_DOMINANT = 4  # More columns of a large scale than this are the data itself.
-MIN_ROWS = 10
+MIN_ROWS = 5
 
 
 def require_comparable_scales(shards: Shards, features: Sequence[str]) -> None:
     """Refuse numeric columns that we chose, if a few of them drown the others."""
-    sample = _sample(shards, features)
-    dominant, ratio = _dominant(sample[np.isfinite(sample).all(axis=1)])
+    # The first rows, and the last that can be reached without reading all before them.
+    last = shards.filled[-1]
+    places = dict.fromkeys([(shards.first, 0), (last, max(row for row in last.pieces(features) if row < last.rows))])
+    rows = np.vstack([sample(shard, tuple(features), start) for shard, start in places])
+    dominant, ratio = _dominant(rows[np.isfinite(rows).all(axis=1)])
     if not dominant:
         return
     names = [features[place] for place in dominant]
@@ -30,31 +35,30 @@ def require_comparable_scales(shards: Shards, features: Sequence[str]) -> None:
     )
 
 
-def _sample(shards: Shards, features: Sequence[str]) -> np.ndarray:
-    """Rows from a few places at which reading can start at no cost."""
-    places = [(shard, start) for shard in shards.filled for start in shard.pieces(features) if start < shard.rows]
-    places = [places[i] for i in np.unique(np.linspace(0, len(places) - 1, MAX_PLACES).astype(int))]
-    rows = max(MIN_ROWS, min(MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS // len(features)) // len(places))
-    return np.vstack([shard.sample(features, start, rows) for shard, start in places])
+@lru_cache(maxsize=1)  # The search for ids has just read the same rows.
+def sample(shard: Shard, names: tuple[str, ...], start: int) -> np.ndarray:
+    """Some rows of numeric columns from `start` on, as float64, with NaN for what cannot be read."""
+    rows = max(MIN_ROWS, min(MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS // len(names)))
+    return next(shard.blocks(names, np.dtype(np.float64), rows, start, min(start + rows, shard.rows), lenient=True))
 
 
-def _dominant(sample: np.ndarray) -> tuple[list[int], float]:
+def _dominant(rows: np.ndarray) -> tuple[list[int], float]:
     """The places of the columns that drown the rest, and how many times more widely they spread.
 
     A column may also spread widely because it sets tight clusters far apart. So it must spread widely even where its
     values are densest.
     """
-    if len(sample) < MIN_ROWS:
+    if len(rows) < MIN_ROWS:
         return [], 1.0
-    spreads = sample.std(axis=0)
+    spreads = rows.std(axis=0)
     order = np.argsort(-spreads)[: np.count_nonzero(spreads)]
-    is_binary = ((sample == 0) | (sample == 1)).all(axis=0)
+    is_binary = ((rows == 0) | (rows == 1)).all(axis=0)
     for count in range(min(MAX_DOMINANT, len(order) // 2), 0, -1):
         top, rest = order[:count], order[count:]
         # Beside one or two measurements, or beside flags, a tenfold difference is ordinary.
         margin = 10 if np.count_nonzero(~is_binary[rest]) > 2 else 100
         has_the_variance = spreads[top[-1]] ** 2 > margin * (spreads[rest] ** 2).sum()
-        if has_the_variance and all(_densest_range(sample[:, i]) > 1.5 * margin * spreads[rest[0]] for i in top):
+        if has_the_variance and all(_densest_range(rows[:, i]) > 1.5 * margin * spreads[rest[0]] for i in top):
             return sorted(top.tolist()), float(spreads[top[-1]] / spreads[rest[0]])
     return [], 1.0
 

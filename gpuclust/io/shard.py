@@ -71,10 +71,6 @@ class Shard(ABC):
     def value_type(self, name: str) -> pa.DataType:
         return next(self.values(name)).type
 
-    def sample(self, names: Sequence[str], start: int, rows: int) -> np.ndarray:
-        """Up to `rows` rows of these columns as float64, with NaN for what cannot be read."""
-        return next(self.blocks(names, np.dtype(np.float64), rows, start, min(start + rows, self.rows), lenient=True))
-
     def look_further(self, names: Sequence[str]) -> None:
         """Judge these columns, whose first rows are empty, by the first values that they have."""
         return
