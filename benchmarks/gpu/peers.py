@@ -146,7 +146,7 @@ if __name__ == "__main__":
         "First k-means of a process": partial(new_process, given),
         "Lloyd": partial(lloyd, 2_000_000, 256, 4096),
         "Neighbours": partial(neighbors, "float32"),
-        "Neighbours of fp16 rows": partial(neighbors, "float16"),
+        "Neighbours in fp16": partial(neighbors, "float16"),
         "Distance matrix": distances,
         # About one pair in twenty of a cluster is within eps, so there are core, border and noise rows.
         "DBSCAN": partial(dbscan, 200_000, 128, 0.3, 0.9 * 0.3 * 16),

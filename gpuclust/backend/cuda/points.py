@@ -75,7 +75,6 @@ class CudaPoints:
         rows: Array | None = None,
         detail: Detail = Detail.LABELS,
         penalties: Array | None = None,
-        slack: float = 0.0,
     ) -> Assignment:
         preferred = tuning.nearest_route(self.count(rows), len(centres), self.shape[1], current_card())
         route = take_route("cuda nearest", preferred, {preferred, "tiles", "fp16 filter"})
@@ -144,5 +143,3 @@ class CudaQuantizedPoints(CudaPoints):
         slack: float = 0.0,
     ) -> Assignment:
         return self._search(partial(nearest.by_filter, None, self.codes), centres, rows, detail, penalties)
-
-    nearest = estimate_nearest

@@ -4,11 +4,11 @@ import numpy as np
 
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu.ward import offer
 from gpuclust.backend.cuda.tuning import ward_route
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.backend.routes import take_route
+from gpuclust.backend.ward_cost import offer
 from gpuclust.backend.ward_protocol import MergeSearch
 from gpuclust.host.jit import kernel
 
