@@ -7,8 +7,9 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
-from gpuclust import KMeans
+from gpuclust import KMeans, metrics, pairwise_distances
 from gpuclust.backend import NoGpuError, get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.cuda import device
@@ -149,6 +150,51 @@ def test_gpu_tensors_are_viewed_and_labels_stay_on_the_gpu(emulator, monkeypatch
     model = KMeans(2, device="cuda", random_state=0).fit(Tensor(values))
     assert model.inertia_ == 4
     np.testing.assert_array_equal(model.predict(Tensor(values)).get(), model.labels_)
+
+
+@pytest.mark.cuda
+def test_labels_and_weights_may_be_gpu_tensors(emulator):
+    X, labels = np.array([[0.0], [2], [10], [12]]), np.array([0, 0, 1, 1])
+    np.testing.assert_array_equal(to_host(Tensor(labels)), labels)
+    assert get_backend("cuda").asarray(Tensor(labels)).tolist() == [0, 0, 1, 1]
+    assert metrics.silhouette_score(X, Tensor(labels)) == metrics.silhouette_score(X, labels)
+    assert metrics.adjusted_rand_score(Tensor(labels), Tensor(1 - labels)) == 1
+    assert KMeans(2, device="cuda").fit(X, sample_weight=Tensor(np.full(4, 2.0))).inertia_ == 8
+
+
+@pytest.mark.cuda
+def test_products_keep_float32_under_cupy_tf32(emulator, force_route):
+    from cupy._core._routines_linalg import COMPUTE_TYPE_TF32
+
+    emulator.compute_type = COMPUTE_TYPE_TF32  # what CUPY_TF32=1 sets
+    force_route("cuda distances", "product")
+    backend, X = get_backend("cuda"), np.random.default_rng(0).normal(size=(40, 30)).astype(np.float32)
+    X[20:] = X[:20] + 0.3 * X[20:]
+    np.testing.assert_allclose(pairwise_distances(X, device="cuda"), cdist(X, X), rtol=1e-4)
+
+    def error_of_a_product():
+        return np.abs((backend.asarray(X) @ backend.asarray(X.T)).get() - X.astype(float) @ X.T).max()
+
+    with backend.active():
+        with backend.active():
+            pass
+        assert error_of_a_product() < 1e-4
+    assert error_of_a_product() > 1e-3  # Other libraries get their choice back.
+
+
+@pytest.mark.cuda
+def test_cupy_still_has_its_private_setting_for_tf32():
+    linalg = pytest.importorskip("cupy")._core._routines_linalg
+    from gpuclust.backend.cuda.tf32 import without_tf32
+
+    before = linalg.get_compute_type(np.float32)
+    linalg.set_compute_type(np.float32, linalg.COMPUTE_TYPE_PEDANTIC)  # Setting TF32 would need a GPU.
+    try:
+        with without_tf32():
+            assert linalg.get_compute_type(np.float32) == linalg.COMPUTE_TYPE_DEFAULT
+        assert linalg.get_compute_type(np.float32) == linalg.COMPUTE_TYPE_PEDANTIC
+    finally:
+        linalg.set_compute_type(np.float32, before)
 
 
 @pytest.mark.cuda

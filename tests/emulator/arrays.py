@@ -3,13 +3,15 @@
 import inspect
 import operator
 import re
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import cupy
 import numpy as np
+from cupy._core._routines_linalg import COMPUTE_TYPE_TF32
 
 from tests.emulator.machine import MACHINE
+from tests.emulator.streams import CudaError, Memory, current_queue, garbage
 
 # The size of their result depends on the data, they check it on the host, or they call Thrust, which waits.
 SYNCHRONISING = {
@@ -25,6 +27,9 @@ SYNCHRONISING = {
     "histogram",
 }
 TAKE_SEQUENCES = {"concatenate", "stack", "vstack", "hstack", "dstack", "column_stack", "ravel_multi_index"}
+PRODUCTS = {"matmul", "__matmul__", "__rmatmul__", "__imatmul__", "dot", "inner", "tensordot", "einsum"}
+VIEWS = {"slice", "reshape", "view", "ravel", "transpose", "swapaxes", "squeeze", "broadcast_to"}
+IN_PLACE = set()  # the names of the operators such as +=
 _shuffler = np.random.default_rng(0)
 
 
@@ -43,6 +48,12 @@ def unwrap(value):
     return value._values if isinstance(value, ndarray) else value
 
 
+def memories(value):
+    if isinstance(value, tuple | list):
+        return [memory for part in value for memory in memories(part)]
+    return [value._memory] if isinstance(value, ndarray) else []
+
+
 def compute(name, function, args, options):
     """Run a NumPy function on device arrays."""
     MACHINE.counts["operations"] += 1
@@ -52,9 +63,44 @@ def compute(name, function, args, options):
         if options.get("kind") not in (None, "stable"):
             raise ValueError("CuPy sorts with kind=None or 'stable' only.")
         options = {**options, "kind": "stable"}
-    with np.errstate(all="ignore"):
-        result = function(*unwrap(args), **{key: unwrap(value) for key, value in options.items()})
-    return options["out"] if isinstance(options.get("out"), ndarray) else wrap(result)
+    if name in PRODUCTS or name in vars(cupy.linalg):
+        current_queue().refuse_in_capture("a call of cuBLAS or cuSOLVER")
+    if name in PRODUCTS and MACHINE.compute_type == COMPUTE_TYPE_TF32:
+        function = _in_tf32(function)
+    result = _enqueue(name, function, args, options)
+    return options["out"] if isinstance(options.get("out"), ndarray) else result
+
+
+def _enqueue(name, function, args, options):
+    """Run it as work of the current stream, unless it only makes a view."""
+    values, named = unwrap(args), {key: unwrap(value) for key, value in options.items()}
+
+    def run():
+        with np.errstate(all="ignore"):
+            return function(*values, **named)
+
+    queue, used = current_queue(), memories([*args, *options.values()])
+    if name in VIEWS:
+        view = run()
+        if not view.size or np.may_share_memory(view, values[0]):
+            return wrap(view)
+    with queue.work(used) as written:
+        result = wrap(run())
+        written.update(memory for memory in memories(result) if memory not in used)
+        if "out" in options or result is None or name in IN_PLACE:
+            written.update(memories(options.get("out", args[0])))
+    if queue.capture:
+        made = unwrap(result) if isinstance(result, ndarray) and result._memory not in used else None
+        queue.capture.steps.append(lambda _: run() if made is None else np.copyto(made, run()))
+    return result
+
+
+def _in_tf32(function):
+    def rounded(value):
+        is_float32 = isinstance(value, np.ndarray) and value.dtype == np.float32
+        return ((value.view(np.int32) + 0x1000) & ~0x1FFF).view(np.float32) if is_float32 else value
+
+    return lambda *values, **named: function(*map(rounded, values), **named)
 
 
 def in_any_order(*columns):
@@ -82,13 +128,40 @@ def _index(key):
     if isinstance(key, slice):
         return slice(*(None if end is None else int(end) for end in (key.start, key.stop, key.step)))
     if isinstance(key, np.ndarray | list):
+        current_queue().refuse_in_capture("an upload of indices")
         MACHINE.transfer("uploads", np.asarray(key))
-        return key
+        return ndarray(np.array(key, None if len(key) else int))
     if isinstance(key, ndarray):
         MACHINE.counts["operations"] += 1
         if key.dtype == bool:
             MACHINE.synchronise()
-    return unwrap(key)
+    return key
+
+
+def _assign(target, key, value):
+    scattered = any(np.ndim(part) for part in (key if isinstance(key, tuple) else (key,)))
+    given = np.array(value).astype(target.dtype) if scattered and np.ndim(value) else None
+    target[key] = value
+    if given is not None and ((target[key] != given) & (given == given)).any():
+        raise ValueError("An index is assigned two different values; on a GPU either may win.")
+
+
+def _download(queue, values, host):
+    """Until the host has waited for the copy, its array holds garbage."""
+    with queue.work([Memory.of(values)]):
+        held, host[...] = values.copy(), garbage(host)
+    queue.pending.append((queue.ticks, lambda: np.copyto(host, held, "no")))
+
+
+def _upload(queue, values, host):
+    def check():
+        if host.tobytes() != held:
+            raise CudaError("A host buffer was overwritten while its upload was in flight.")
+
+    with queue.work([Memory.of(values)]) as written:
+        held, values[...] = host.tobytes(), host
+        written.add(Memory.of(values))
+    queue.pending.append((queue.ticks, check))
 
 
 class ndarray:
@@ -98,7 +171,7 @@ class ndarray:
     def __init__(self, values):
         if values.dtype.kind not in "biufc" and values.dtype.name != "bfloat16":
             raise ValueError(f"Unsupported dtype {values.dtype}")
-        self._values = values
+        self._values, self._memory = values, Memory.of(values)
 
     @property
     def __cuda_array_interface__(self):
@@ -106,20 +179,21 @@ class ndarray:
 
     @property
     def data(self):
+        Memory.BY_ADDRESS[self._values.ctypes.data] = self._memory
         return SimpleNamespace(ptr=self._values.ctypes.data)
 
     @property
     def device(self):
         from tests.emulator.cuda import Device
 
-        return Device(0)
+        return Device(self._memory.queue.device)
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         MACHINE.transfer("downloads", self._values)
-        MACHINE.synchronise()
-        if out is None:
-            return self._values.copy(order)
-        np.copyto(out, self._values, "no")
+        out = np.empty_like(self._values, order=order) if out is None else out
+        queue = self._copy(_download, out, stream)
+        if blocking:
+            MACHINE.synchronise(queue)
         return out
 
     def set(self, arr, stream=None):
@@ -128,8 +202,16 @@ class ndarray:
         if not self.flags.c_contiguous:
             raise RuntimeError("Cannot set to non-contiguous array")
         MACHINE.transfer("uploads", arr)
-        MACHINE.copies_in_flight.append((arr, arr.tobytes()))
-        self._values[...] = arr
+        self._copy(_upload, arr, stream)
+
+    def _copy(self, copy, on_host, stream):
+        queue = stream._queue if stream else current_queue(self._memory.queue.device)
+        if queue.capture:
+            queue.capture.save([self._memory])
+            queue.capture.steps.append(partial(copy, values=self._values, host=on_host))
+        else:
+            copy(queue, self._values, on_host)
+        return queue
 
     def item(self):
         return self.get().item()
@@ -146,23 +228,19 @@ class ndarray:
 
         def method(*args, **options):
             signature_check(reference)(self, *args, **options)
-            return compute(name, found, args, options)
+            return compute(name, getattr(np.ndarray, name), (self, *args), options)
 
         return method
 
     def __getitem__(self, key):
-        return wrap(self._values[_index(key)])
+        key = _index(key)
+        return _enqueue("gather" if memories(key) else "slice", operator.getitem, (self, key), {})
 
     def __setitem__(self, key, value):
         if isinstance(value, list | tuple):
             raise TypeError("A sequence on the host cannot be assigned to a device array.")
         MACHINE.counts["operations"] += 1
-        key, value = _index(key), unwrap(value)
-        scattered = any(np.ndim(part) for part in (key if isinstance(key, tuple) else (key,)))
-        given = np.array(value).astype(self.dtype) if scattered and np.ndim(value) else None
-        self._values[key] = value
-        if given is not None and ((self._values[key] != given) & (given == given)).any():
-            raise ValueError("An index is assigned two different values; on a GPU either may win.")
+        _enqueue("assign", _assign, (self, _index(key), value), {})
 
     def __len__(self):
         return len(self._values)
@@ -202,6 +280,8 @@ def _operator(name, in_place=False):
         return self if in_place else result
 
     setattr(ndarray, name, method)
+    if in_place:
+        IN_PLACE.add(name)
 
 
 for _name in (

@@ -10,6 +10,8 @@ import cupy
 import numpy as np
 from cupy._core._routines_linalg import COMPUTE_TYPE_DEFAULT
 
+from tests.emulator import streams
+
 ASCENDING, DESCENDING, SHUFFLED = ORDERS = range(3)
 GUARD_BYTES = 16 * mmap.PAGESIZE
 # Bytes of shared memory that a block may opt in to.
@@ -20,30 +22,29 @@ _libc = ctypes.CDLL(None)
 
 @dataclass
 class Machine:
+    gpus: int = 1
     capability: int = 86
+    float64_slowness: int = 2
     nvrtc_version: tuple = (13, 0)
     memory: int = 4 << 30
     compute_type: int = COMPUTE_TYPE_DEFAULT  # of float32 products
     order: int = SHUFFLED  # of blocks, of a block's warps, and of a warp's lanes
-    # "launches" (of our kernels), "operations" (of CuPy's), "uploads", "downloads", "bytes moved", "synchronisations"
+    # "launches" (of our kernels), "operations" (of CuPy's), "uploads", "downloads", "bytes moved",
+    # "synchronisations", "graph launches"
     counts: Counter = field(default_factory=Counter)
     kernels: Counter = field(default_factory=Counter)  # launches by name
-    copies_in_flight: list = field(default_factory=list)  # (pinned source, what it held)
 
     def reset(self):
         self.__init__()
+        streams.reset()
 
     def transfer(self, direction, values):
         self.counts.update({direction: 1, "bytes moved": values.nbytes})
 
-    def synchronise(self, copies=None):
-        """Wait for these copies, or for everything."""
+    def synchronise(self, queue=None):
+        """The host waits for a stream, by default the current one."""
         self.counts["synchronisations"] += 1
-        for copy in list(self.copies_in_flight if copies is None else copies):
-            source, held = copy
-            if any(copy is other for other in self.copies_in_flight) and source.tobytes() != held:
-                raise RuntimeError("A host buffer was overwritten while its upload was in flight.")
-            self.copies_in_flight = [other for other in self.copies_in_flight if other is not copy]
+        (queue or streams.current_queue()).synchronise()
 
     def allocate(self, shape, dtype):
         """An array of NaN or -1 that ends at a page which faults when touched."""

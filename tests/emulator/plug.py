@@ -29,9 +29,9 @@ def forget_card():
 
 @contextmanager
 def plugged_in():
-    """Inside, the machine has one GPU, and the CUDA backend's `cupy` is the stand-in."""
+    """Inside, the machine has GPUs, and the CUDA backend's `cupy` is the stand-in."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(device, "count_gpus", lambda: 1)
+        patch.setattr(device, "count_gpus", lambda: MACHINE.gpus)
         # At their usual sizes, the self-check and inputs that reach cuBLAS or the filter would take minutes here.
         patch.setattr("gpuclust.backend.selfcheck.ROWS", 48)
         patch.setattr("gpuclust.backend.cuda.tuning.MIN_PRODUCT_WORK", 0)

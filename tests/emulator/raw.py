@@ -12,6 +12,7 @@ import numpy as np
 
 from tests.emulator.arrays import ndarray
 from tests.emulator.machine import MACHINE, SHARED_LIMITS
+from tests.emulator.streams import Memory, current_queue
 
 HERE = Path(__file__).parent
 BUILDS = HERE.parents[1] / "build" / "emulator"
@@ -70,10 +71,22 @@ class RawKernel:
         MACHINE.counts["launches"] += 1
         MACHINE.kernels[self.name] += 1
         cells = [self._cell(number, value) for number, value in enumerate(args)]
-        addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
         shape = (ctypes.c_uint * 6)(*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3])
-        if failure := self._launch(addresses, shape, ctypes.c_size_t(shared_mem), MACHINE.order):
-            raise RuntimeError(f"{self.name}: {failure.decode()}")
+
+        def run(_queue):
+            addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
+            if failure := self._launch(addresses, shape, ctypes.c_size_t(shared_mem), MACHINE.order):
+                raise RuntimeError(f"{self.name}: {failure.decode()}")
+
+        # The kernel may read any array whose address is an argument or a field of one. It wrote those that change.
+        words = (word for cell in cells for word in np.frombuffer(cell.tobytes(), np.uint64, cell.nbytes // 8).tolist())
+        queue, used = current_queue(), set(map(Memory.BY_ADDRESS.get, words)) - {None}
+        with queue.work(used) as written:
+            before = {memory: memory.root.tobytes() for memory in used}
+            run(queue)
+            written.update(memory for memory in used if memory.root.tobytes() != before[memory])
+        if queue.capture:
+            queue.capture.steps.append(run)
 
     def _cell(self, number, value):
         """The bytes that CuPy would pass. It checks nothing, so on a GPU a mismatch is silent garbage."""

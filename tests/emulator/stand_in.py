@@ -12,6 +12,7 @@ from tests.emulator import cuda
 from tests.emulator.arrays import ndarray
 from tests.emulator.machine import MACHINE
 from tests.emulator.raw import RawModule  # noqa: F401
+from tests.emulator.streams import current_queue as _current_queue
 
 __version__ = _real.__version__
 _MADE_FROM_NUMBERS = {"arange", "linspace", "logspace", "eye", "identity", "indices", "tri", "triu_indices"}
@@ -52,15 +53,22 @@ def empty_like(prototype, dtype=None, order="K", subok=None, shape=None):
 
 
 def array(obj, dtype=None, copy=True, order="K", *, blocking=False):
+    if isinstance(obj, ndarray) and obj.device.id != cuda.get_device_id():
+        obj = obj.get()
     if isinstance(obj, ndarray):
-        values = np.array(obj._values, dtype, copy=copy or None, order=order)
-        return obj if values is obj._values else ndarray(values)
+        options = {"dtype": dtype, "copy": copy or None, "order": order}
+        unchanged = np.array(obj._values, **options) is obj._values
+        return obj if unchanged else _arrays._enqueue("array", np.array, (obj,), options)
     if isinstance(obj, list | tuple) and obj and all(isinstance(part, ndarray) for part in obj):
-        return ndarray(np.array(_arrays.unwrap(obj), dtype))
+        return _arrays._enqueue("array", np.array, (obj, dtype), {})
+    # CuPy copies through a pinned buffer that it soon reuses, so a graph could not repeat the upload.
+    _current_queue().refuse_in_capture("an upload from pageable memory")
     values = np.asarray(obj, dtype, order)
     MACHINE.transfer("uploads", values)
     made = empty(values.shape, values.dtype.newbyteorder("="), "F" if np.isfortran(values) else "C")
-    made._values[...] = values
+    with _current_queue().work([]) as written:
+        made._values[...] = values
+        written.add(made._memory)
     return made
 
 

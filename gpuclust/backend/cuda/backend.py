@@ -13,7 +13,7 @@ import numpy as np
 from gpuclust.backend import get_backend
 from gpuclust.backend.cuda.codes import code_bytes
 from gpuclust.backend.cuda.launch import describe_card
-from gpuclust.backend.cuda.memory import contiguous, device_budget, scratch_bytes, to_device
+from gpuclust.backend.cuda.memory import contiguous, device_budget, scratch_bytes, to_device, upload_beside_kernels
 from gpuclust.backend.cuda.points import CudaPoints
 from gpuclust.backend.cuda.rows import DTYPES
 from gpuclust.backend.cuda.sums import add_by_segment
@@ -77,6 +77,12 @@ class CudaBackend(Backend[CudaPoints]):
     def asarray(self, values: Any, dtype: Any = None) -> Array:
         with self._on_card():
             return cupy.asarray(to_device(values), dtype, order="C")
+
+    def prefetch(self, values: Any) -> Array:
+        if not isinstance(values, np.ndarray) or not values.size or values.dtype.name not in DTYPES:
+            return values
+        with self._on_card():
+            return upload_beside_kernels(values)
 
     def memory_budget(self) -> int:
         with self._on_card():

@@ -37,14 +37,22 @@ def to_device(values: Any) -> Array:
         return cupy.asarray(view_of(values) if on_gpu(values) else values)
     if values.nbytes <= STAGING_BYTES:
         return cupy.asarray(np.asarray(values, values.dtype.newbyteorder("="), order="C"))
-    return _upload_in_turns(values)
+    return _upload(values, cupy.cuda.get_current_stream())
 
 
-def _upload_in_turns(values: np.ndarray) -> Array:
-    """Fill one pinned buffer while the other is sent. CuPy by itself would pin a copy of the whole array."""
+def upload_beside_kernels(values: np.ndarray) -> Array:
+    """`to_device` on a stream of its own, so that other threads' kernels on the current stream go on meanwhile."""
+    return _upload(values, cupy.cuda.Stream(non_blocking=True))
+
+
+def _upload(values: np.ndarray, stream: Any) -> Array:
+    """Fill one pinned buffer while `stream` sends the other. CuPy by itself would pin a copy of the whole array."""
     out = cupy.empty(values.shape, values.dtype.newbyteorder("="))
+    if stream != (current := cupy.cuda.get_current_stream()):
+        # CuPy's pool may have given `out` a block that work queued on the current stream still uses.
+        stream.wait_event(current.record(cupy.cuda.Event(disable_timing=True)))
     row_bytes = values.nbytes // len(values)
-    step = max(STAGING_BYTES // row_bytes, 1)
+    step = min(max(STAGING_BYTES // row_bytes, 1), len(values))
     pinned = [cupy.cuda.alloc_pinned_memory(step * row_bytes) for _ in range(2)]
     sent = [cupy.cuda.Event(disable_timing=True) for _ in pinned]
     try:
@@ -53,11 +61,11 @@ def _upload_in_turns(values: np.ndarray) -> Array:
             staged = np.frombuffer(pinned[turn % 2], np.uint8, part.nbytes).view(out.dtype).reshape(part.shape)
             sent[turn % 2].synchronize()
             _copy_on_all_threads(staged, part, max(COPY_BYTES // row_bytes, 1))
-            out[start : start + step].set(staged, cupy.cuda.get_current_stream())
-            sent[turn % 2].record()
+            out[start : start + step].set(staged, stream)
+            sent[turn % 2].record(stream)
     finally:
-        # The buffers go back to CuPy's pool, where another upload may take them.
-        cupy.cuda.get_current_stream().synchronize()
+        # Any stream may then read the rows, and the buffers may go back to CuPy's pool.
+        stream.synchronize()
     return out
 
 
