@@ -35,7 +35,7 @@ def account_of(source: Input) -> list[str]:
 def _id_line(source: Input) -> str:
     if source.id_column is None:
         return "Id: the row number, from 0."
-    if source.ids_repeat:
+    if source.all_ids.repeat:
         return f"Id: {source.id_column!r}, whose values repeat or are missing, so the results also have `row`."
     return f"Id: {source.id_column!r}."
 

@@ -11,7 +11,8 @@ import numpy as np
 import gpuclust
 from gpuclust.backend import get_backend
 from gpuclust.cli.folder import local_path
-from gpuclust.cli.inputs import Input, with_rows_inside
+from gpuclust.cli.ids import with_rows_inside
+from gpuclust.cli.inputs import Input
 from gpuclust.cli.output import Output
 from gpuclust.cli.results import fitted_figures, metric_of, reserve_results, write_results
 from gpuclust.config import require_memory

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuclust.cli.degrees import RadiansDataset, latitude_and_longitude
+from gpuclust.cli.ids import Ids, default_id, take_values
 from gpuclust.cli.invalid import Skipped, ValidRows, invalid_rows, with_gaps
 from gpuclust.cli.scaling import Scaling, StandardizedDataset
 from gpuclust.config import require_memory
@@ -28,8 +28,6 @@ from gpuclust.io.shard import Kind
 from gpuclust.io.shards import Shards
 from gpuclust.io.write_tables import as_table
 
-ID_BLOCK = 2**18
-FILES_CHECKED = 4  # for ids that start again in each file
 OBJECT_BYTES = 64  # a pointer and a small Python object
 
 
@@ -59,14 +57,14 @@ class Input:
         if self.columns:
             self.shards.focus(self.columns)
         self.find_id = find_id and id_column is None
-        self.use_id(_default_id(self.shards) if self.find_id else id_column)
+        self.all_ids = Ids(self.shards, default_id(self.shards) if self.find_id else id_column)
         self.skip_invalid, self.standardize = skip_invalid, standardize
         self.set_aside: list[str] = []  # columns with another use, which are no features unless --column names them
         self.check_scales = True  # whether to refuse columns of our own choice if one drowns the others
         self.is_in_fitted_order = False  # whether `columns` come from a fit, which has put latitude first
 
         self.features: list[str] = []  # the columns that are clustered
-        self.left_out: dict[str, str] = {}  # why others are not, where the reason is more than that
+        self.left_out: dict[str, str] = {}  # why the others are not
         self.categorical: list[str] = []
         self.encoder: Any = None
         self.scaling: Scaling | None = None
@@ -75,10 +73,9 @@ class Input:
     def __len__(self) -> int:
         return self.shards.rows - len(self.skipped or ())
 
-    def use_id(self, name: str | None) -> None:
-        if name is not None:
-            self.shards.require_scalar(name)
-        self.id_column = name
+    @property
+    def id_column(self) -> str | None:
+        return self.all_ids.name
 
     def names(self, given: Sequence[str] | None) -> list[str] | None:
         """Column names from the values of an option, each a name or several with commas between them."""
@@ -108,15 +105,21 @@ class Input:
         self.categorical = list(categorical)
         numeric = [name for name in self.features if name not in categorical]
         numbers = self._matrix(numeric) if numeric else None
-        widths = [1 if name in categorical else self.shards.column(name).width for name in self.features]
-        require_memory(len(self) * sum(widths) * OBJECT_BYTES, "A table with categorical columns", "raise the budget")
-        is_category = np.repeat([name in categorical for name in self.features], widths)
-        table, places = np.empty((len(self), sum(widths)), object), np.flatnonzero(is_category).tolist()
+        is_category = self.is_category()
+        needed = len(self) * len(is_category) * OBJECT_BYTES
+        require_memory(needed, "A table with categorical columns", "raise the budget")
+        table = np.empty((len(self), len(is_category)), object)
+        places = np.flatnonzero(is_category).tolist()
         if numbers is not None:
             table[:, ~is_category] = numbers.read()
         for place, name in zip(places, (name for name in self.features if name in categorical), strict=True):
             table[:, place] = _trimmed(self.column(name).cast(pa.large_string()).fill_null(""))
         return table, places
+
+    def is_category(self) -> np.ndarray:
+        """A mask over the columns of the matrix, to which a column of vectors gives several."""
+        counts = [1 if name in self.categorical else self.shards.column(name).width for name in self.features]
+        return np.repeat([name in self.categorical for name in self.features], counts)
 
     def text_columns(self) -> list[str]:
         """The columns of text or truth values that have no other use and, unless --column names them, are no ids."""
@@ -155,30 +158,18 @@ class Input:
 
     def take(self, name: str, rows: np.ndarray) -> pa.Array:
         """One column's values in these rows, in the order given. It reads the column without holding it."""
-        return self._take_among_all(name, self.among_all(rows))
+        return take_values(self.shards.values(name), self.shards.value_type(name), self.among_all(rows))
 
     def ids(self, rows: np.ndarray) -> pa.Array:
         """The ids of these rows, in the order given: from the id column, else their numbers among all rows."""
-        return self._take_among_all(self.id_column, self.among_all(rows))
+        return self.all_ids.take(self.among_all(rows))
 
     def id_columns(self, rows: np.ndarray) -> dict[str, Any]:
         """The columns that name these rows in a table of results."""
-        return {"id": self.ids(rows), **({"row": self.among_all(rows)} if self.ids_repeat else {})}
-
-    @cached_property
-    def ids_repeat(self) -> bool:
-        """Whether the ids fail to tell the rows apart. In a large input, the first ids of each file decide."""
-        if self.id_column is None or pa.types.is_nested(self.shards.value_type(self.id_column)):
-            return False
-        blocks = self._held_ids
-        if blocks is None:
-            common = self.shards.value_type(self.id_column)
-            blocks = [next(shard.values(self.id_column)).cast(common) for shard in self.shards.filled[:FILES_CHECKED]]
-        ids = pa.chunked_array(blocks)
-        return bool(pc.count_distinct(ids).as_py() < len(ids))
+        return {"id": self.ids(rows), **({"row": self.among_all(rows)} if self.all_ids.repeat else {})}
 
     def invalid_ids(self) -> pa.Array:
-        return self._take_among_all(self.id_column, self.skipped.rows if self.skipped else np.empty(0, np.int64))
+        return self.all_ids.take(self.skipped.rows if self.skipped else np.empty(0, np.int64))
 
     def among_all(self, rows: np.ndarray) -> np.ndarray:
         """The numbers of valid rows, counted among all rows."""
@@ -194,10 +185,10 @@ class Input:
         if self.skip_invalid:
             columns = {key: self.spread(values) for key, values in columns.items()}
             columns["invalid"] = ~self.spread(np.ones(len(self), bool))
-        if self.ids_repeat:
+        if self.all_ids.repeat:
             columns = {**columns, "row": np.arange(self.shards.rows)}
         start = 0
-        for ids in self._id_blocks():
+        for ids in self.all_ids.blocks():
             yield as_table({"id": ids, **{key: values[start : start + len(ids)] for key, values in columns.items()}})
             start += len(ids)
 
@@ -212,7 +203,7 @@ class Input:
             **self.shards.record(),
             "columns": self.features if self.features not in ([], [""]) else None,
             "id_column": self.id_column,
-            "left_out": {name: self.left_out.get(name, "not chosen") for name in unused},
+            "left_out": {name: self.left_out.get(name, "not used by the fit") for name in unused},
             "categorical": self.categorical,
             "encoded": self.encoder is not None,
             "standardization": self.scaling and self.scaling.as_lists(),
@@ -226,7 +217,8 @@ class Input:
         # An id that we found is no reason to refuse a column that the user has named.
         id_column = None if self.find_id and self.id_column in (named or ()) else self.id_column
         choice = choose_columns(self.shards, named, id_column, set_aside, optional)
-        self.left_out = {**choice.left_out, **dict.fromkeys(self.set_aside, "the target or the weights")}
+        reasons = {} if self.is_in_fitted_order else choice.left_out
+        self.left_out = {**reasons, **dict.fromkeys(self.set_aside, "the target or the weights")}
         if choice.is_guess and check_scales and self.check_scales and not self.standardize:
             require_comparable_scales(self.shards, choice.features)
         return choice.features
@@ -266,50 +258,10 @@ class Input:
     def _valid(self, whole: Dataset) -> Dataset:
         return ValidRows(whole, self.skipped) if self.skipped else whole
 
-    @cached_property
-    def _held_ids(self) -> list[pa.Array] | None:
-        """The id column if it is small, so that a text table is not parsed again for each use."""
-        is_small = self.shards.rows <= ID_BLOCK
-        return list(self.shards.values(self.id_column)) if is_small and self.id_column is not None else None
-
-    def _id_blocks(self) -> Iterable[pa.Array]:
-        if self.id_column is not None:
-            return self._held_ids or self.shards.values(self.id_column)
-        rows = self.shards.rows
-        return (pa.array(np.arange(start, min(start + ID_BLOCK, rows))) for start in range(0, rows, ID_BLOCK))
-
-    def _take_among_all(self, name: str | None, rows: np.ndarray) -> pa.Array:
-        if name is None:
-            return pa.array(rows, pa.int64())
-        wanted, places = np.unique(rows, return_inverse=True)
-        blocks = self._id_blocks() if name == self.id_column else self.shards.values(name)
-        parts = [block.take(inside) for block, inside in with_rows_inside(blocks, wanted)]
-        return pa.chunked_array(parts, self.shards.value_type(name)).combine_chunks().take(places)
-
-
-def _default_id(shards: Shards) -> str | None:
-    """Row numbers may not stand in a column `id` if some of the files have other ids under that name."""
-    name = shards.default_id()
-    lacking = [shard.file for shard in shards.filled if "id" not in shard.names] if name is None else []
-    if 0 < len(lacking) < len(shards.filled):
-        raise ValueError(f"{lacking[0]} has no column 'id', but other files do; choose another with --id, or --no-id.")
-    return name
-
 
 def _trimmed(text: pa.ChunkedArray) -> np.ndarray:
     """A space after a comma does not make another category."""
     return pc.utf8_trim_whitespace(text).to_numpy()
-
-
-def with_rows_inside(blocks: Iterable[Any], rows: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
-    """Each of consecutive blocks, with the places in it of those of the ascending `rows` that it holds."""
-    start = 0
-    for block in blocks:
-        first, last = np.searchsorted(rows, (start, start + len(block)))
-        yield block, rows[first:last] - start
-        start += len(block)
-        if last == len(rows):
-            return
 
 
 @contextmanager

@@ -4,11 +4,12 @@ import pkgutil
 import signal
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO, cast
 
 import typer
 
@@ -16,6 +17,7 @@ import gpuclust
 from gpuclust.cli import commands
 from gpuclust.cli.mechanism import COMMANDS, Stopped, printable
 from gpuclust.errors import DeviceError
+from gpuclust.io.urls import redact
 
 # Anything else is a fault of ours, whose traceback a bug report needs.
 USER_ERRORS = (ValueError, OSError, MemoryError, ImportError, DeviceError)
@@ -25,7 +27,7 @@ def main(arguments: Sequence[object] | None = None) -> int:
     """Run a command line (by default the process's own) and return its exit status."""
     words = [str(word) for word in (sys.argv[1:] if arguments is None else arguments)] or ["--help"]
     try:
-        with _stopping_on_signals(), warnings.catch_warnings():
+        with _stopping_on_signals(), _hiding_secrets(words), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             _build(words[0])(words, prog_name="gpuclust")
     except SystemExit as ending:
@@ -81,6 +83,33 @@ def _stopping_on_signals() -> Iterator[None]:
             signal.signal(number, handler)
 
 
+@contextmanager
+def _hiding_secrets(words: Sequence[str]) -> Iterator[None]:
+    """Keep the URLs' secrets out of what others write too: Typer's usage errors, libraries' logs and tracebacks."""
+    if not any("://" in word for word in words):
+        yield
+        return
+    with redirect_stderr(cast(TextIO, _Redacting(sys.stderr))):
+        try:
+            yield
+        except USER_ERRORS:
+            raise
+        except Exception:
+            print(traceback.format_exc(), end="", file=sys.stderr)
+            raise SystemExit(1) from None
+
+
+class _Redacting:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(redact(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
@@ -92,6 +121,4 @@ def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
 
 
 def _say(text: str) -> None:
-    from gpuclust.io.urls import redact
-
     print(printable(redact(text)), file=sys.stderr)

@@ -64,7 +64,8 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace the earlier run 
 OutFolder = Annotated[str | None, Option("-o", "--output", "--out", metavar="OUT", help="The folder for the results.")]
 RunFolder = Annotated[str, Argument(metavar="OUT", help="The folder of a finished run.")]
 MovedInput = Annotated[
-    str | None, Option("--input", metavar="INPUT", help="Where the run's input is now, if it was moved or copied.")
+    list[str] | None,
+    Option("--input", metavar="INPUT", help="Where the run's input is now, if it was moved. Repeat it for several."),
 ]
 Memory = Annotated[
     str | None, Option("--memory", metavar="SIZE", help="The memory budget, such as 2GB. [default: 60% of free]")

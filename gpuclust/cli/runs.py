@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,9 +30,10 @@ from gpuclust.io.options import ReadOptions
 class Run:
     """The results in a folder. Each part is read when it is first used, and speaks of the valid rows alone."""
 
-    def __init__(self, folder: str | os.PathLike[str], moved_input: str | None = None) -> None:
+    def __init__(self, folder: str | os.PathLike[str], moved_input: str | Sequence[str] | None = None) -> None:
         folder = local_path(folder, "The run")
-        self.folder, self._moved_input = folder, moved_input
+        self.folder = folder
+        self._moved_input = [moved_input] if isinstance(moved_input, str) else moved_input
         if (folder / READY).exists():
             with locked(folder, PATIENCE_SECONDS):
                 pass  # Taking the lock completes a move that was interrupted.
@@ -157,7 +159,7 @@ class Run:
         return path
 
     def _open_input(self, then: dict[str, Any]) -> Input:
-        locations = [self._moved_input] if self._moved_input else [file["path"] for file in then["files"]]
+        locations = self._moved_input or [file["path"] for file in then["files"]]
         try:
             return Input(
                 locations,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.cli.ids import Ids
 from gpuclust.cli.inputs import Input
 from gpuclust.cli.scaling import Scaling
 
@@ -29,7 +30,7 @@ def rows_as_fitted(source: Input, schema: Mapping[str, Any], metric: Any) -> Any
     if numbered and not shards.has_names and numbered["count"] == len(shards.columns):
         schema = {**schema, **numbered}
     if source.find_id and (name := schema.get("id_column")) is not None and name in shards.columns:
-        source.use_id(name)
+        source.all_ids = Ids(shards, name)
     names = schema.get("columns")
     if source.columns is None and names:
         # One embedding column may go by another name, but separate columns must not be matched by position.

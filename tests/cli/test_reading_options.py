@@ -96,6 +96,23 @@ def test_other_commands_skip_the_same_rows():
     run("choose-k holes.parquet -k 2:3 --skip-invalid", "k-distances holes.parquet --skip-invalid")
 
 
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("t.csv", "{},{},x", "1.5,,x"),
+        ("t.jsonl", '{{"emb": [{}, {}]}}', '{"emb": null}'),
+        ("t.jsonl", '{{"emb": [{}, {}]}}', '{"error": "timeout"}'),
+        ("t.jsonl", '{{"emb": [{}, {}]}}', '{"emb": []}'),
+    ],
+)
+def test_missing_values_in_text_files(name, good, bad):
+    lines = [bad if row in BAD else good.format(*X[row]) for row in range(90)]
+    Path(name).write_text("\n".join(["a,b,note"] * name.endswith("csv") + lines))
+    run(f"kmeans {name} -k 3 --skip-invalid --labels-format csv -o out")
+    assert np.flatnonzero(pd.read_csv("out/labels.csv")["invalid"]).tolist() == BAD
+    assert adjusted_rand_score(GROUP[GOOD], labels()["label"][GOOD]) == 1
+
+
 def test_valid_rows_by_any_range():
     np.save("x.npy", X)
     rows = ValidRows(gpuclust.open_dataset("x.npy"), Skipped(np.array(BAD)))

@@ -4,6 +4,7 @@ import http.server
 import json
 import os
 import shutil
+import signal
 import stat
 import threading
 from functools import partial
@@ -72,7 +73,7 @@ def test_predict_uses_the_fits_id():
 
 @pytest.mark.parametrize("block", [2**18, 10])
 def test_ids_that_start_again_in_each_file_get_row_numbers_beside_them(monkeypatch, block):
-    monkeypatch.setattr("gpuclust.cli.inputs.ID_BLOCK", block)
+    monkeypatch.setattr("gpuclust.cli.ids.BLOCK_ROWS", block)
     shutil.copy("x.parquet", "y.parquet")
     run("kmeans x.parquet y.parquet -k 3 -o out", "dedup x.parquet y.parquet --threshold 1 -o kept")
     assert pd.read_parquet("out/labels.parquet")["row"].tolist() == list(range(180))
@@ -121,6 +122,23 @@ def test_predict_leaves_no_row_of_the_fit_and_can_be_studied(capsys):
     assert "has been moved or replaced" in capsys.readouterr().err
     expected = gpuclust.k_distances(X[:45] + 0.01, 6, device="cpu")
     np.testing.assert_array_equal(pd.read_parquet("new/outliers.parquet")["score"], expected)
+
+
+def test_a_run_of_0_2_0_is_read_as_it_was_then():
+    """It took x as latitude and numbered the rows, and its model and record had fewer entries."""
+    pd.DataFrame({"id": IDS, "x": X[:, 0], "y": X[:, 1]}).to_parquet("map.parquet")
+    run("kmedoids map.parquet -k 3 --metric haversine --no-id -o out")
+    model = gpuclust.KMedoids(3, metric="haversine", device="cpu").fit(np.radians(X[:, :2]))
+    model.input_schema = {"columns": ["x", "y"], "categorical": [], "encoder": None}
+    model.save("out/model.npz")
+    record = Run("out").record
+    record["input"] = {key: record["input"][key] for key in ("files", "rows", "id_column", "fingerprint")}
+    record["input"]["columns"] = ["x", "y"]
+    Path("out/run.json").write_text(json.dumps(record))
+    run("outliers out", "report out", "predict out map.parquet -o new")
+    np.testing.assert_array_equal(Run("out").rows.read(), np.radians(X[:, :2]))
+    assert ids("out/outliers.parquet") == list(range(90))
+    assert pd.read_parquet("new/labels.parquet")["label"].tolist() == model.labels_.tolist()
 
 
 def test_private_files_stay_private():
@@ -174,7 +192,7 @@ def test_a_moved_input_must_have_the_runs_ids(capsys):
     assert status("evaluate out --input y.parquet") == 1 and "where the labels have" in capsys.readouterr().err
 
 
-def test_the_secrets_of_a_url_are_written_nowhere(capsys):
+def test_the_secrets_of_a_url_are_written_nowhere(capsys, monkeypatch):
     class Signed(http.server.SimpleHTTPRequestHandler):
         def send_head(self):
             return super().send_head() if "sig=" in self.path else self.send_error(403)
@@ -189,8 +207,16 @@ def test_the_secrets_of_a_url_are_written_nowhere(capsys):
         url = f"http://ann:SECRET1@127.0.0.1:{server.server_port}/{{}}?sig=SECRET2".format
         try:
             run(f"kmeans {url('x.csv')} -k 3 --init {url('first.csv')} -o out", f"report out --input {url('x.csv')}")
+            fit = f"gmm {url('x.csv')} -k 3 --checkpoint-seconds 0 -o resumed"
+            with monkeypatch.context() as patch:
+                patch.setattr(gpuclust.GaussianMixture, "save", lambda *_: signal.raise_signal(signal.SIGTERM))
+                assert status(fit) == 143
+            assert b"SECRET" not in contents("resumed/.checkpoint")["checkpoint.json"]
+            run(f"{fit.replace('SECRET2', 'SECRET3')} --resume")
             for line in (f"kmeans {url('gone.csv')} -k 3 -o out", f"predict {url('m.npz')} x.csv -o new"):
                 assert status(line) == 1
+            assert status(f"report out {url('x.csv')}") == 2
+            assert status(f"report out --input {url('x.csv')} --text-file {url('t').replace('sig', 'old')}") == 1
             assert status(f"evaluate {url('out')}") == status("evaluate out") == 1
         finally:
             server.shutdown()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import gpuclust
-from gpuclust.cli.commands.descriptions import column_names, in_file_units, write_descriptions
+from gpuclust.cli.commands.descriptions import column_names, file_units, write_descriptions
 from gpuclust.cli.mechanism import estimator_command
 
 if TYPE_CHECKING:
@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 def _write_concepts(model: Any, out: Output) -> None:
     """concepts.json: what the rows of each cluster are like."""
     names = column_names(out, model.n_features_in_)
+    offset, scale = file_units(out, model.n_features_in_)
 
     def describe(concept: Any) -> dict[str, Any]:
         numeric = {
-            column: {"mean": in_file_units(out, column, mean), "std": in_file_units(out, column, std, is_spread=True)}
+            column: {"mean": mean * scale[column] + offset[column], "std": std * scale[column]}
             for column, (mean, std) in concept.numeric.items()
         }
         columns = {names[column]: value for column, value in sorted((concept.nominal | numeric).items())}

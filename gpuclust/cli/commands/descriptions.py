@@ -16,22 +16,16 @@ def column_names(out: Output, n_features: int) -> Sequence[str | int]:
     return names if len(names) == n_features and all(names) else range(n_features)
 
 
-def in_file_units(out: Output, column: int, value: float, is_spread: bool = False) -> float:
-    """A place or a spread in one of the model's columns, as it was before --standardize."""
-    source = out.source
-    assert source is not None
-    if source.scaling is None:
-        return value
-    # Categorical columns, which are one wide, are not standardized.
-    start = 0
-    for name in source.features:
-        if start >= column:
-            break
-        if name in source.categorical:
-            column -= 1
-        else:
-            start += source.shards.column(name).width
-    return float(value * source.scaling.scale[column] + (0 if is_spread else source.scaling.mean[column]))
+def file_units(out: Output, n_features: int) -> tuple[list[float], list[float]]:
+    """For each of the model's columns, the mean and the scale that undo --standardize: value * scale + mean."""
+    import numpy as np
+
+    assert out.source is not None
+    mean, scale = np.zeros(n_features), np.ones(n_features)
+    if out.source.scaling is not None:
+        is_numeric = ~out.source.is_category()
+        mean[is_numeric], scale[is_numeric] = out.source.scaling
+    return mean.tolist(), scale.tolist()
 
 
 def write_descriptions(out: Output, name: str, clusters: list[dict[str, Any]]) -> None:

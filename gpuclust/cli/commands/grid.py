@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 import gpuclust
-from gpuclust.cli.commands.descriptions import column_names, in_file_units, write_descriptions
+from gpuclust.cli.commands.descriptions import column_names, file_units, write_descriptions
 from gpuclust.cli.mechanism import estimator_command
 
 if TYPE_CHECKING:
@@ -53,12 +53,14 @@ def wavecluster(
 
 def _write_subspaces(model: Any, out: Output) -> None:
     """subspaces.json: each cluster's columns, size, boxes and overlaps."""
-    names, described = column_names(out, model.n_features_in_), []
+    names = column_names(out, model.n_features_in_)
+    mean, scale = file_units(out, model.n_features_in_)
+    described = []
     for label, subspace in enumerate(model.subspaces_):
         row = model.overlaps_[[label]]
         shared = dict(zip(row.indices.tolist(), row.data.tolist(), strict=True))
         boxes = [
-            {names[column]: [in_file_units(out, column, end) for end in ends] for column, ends in box.items()}
+            {names[column]: [end * scale[column] + mean[column] for end in ends] for column, ends in box.items()}
             for box in model.describe(label)
         ]
         columns = [names[column] for column in subspace]

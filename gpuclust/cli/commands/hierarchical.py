@@ -57,21 +57,36 @@ def diana(k: Count = None, height: Height = None, metric: Metric = "euclidean", 
 
 
 @command("cut", fits=True)
-def cut(run: Run, out: Output, k: Count = None, height: Height = None, labels_format: LabelsFormat = "parquet") -> str:
-    """Cut the tree of an agglomerative or diana run at another count or height, without fitting again."""
+def cut(
+    run: Run,
+    out: Output,
+    k: Count = None,
+    height: Height = None,
+    level: Annotated[int | None, Option(min=0, help="Take this level of an auto run; 0 is the coarsest.")] = None,
+    labels_format: LabelsFormat = "parquet",
+) -> str:
+    """Cut the tree of an agglomerative, diana or auto run at another count, height or level, without fitting again."""
     from gpuclust.cli.results import reserve_results, write_results
 
     if run.record["command"] == "predict":
         raise ValueError(f"{run.folder} holds the results of predict; cut needs the folder of the fit.")
     model = run.model
-    if not hasattr(model, "cut"):
-        raise ValueError(f"{run.folder} holds a {type(model).__name__} model; cut needs agglomerative or diana.")
-    options, out.source = _cut_options(k, height, run.metric), run.source
+    has_levels = hasattr(model, "levels_")
+    if not has_levels and not hasattr(model, "cut"):
+        raise ValueError(f"{run.folder} holds a {type(model).__name__} model; cut needs agglomerative, diana or auto.")
+    if has_levels and (height is not None or (k is None) == (level is None)):
+        raise ValueError("Say which level of this run to take, with either -k or --level.")
+    if not has_levels and level is not None:
+        raise ValueError("--level needs a run of auto; cut this tree with either -k or --height.")
+    where = {"n_clusters": k, "level": level} if has_levels else _cut_options(k, height, run.metric)
+    out.source = run.source
     reserve_results(out, labels_format)
     with out.timing("fit"):
-        model.recut(**options)
-    _write_tree(model, out)
-    return write_results(model, run.rows, {"label": model.labels_}, run.source, out, labels_format)
+        model.recut(**where)
+    if not has_levels:
+        _write_tree(model, out)
+    table = model.table() if has_levels else {"label": model.labels_}
+    return write_results(model, run.rows, table, run.source, out, labels_format)
 
 
 @estimator_command("cure")

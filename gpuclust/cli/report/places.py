@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuclust.algorithms.mixed_table import distinct
 from gpuclust.cli.fitting import take_rows
-from gpuclust.cli.inputs import with_rows_inside
+from gpuclust.cli.ids import with_rows_inside
 from gpuclust.cli.runs import Run
 from gpuclust.data.inputs import as_dataset
 from gpuclust.plot.projection import FIT_VALUES, fit_projection

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from gpuclust.cli.inputs import Input
 from gpuclust.cli.runs import Run
+from gpuclust.io.urls import describe_error
 
 # Texts are cut short so that together they take about this many bytes, which keeps the page quick to open.
 TEXT_BYTES, SHORTEST_CUT, LONGEST_CUT = 3_500_000, 120, 1000
@@ -52,10 +53,15 @@ def shortened(texts: list[str]) -> list[str]:
 
 def _lines(file: str, n: int, rows: np.ndarray) -> list[str]:
     wanted, found, count = set(rows.tolist()), [], 0
-    with fsspec.open(file, "rt", compression="infer", encoding="utf-8-sig", errors="replace", newline="\n") as lines:
-        for count, line in enumerate(lines, 1):
-            if count - 1 in wanted:
-                found.append(line.rstrip("\r\n"))
+    try:
+        with fsspec.open(
+            file, "rt", compression="infer", encoding="utf-8-sig", errors="replace", newline="\n"
+        ) as lines:
+            for count, line in enumerate(lines, 1):
+                if count - 1 in wanted:
+                    found.append(line.rstrip("\r\n"))
+    except Exception as error:  # Each file system has errors of its own, which may quote the URL's secrets.
+        raise OSError(f"Cannot read {file}: {describe_error(error, file)}.") from None
     _require_count(file, count, "lines", n)
     return found
 
