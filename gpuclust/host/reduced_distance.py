@@ -37,7 +37,7 @@ def add_gap(p: float, total: Any, gap: Any) -> Any:
 
 
 @kernel(allocates=False)
-def measure(p: float, a: np.ndarray, b: np.ndarray) -> float:
+def reduced_distance(p: float, a: np.ndarray, b: np.ndarray) -> float:
     """The reduced distance between two float64 vectors."""
     if p == 2:
         return squared_distance(a, b)

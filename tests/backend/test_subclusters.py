@@ -61,7 +61,7 @@ def test_tallies_penalties_and_centres(case):
     assert_allclose(to_host(case.clusters.centres), [*means, case.centres[6]], atol=1e-12)
 
 
-def test_planes_turn_to_lie_between_the_halves(case):
+def test_planes_turn_to_lie_between_the_subclusters(case):
     mass, removal, savings, apart = to_host(case.steps.turn(case.clusters))
     normals, offsets = map(to_host, case.clusters.planes)
     assert_allclose([mass, removal], case.tallies()[[MASS, REMOVAL]])

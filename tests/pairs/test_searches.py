@@ -9,8 +9,7 @@ from sklearn.metrics.pairwise import haversine_distances
 from gpuclust import config_context
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.cpu import tuning
-from gpuclust.backend.cpu.pairs import tree
+from gpuclust.backend.cpu import kd_tree, tuning
 from gpuclust.backend.cpu.pairs.planner import Job
 from gpuclust.backend.metric import parse_metric
 from gpuclust.neighbors.index import as_queries, open_index
@@ -127,7 +126,7 @@ SHAPES = ["blobs", "ties", "shifted", "outlier"]
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_tree_on_the_cpu(monkeypatch, force_route, shape):
     force_route("pairs", "tree")
-    monkeypatch.setattr(tree, "SUBTREE", 100)  # so that it grows in several rounds
+    monkeypatch.setattr(kd_tree, "SUBTREE", 100)  # so that it grows in several rounds
     with config_context(threads=3):
         check_searches("cpu", "euclidean", shape, 700, 4)
 
@@ -169,7 +168,7 @@ def test_the_plan_suits_the_data(routes_taken):
 def test_heavy_tails_keep_the_tree_shallow():
     rows = 1.3 ** np.arange(1200.0)[:, None]
     index = open_index(rows, get_backend("cpu"), parse_metric("euclidean"))
-    assert index.planner.tree.nodes[:, tree.DEPTH].max() < tree.MAX_DEPTH
+    assert index.planner.tree.nodes[:, kd_tree.DEPTH].max() < kd_tree.MAX_DEPTH
     np.testing.assert_array_equal(index.neighbors(1).rows[1:, 0], np.arange(1199))
 
 

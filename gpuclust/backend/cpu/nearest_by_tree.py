@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs.tree import AXIS, CHILD, LEAF, MAX_DEPTH, START, STOP, Tree, build_tree
+from gpuclust.backend.cpu.kd_tree import AXIS, CHILD, LEAF, MAX_DEPTH, START, STOP, Tree, build_tree
 from gpuclust.backend.cpu.rows import CpuRows
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Assignment

@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust.backend.cpu import tuning
 from gpuclust.backend.cpu.filters import Filter, lower_bounds
 from gpuclust.backend.cpu.int8_filter import Int8Filter
-from gpuclust.backend.cpu.pairs.tree import CHILD, MAX_DEPTH, START, STOP, Tree, build_tree, least_by_node
+from gpuclust.backend.cpu.kd_tree import CHILD, MAX_DEPTH, START, STOP, Tree, build_tree, least_by_node
 from gpuclust.backend.cpu.rows import CpuRows
 from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, panel_at_most, top_two, workspace
 from gpuclust.backend.metric import Metric

@@ -17,7 +17,7 @@ from gpuclust.backend.cpu.tile import PANEL, Workspace, panel_at_most, rounded_d
 from gpuclust.backend.cpu.tuning import pair_cycles
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.host.jit import kernel
-from gpuclust.host.reduced_distance import inlined, measure, reduced_distance_tile
+from gpuclust.host.reduced_distance import inlined, reduced_distance, reduced_distance_tile
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_to_row
 from gpuclust.host.scaling import TINY
 from gpuclust.host.simd import lowest_bit
@@ -210,7 +210,7 @@ def may_be_within(brute: BruteForce, hit: int, limit: float, scratch: Scratch) -
 
 
 @kernel(allocates=False)
-def _reduced_distance(queries: Rows, row: int, points: Rows, other: int, p: float, vectors: Any) -> float:
+def _refine(queries: Rows, row: int, points: Rows, other: int, p: float, vectors: Any) -> float:
     query, column, loaded = vectors
     if loaded[0] != row:
         read_row(queries, row, query)
@@ -218,14 +218,14 @@ def _reduced_distance(queries: Rows, row: int, points: Rows, other: int, p: floa
     if p == 2:
         return squared_to_row(points, other, query)
     read_row(points, other, column)
-    return measure(p, query, column)
+    return reduced_distance(p, query, column)
 
 
 @inlined
 def refine_hit(brute: BruteForce, hit: int, rows: np.ndarray, scratch: Scratch) -> float:
     prefetch_row(brute.points, brute.order[scratch.positions[hit + 1]])
     other, vectors = brute.order[scratch.positions[hit]], (scratch.query, scratch.column, scratch.loaded)
-    return _reduced_distance(brute.queries, rows[scratch.slots[hit]], brute.points, other, brute.p, vectors)
+    return _refine(brute.queries, rows[scratch.slots[hit]], brute.points, other, brute.p, vectors)
 
 
 @inlined

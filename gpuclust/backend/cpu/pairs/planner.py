@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu import tuning
+from gpuclust.backend.cpu.kd_tree import Tree, build_tree, tree_bytes
 from gpuclust.backend.cpu.pairs.brute_force_search import BruteForceSearch
 from gpuclust.backend.cpu.pairs.distances import distance_matrix
 from gpuclust.backend.cpu.pairs.pair_filter import PairFilter, projections
 from gpuclust.backend.cpu.pairs.queries import Search, neighbors
 from gpuclust.backend.cpu.pairs.tiles import Tiles, grouped_tiles, plain_tiles
-from gpuclust.backend.cpu.pairs.tree import Tree, build_tree, tree_bytes
 from gpuclust.backend.cpu.pairs.tree_search import TreeSearch
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.metric import Metric

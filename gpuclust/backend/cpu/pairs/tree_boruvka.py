@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs.tree import CHILD, LEAF, START, STOP, Tree
+from gpuclust.backend.cpu.kd_tree import CHILD, LEAF, START, STOP, Tree
 from gpuclust.backend.cpu.pairs.tree_walk import Walk, begin, exact, inner, map_packets, outer, pop, push_children, scan
 from gpuclust.backend.pairs_protocol import Found
 from gpuclust.host.jit import kernel

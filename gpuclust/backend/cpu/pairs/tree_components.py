@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs.tree import CHILD, START, STOP, Tree
+from gpuclust.backend.cpu.kd_tree import CHILD, START, STOP, Tree
 from gpuclust.backend.cpu.pairs.tree_walk import (
     Walk,
     begin,

@@ -7,6 +7,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from gpuclust.backend.cpu.kd_tree import CHILD, START, STOP, Tree, least_by_node
 from gpuclust.backend.cpu.pairs.reductions import (
     LowestLabel,
     RadiusSums,
@@ -18,7 +19,6 @@ from gpuclust.backend.cpu.pairs.reductions import (
     start_top_k,
     weight_at,
 )
-from gpuclust.backend.cpu.pairs.tree import CHILD, START, STOP, Tree, least_by_node
 from gpuclust.backend.cpu.pairs.tree_walk import (
     Walk,
     begin,

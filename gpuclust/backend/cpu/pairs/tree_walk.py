@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs.tree import AXIS, CHILD, LEAF, MAX_DEPTH, START, STOP, Tree
+from gpuclust.backend.cpu.kd_tree import AXIS, CHILD, LEAF, MAX_DEPTH, START, STOP, Tree
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.config import thread_count
 from gpuclust.host.reduced_distance import add_gap, haversine, inlined
