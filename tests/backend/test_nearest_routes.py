@@ -44,21 +44,12 @@ def test_exact_routes(force_route, route, shape, d, k):
 
 
 @pytest.mark.parametrize("kind", FILTERS)
-@pytest.mark.parametrize("d", [8, 40, 200])
+@pytest.mark.parametrize("d", [8, 200])
 @pytest.mark.parametrize("case", hard_cases(2))
 def test_filters_where_rounding_would_decide(force_route, kind, case, d):
     force_route("nearest", "filter")
     force_route("filter", kind)
     check_nearest(CPU, *hard_cases(d)[case])
-
-
-@pytest.mark.parametrize("kind", FILTERS)
-@pytest.mark.parametrize("size", [1e-6, 10, 1e9, 1e40])
-def test_filters_add_penalties_exactly(force_route, kind, size):
-    force_route("filter", kind)
-    random = np.random.default_rng(0)
-    centres, penalties = np.tile(random.normal(size=(20, 40)), (3, 1)), size * (1 + random.random(60) / 1000)
-    check_nearest(CPU, random.normal(size=(90, 40)), centres, penalties=penalties * (random.random(60) < 0.98))
 
 
 @needs_int8

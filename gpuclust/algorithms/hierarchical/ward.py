@@ -24,16 +24,15 @@ MAX_CHEAP_FEATURES = 8
 UNKNOWN, MERGED = -1, -2
 
 
-def ward_linkage(points: Points, backend: Backend, progress: Progress) -> np.ndarray:
-    """SciPy's linkage matrix of the points."""
+def ward_linkage(points: Points, backend: Backend, progress: Progress, sizes: np.ndarray | None = None) -> np.ndarray:
+    """SciPy's linkage matrix of the points. With `sizes`, each point stands for that many rows, one or more."""
     n, d = points.shape
     job, instead = f"Ward's linkage of {n:,} rows", "raise the budget, or reduce the rows with Birch first"
     require_memory(n * (14 * d + 200), job, instead)
     if not backend.on_host:
         require_memory(n * 16 * d, job, instead, backend.memory_budget())
-    search = MergeSearch(
-        _without_offset(to_host(points.take())), np.ones(n, np.int64), np.full(n, UNKNOWN), np.zeros(n)
-    )
+    sizes = np.ones(n, np.int64) if sizes is None else sizes.astype(np.int64)
+    search = MergeSearch(_without_offset(to_host(points.take())), sizes, np.full(n, UNKNOWN), np.zeros(n))
     merges = blank_merges(n)
     members, places = np.arange(n), np.empty(n, np.int64)
     _merge_copies(search, members, *_sorted_projection(search.centres), merges)

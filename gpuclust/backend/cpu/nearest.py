@@ -56,7 +56,8 @@ def filtered(
                 first, limit = label, best * squared_scale
                 if wants_runner_up and k > 1:
                     limit = max(best, squared_distance(work.row, centres[other]) + penalties[other]) * squared_scale
-                for panel in range(0, k if next_least <= limit else 0, PANEL):
+                columns_to_scan = k if next_least <= limit else 0
+                for panel in range(0, columns_to_scan, PANEL):
                     candidates = panel_at_most(line, panel, limit)
                     while candidates:
                         j = panel + lowest_bit(candidates)

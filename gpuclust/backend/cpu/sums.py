@@ -8,7 +8,6 @@ import numpy as np
 from gpuclust.backend.cpu.tuning import MAX_PRIVATE_SUMS
 from gpuclust.config import thread_count
 from gpuclust.host.jit import kernel
-from gpuclust.host.reduced_distance import inlined
 from gpuclust.host.rows import Rows, prefetch_row, read_row
 from gpuclust.host.threads import map_blocks
 
@@ -61,18 +60,18 @@ def _add_values(labels: np.ndarray, values: np.ndarray, sums: np.ndarray) -> Non
         sums[labels[i]] += values[i]
 
 
-@inlined
+@kernel(allocates=False, inline="always")
 def read_if_owned(points: Rows, rows: np.ndarray, labels: np.ndarray, i: int, low: int, high: int, row: Any) -> bool:
     """Whether labels[i] is in low..high. If so, `row` gets row rows[i]."""
     if i + PREFETCH_ROWS < len(rows) and low <= labels[i + PREFETCH_ROWS] < high:
         prefetch_row(points, rows[i + PREFETCH_ROWS])
-    if not low <= labels[i] < high:
-        return False
-    read_row(points, rows[i], row)
-    return True
+    owned = low <= labels[i] < high
+    if owned:
+        read_row(points, rows[i], row)
+    return owned
 
 
-@inlined
+@kernel(allocates=False, inline="always")
 def add_row(sums: np.ndarray, mass: np.ndarray, label: int, weight: float, row: np.ndarray) -> None:
     total = sums[label]
     mass[label] += weight

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.host.reduced_distance import inlined
+from gpuclust.host.jit import kernel
 from gpuclust.host.top_k import NO_ROW, clear, precedes, put_in_order
 
 
@@ -23,25 +23,25 @@ class TopK(NamedTuple):
     own: np.ndarray  # by query, the row that it leaves out; or empty
 
 
-@inlined
+@kernel(allocates=False, inline="always")
 def start_top_k(job: TopK, start: int, stop: int) -> None:
     for slot in job.slots[start:stop]:
         clear(job.reduced[slot], job.rows[slot])
 
 
-@inlined
+@kernel(allocates=False, inline="always")
 def finish_top_k(job: TopK, start: int, stop: int) -> None:
     for slot in job.slots[start:stop]:
         put_in_order(job.reduced[slot], job.rows[slot])
 
 
-@inlined
+@kernel(allocates=False, inline="always")
 def may_enter_top_k(job: TopK, q: int, floor: float, lowest_row: int) -> bool:
     """Whether a row from `lowest_row` on, at least `floor` away, could. This is what skips copies of a row."""
     return precedes(floor, lowest_row, job.reduced[job.slots[q], 0], job.rows[job.slots[q], 0])
 
 
-@inlined
+@kernel(allocates=False, inline="always")
 def own_row(own: np.ndarray, q: int) -> int:
     return own[q] if len(own) else NO_ROW
 
@@ -56,7 +56,7 @@ class RadiusSums(NamedTuple):
     out: np.ndarray  # by query: the mass, and in further columns the moments if they are wanted
 
 
-@inlined
+@kernel(allocates=False, inline="always")
 def weight_at(job: RadiusSums, position: int) -> float:
     return job.weights[position] if len(job.weights) else 1.0
 
@@ -71,7 +71,7 @@ class LowestLabel(NamedTuple):
     best: np.ndarray  # by query
 
 
-@inlined
+@kernel(allocates=False, inline="always")
 def may_lower(job: LowestLabel, q: int, label: int, row: int) -> bool:
     """Whether a row could lower the query's label. Given its least label and lowest row, whether a region could."""
     return label < job.best[q] and row < own_row(job.own, q)
