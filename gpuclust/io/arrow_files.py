@@ -194,7 +194,8 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
 
 def _may_hold_numbers(kind: pa.DataType) -> bool:
     if is_list(kind):
-        return is_number(kind.value_type) or is_text(kind.value_type) or is_list(kind.value_type)
+        item = _plain_type(kind.value_type)
+        return is_number(item) or is_text(item) or is_list(item)
     return is_text(kind) or is_bytes(kind) or is_sparse(kind) or pa.types.is_map(kind)
 
 

@@ -25,7 +25,9 @@ def plain(values: pa.Array) -> pa.Array:
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType)
+    return isinstance(
+        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    )
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -33,7 +35,12 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def is_bytes(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind))
+    return bool(
+        pa.types.is_binary(kind)
+        or pa.types.is_large_binary(kind)
+        or pa.types.is_fixed_size_binary(kind)
+        or pa.types.is_binary_view(kind)
+    )
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -89,7 +96,7 @@ def to_matrix(
         values, decimal = _checked_vectors(values, width, within), "."
     if is_list(values.type):
         _require_width(pc.list_value_length(values).to_numpy(), width, within)
-        values = values.flatten()
+        values = plain(values.flatten())
         if values.null_count:
             raise RowError(_first(values.is_null()) // width, f"has a missing value{within}")
     elif width != 1:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuclust.io.arrow_values import GAPS, is_bytes, is_list, is_number, is_sparse, is_text, split_vectors
+from gpuclust.io.arrow_values import GAPS, is_bytes, is_list, is_number, is_sparse, is_text, plain, split_vectors
 from gpuclust.io.packed_floats import describe_packed
 from gpuclust.io.shard import Column, Kind
 
@@ -68,7 +68,7 @@ def describe(head: pa.Array) -> Column:
 
 
 def _describe_lists(head: pa.Array) -> Column:
-    width, items = _commonest_length(head), head.flatten()
+    width, items = _commonest_length(head), plain(head.flatten())
     if not width:
         return Column(Kind.EMPTY)
     if is_list(items.type):
@@ -107,7 +107,10 @@ def describe_text(cells: Sequence[str]) -> Column:
         return Column(Kind.NUMBER, is_boolean=_most(BOOLEAN, filled), is_padded=any(map(PADDED.match, filled)))
     if not (filled := [cell for cell in filled if cell != "[]"]):
         return Column(Kind.EMPTY)
-    if _most(VECTOR_LIKE, filled):
+    vectors = list(filter(VECTOR_LIKE.fullmatch, filled))
+    # Even if most calls for an embedding have failed, and left a message.
+    if 2 * len(vectors) >= len(filled) or (10 * len(vectors) >= len(filled) and NUMBER_RUN.search(vectors[0])):
+        filled = vectors
         if SEVERAL_VECTORS.search(filled[0]):
             return Column(Kind.UNREAD, _count_numbers(SEVERAL_VECTORS.split(filled[0])[0]))
         width = _commonest_length(split_vectors(pa.array(filled, pa.large_string())))

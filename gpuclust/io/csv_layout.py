@@ -94,7 +94,7 @@ def _word_vectors(text: str, is_known: bool, header: bool | None) -> Layout | No
 
 
 def _are_words_and_numbers(rows: list[list[str]], header: bool | None) -> bool:
-    plain = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?|nan")
+    plain = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?|nan", re.IGNORECASE)
     if not all(plain.fullmatch(cell) for row in rows for cell in (*row[1:8], row[-1])):
         return False
     # Quoted names, and cells of a table with another delimiter, are no words.

@@ -134,13 +134,14 @@ def _look_like_ids(head: np.ndarray, rows: int) -> np.ndarray:
     return counts_up | is_shuffled_count | (np.isfinite(head) & (np.abs(head) >= 2**53)).any(axis=0)
 
 
-def _require_no_hidden_vectors(shards: Shards, features: list[str], taken: Collection[str]) -> None:
-    """Refuse to cluster what may be only the metadata of vectors that we cannot read."""
+def _require_no_hidden_vectors(shards: Shards, features: list[str], reasons: dict[str, str]) -> None:
+    """Refuse to cluster what may be only the metadata of vectors that we cannot read. Narrower ones join `reasons`."""
     first = shards.first
     for name, width in first.unread().items():
-        if name not in taken and width > sum(first.describe(feature).width for feature in features):
+        if name not in reasons and width > sum(first.describe(feature).width for feature in features):
             others = f", or if it holds none, name the columns to cluster with --column ({listing(features)})"
             raise FileError(
                 f"Column {name!r} of {first.file} may hold vectors, in a form that cannot be read. "
                 f"Save it with one dense list of numbers for each row{others if features else ''}."
             )
+        reasons.setdefault(name, Kind.UNREAD.value)

@@ -129,7 +129,7 @@ class JsonShard(TableShard):
 
 def _shape(line: str) -> tuple[int, int]:
     """Changes when a key is added or is no longer empty, and costs far less than parsing."""
-    return line.count('":'), line.count("null") + line.count("[]")
+    return line.count('":'), line.count("null") + line.count("[]") + line.count('""')
 
 
 def _holds_a_table(record: dict[str, Any]) -> bool:
@@ -140,9 +140,8 @@ def _holds_a_table(record: dict[str, Any]) -> bool:
 
 
 def _describe(values: list[Any], kind: pa.DataType) -> Column:
-    if any(isinstance(value, dict) and not is_sparse(value) for value in values) or any(
-        isinstance(value, list) and value and isinstance(value[0], dict) for value in values
-    ):
+    items = [value[0] if isinstance(value, list) else value for value in values if value]
+    if items and all(isinstance(item, dict) and not is_sparse(item) for item in items):
         return Column(Kind.OTHER)  # Its fields are columns of their own.
     if (array := _converted(values, kind)) is None:  # An odd value is an error only when its column is read.
         array = pa.concat_arrays(

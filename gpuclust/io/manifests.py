@@ -21,6 +21,7 @@ LOGS = {
     "_versions": "a Lance dataset",
     "_orc_acid_version": "a Hive ACID table",
 }
+OWN_RESULT = "a result of an earlier run"
 DELTA_FEATURES_THAT_CHANGE_ROWS = {"deletionVectors", "columnMapping"}
 # A table's files lie in folders of such names, below the one that has the log.
 INSIDE_TABLE = re.compile(r".*=.*|data|bucket-\d+")
@@ -43,10 +44,19 @@ def unlisted_files(listing: Listing) -> dict[str, str]:
                 reasons |= {f"{folder}/{name}": "a cache of Hugging Face datasets" for name in caches}
             if RECORD in names:
                 results = files_of_run(system.cat_file(f"{folder}/{RECORD}"))
-                reasons |= {f"{folder}/{name}": "a result of an earlier run" for name in results}
+                reasons |= {f"{folder}/{name}": OWN_RESULT for name in results}
             continue
         reasons |= {file.path: reason for file in _below(listing.files, folder) if file.path not in live}
     return reasons
+
+
+def require_no_stale_files(files: list[File]) -> None:
+    """Check files that were named one by one, as a shell expands table/*.parquet. All may be of one old version."""
+    folder = posixpath.commonpath([posixpath.dirname(file.path) for file in files])
+    reasons = unlisted_files(Listing(files, folder, {}))
+    stale = [file for file in files if reasons.get(file.path, OWN_RESULT) != OWN_RESULT]
+    if 0 < len(stale) < len(files):
+        raise FileError(f"{stale[0]} is {reasons[stale[0].path]}; give the folder instead of its files.")
 
 
 def _below(files: list[File], folder: str) -> list[File]:

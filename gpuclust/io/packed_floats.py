@@ -22,14 +22,14 @@ def describe_packed(cells: Sequence[str | bytes]) -> Column:
     rows = [row for cell in cells if (isinstance(cell, bytes) or BASE64.fullmatch(cell)) and (row := _bytes_of(cell))]
     size = len(rows[len(rows) // 2]) if rows else 0
     rows = [row for row in rows if len(row) == size]
-    if 2 * len(rows) <= len(cells):
+    if 10 * len(rows) < len(cells):
         return Column(Kind.OTHER)
     for dtype in map(np.dtype, ("<f4", "<f8")):
         width, rest = divmod(size, dtype.itemsize)
         if width > 1 and not rest and _are_plausible(np.frombuffer(b"".join(rows), dtype)):
             return Column(Kind.VECTOR, width, dtype, packed=dtype.str)
-    is_readable_text = all(row.isascii() for row in rows)
-    return Column(Kind.UNREAD, size // 2) if size > UUID_BYTES and not is_readable_text else Column(Kind.OTHER)
+    may_be_vectors = 2 * len(rows) > len(cells) and size > UUID_BYTES and not all(row.isascii() for row in rows)
+    return Column(Kind.UNREAD, size // 2) if may_be_vectors else Column(Kind.OTHER)
 
 
 def _are_plausible(values: np.ndarray) -> bool:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from gpuclust.errors import RowError
 from gpuclust.io.formats import open_shard
 from gpuclust.io.locations import File, FileError
+from gpuclust.io.manifests import require_no_stale_files
 from gpuclust.io.options import ReadOptions
 from gpuclust.io.shard import Column, Kind, Shard
 from gpuclust.io.side_files import Found, find_shards
@@ -48,6 +49,8 @@ class Shards:
             self.passed_over |= passed_over
             if redact(location) != location:
                 self._redacted.update(file.url for file, _ in files)
+        if len(locations) > 1 and all(file.local_path for file, _ in found):
+            require_no_stale_files([file for file, _ in found])
         self.all: list[Shard] = _for_each(lambda item: open_shard(item[0], item[1], self.options), found, found[0][0])
         self.filled = [shard for shard in self.all if shard.rows]
         if not self.filled:

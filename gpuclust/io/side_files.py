@@ -3,6 +3,8 @@
 import posixpath
 import re
 from collections.abc import Mapping
+from functools import cache
+from glob import has_magic
 from typing import Any
 
 from gpuclust.errors import RowError
@@ -11,6 +13,7 @@ from gpuclust.io.listing import HIDDEN, list_files
 from gpuclust.io.locations import File, FileError
 from gpuclust.io.manifests import unlisted_files
 from gpuclust.io.options import FORMAT_OF_SUFFIX, FORMATS, ReadOptions
+from gpuclust.io.shard import Kind
 from gpuclust.io.urls import redact
 
 SIDE_FILE = "a side file"
@@ -39,10 +42,12 @@ def find_shards(
     if listing.folder is None:
         return [(file, options.input_format or format_of(file)) for file in listing.files], {}
     reasons = unlisted_files(listing) if listing.files else {}
+    # A glob may ask for the very files that are otherwise passed over: .part* or *.out.
+    pattern = last if has_magic(last := posixpath.basename(location)) else ""
     for file in listing.files:
-        if file.name.startswith(".") and "/." not in location[location.rfind("/") :]:
+        if file.name.startswith(".") and not pattern.startswith("."):
             reasons.setdefault(file.path, HIDDEN)
-        elif NEVER_ROWS.fullmatch(file.name) and not location.endswith(f"*{file.suffix}" if file.suffix else "\0"):
+        elif NEVER_ROWS.fullmatch(file.name) and not (file.suffix and pattern.endswith(file.suffix)):
             reasons.setdefault(file.path, SIDE_FILE)
     files = [file for file in listing.files if file.path not in reasons]
     notes = _notes(files, options)
@@ -81,9 +86,19 @@ def _notes(files: list[File], options: ReadOptions) -> set[str]:
     patterns = {re.sub(r"\d+", "0", stem) for _, stem in stems}
     formats = {FORMAT_OF_SUFFIX.get(file.suffix) for file in shards}
 
+    @cache
+    def columns(file: File, name: str) -> list[str]:
+        """Empty if it has no rows of numbers. A single row is more likely to be settings."""
+        try:
+            shard = open_shard(file, name, options)
+        except (FileError, RowError):
+            return []
+        has_numbers = shard.listed(Kind.VECTOR) or (shard.listed(Kind.NUMBER) and shard.rows > 1)
+        return shard.names if has_numbers else []
+
     def is_note(file: File) -> bool:
         name = FORMAT_OF_SUFFIX[file.suffix]
-        if name in formats and _same_columns(file, shards[0], name, options):
+        if name in formats and (names := columns(file, name)) and names == columns(shards[0], name):
             return False
         if (posixpath.dirname(file.path), _stem(file)) in stems:
             return True  # It describes the shard of the same name, as part_0.txt does part_0.npy.
@@ -99,10 +114,3 @@ def _notes(files: list[File], options: ReadOptions) -> set[str]:
 
 def _stem(file: File) -> str:
     return file.name.lower().removesuffix(file.compression).removesuffix(file.suffix)
-
-
-def _same_columns(file: File, shard: File, name: str, options: ReadOptions) -> bool:
-    try:
-        return open_shard(file, name, options).names == open_shard(shard, name, options).names
-    except (FileError, RowError):
-        return False

@@ -219,3 +219,13 @@ def test_h5ad(tmp_path):
     with pytest.raises(ValueError, match=r"'X' .* may hold vectors.*obsm/X_umap"):
         open_dataset(path)
     np.testing.assert_array_equal(open_dataset(path, "obsm/X_umap").read(), X[:, :2])
+
+
+@pytest.mark.parametrize("failure", ["rate limit", {"error": 429}])
+@pytest.mark.parametrize("form", [np.ndarray.tolist, lambda row: encoded(row, "<f4")])
+def test_vectors_are_found_among_many_failed_calls(tmp_path, form, failure):
+    values = [failure if place % 3 else form(row) for place, row in enumerate(X)]
+    path = write(tmp_path, "jsonl", {"n_tokens": N_TOKENS, "v": values})
+    with pytest.raises(ValueError, match=r"Row 1 of .* in column 'v'"):
+        open_dataset(path).read()
+    np.testing.assert_array_equal(FileDataset(Shards(path), ["v"], lenient=True).read()[::3], X[::3])

@@ -35,6 +35,8 @@ def test_a_delta_table_gives_its_live_rows(tmp_path):
         np.testing.assert_array_equal(dataset.read(), X)
         assert dataset.column("part").tolist() == table["part"].to_pylist()
     np.testing.assert_array_equal(open_dataset(tmp_path / "part=c").read(), X[6:])
+    with pytest.raises(ValueError, match="not in the Delta table's current version"):
+        open_dataset(sorted(tmp_path.glob("part=*/*.parquet")))
 
 
 @pytest.mark.parametrize(
