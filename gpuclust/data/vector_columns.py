@@ -76,7 +76,7 @@ def _vector_kind(column: Any) -> str | None:
 
 
 def _length(cell: Any) -> int:
-    return len(cell) if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) else 0
+    return len(cell) if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0 else 0
 
 
 def _from_objects(cells: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-UV = [sys.executable, "-m", "uv"]
+UV = [sys.executable, "-m", "uv", "--no-python-downloads"]
 pytestmark = pytest.mark.large
 
 
