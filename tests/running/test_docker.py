@@ -28,27 +28,24 @@ def test_the_entrypoint_names_a_target_that_was_compiled_ahead(tmp_path, flags, 
 
 @pytest.mark.large
 @pytest.mark.skipif(not get_host_cpu_features().get("avx512vnni"), reason="this CPU has no AVX-512 VNNI")
-def test_what_ran_on_avx2_is_compiled_ahead_for_vnni(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(DOCKER)
-    for name in "NUMBA_CACHE_DIR", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES":
-        monkeypatch.setenv(name, str(tmp_path))
-    (tmp_path / "small_job.py").write_text("""
-import numpy as np, compile_ahead, gpuclust
-from gpuclust.backend import cpu_filter_name
-from gpuclust.progress import COMPILING
+def test_what_ran_on_avx2_is_compiled_ahead_for_vnni(tmp_path):
+    shutil.copy(DOCKER / "compile_ahead.py", tmp_path)
+    (tmp_path / "job.py").write_text("""
+import numpy as np, gpuclust
+from compile_ahead import AVX2, VNNI, compile_only, in_process, used_signatures
 def run():
-    gpuclust.KMeans(64, random_state=0, device="cpu").fit(np.random.default_rng(0).random((3000, 64), np.float32))
-    return compile_ahead.used_signatures(), cpu_filter_name(), COMPILING.seconds
+    X = np.random.default_rng(0).random((3000, 64), np.float32)
+    gpuclust.KMeans(64, random_state=0, device="cpu").fit(X)
+    gpuclust.DBSCAN(2.5, device="cpu").fit(X)
+    print("VNNI" in gpuclust.backend.cpu_filter_name(), gpuclust.progress.COMPILING.seconds > 0, flush=True)
+    return used_signatures()
+if __name__ == "__main__":
+    in_process(VNNI, compile_only, in_process(AVX2, run))
+    in_process(VNNI, run)
 """)
-    monkeypatch.syspath_prepend(tmp_path)
-    import small_job
-    from compile_ahead import AVX2, VNNI, compile_only, in_process
-
-    signatures, name, seconds = in_process(AVX2, small_job.run)
-    assert "AVX2" in name and seconds > 0
-    in_process(VNNI, compile_only, signatures)
-    _, name, seconds = in_process(VNNI, small_job.run)
-    assert "VNNI" in name and seconds == 0
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    printed = subprocess.check_output([sys.executable, tmp_path / "job.py"], env=environment, text=True)
+    assert printed.splitlines() == ["False True", "True False"]
 
 
 def test_the_compose_job_waits_for_every_worker():
