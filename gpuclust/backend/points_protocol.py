@@ -53,11 +53,7 @@ class Points(Protocol):
         """The rows as float64, of unit length if the points were made so."""
 
     def nearest(
-        self,
-        centres: Array,
-        rows: Array | None = None,
-        detail: Detail = Detail.LABELS,
-        penalties: Array | None = None,
+        self, centres: Array, rows: Array | None = None, detail: Detail = Detail.LABELS, penalties: Array | None = None
     ) -> Assignment:
         """The nearest of the (k, d) float64 `centres` by direct float64 differences, ties to the lower index.
 
@@ -81,12 +77,7 @@ class Points(Protocol):
         """For each i, the float64 squared distance from row rows[i] to centres[labels[i]] (int32 labels)."""
 
     def add_sums(
-        self,
-        sums: Array,
-        mass: Array,
-        labels: Array,
-        rows: Array | None = None,
-        weights: Array | None = None,
+        self, sums: Array, mass: Array, labels: Array, rows: Array | None = None, weights: Array | None = None
     ) -> None:
         """For each i, add weights[i] * row rows[i] to sums[labels[i]] and weights[i] to mass[labels[i]], in place.
 

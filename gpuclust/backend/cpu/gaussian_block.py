@@ -61,13 +61,7 @@ class Scratch(NamedTuple):
 
 @kernel(allocates=False)
 def e_step(
-    rows: Rows,
-    chosen: np.ndarray,
-    weights: np.ndarray,
-    model: Packed,
-    work: Scratch,
-    total: Moments,
-    out: Posterior,
+    rows: Rows, chosen: np.ndarray, weights: np.ndarray, model: Packed, work: Scratch, total: Moments, out: Posterior
 ) -> None:
     """Add the chosen rows to `total` (padded as the model is), or describe them in `out` if `total` is empty.
 

@@ -7,17 +7,7 @@ from gpuclust.backend.cpu.tile import PANEL, Workspace, panel_at_most, top_two
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_distance
-from gpuclust.host.simd import (
-    lane,
-    lanes_at_most,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    multiply_add,
-    splat,
-    where_less,
-)
+from gpuclust.host.simd import lane, lanes_at_most, load, lowest_bit, maximum, minimum, multiply_add, splat, where_less
 
 
 @kernel(allocates=False)

@@ -128,12 +128,8 @@ def _filter_stretch(terms: np.ndarray, first: int, last: int, work: Scratch) -> 
     of_low = of_high = none, none, none
     for four in range(first, last):
         at = 4 * (d + 1) * four
-        a, b, c, e = (
-            load_splat(terms, at),
-            load_splat(terms, at + 1),
-            load_splat(terms, at + 2),
-            load_splat(terms, at + 3),
-        )
+        a, b = load_splat(terms, at), load_splat(terms, at + 1)
+        c, e = load_splat(terms, at + 2), load_splat(terms, at + 3)
         a, a2, b, b2, c, c2, e, e2 = low + a, high + a, low + b, high + b, low + c, high + c, low + e, high + e
         for u in range(d):
             at += 4
@@ -182,14 +178,10 @@ def _refine(fours: np.ndarray, rank: int, work: Scratch) -> None:
         a, b, c, e = load(fours, p), load(fours, q), load(fours, s), load(fours, t)
         for u in range(d):
             at, step = r * d + u, 4 * u + 4
-            gap_a, gap_b = (
-                load_splat(work.rows, at) - load(fours, p + step),
-                load_splat(work.rows, at + d) - load(fours, q + step),
-            )
-            gap_c, gap_e = (
-                load_splat(work.rows, at + 2 * d) - load(fours, s + step),
-                load_splat(work.rows, at + 3 * d) - load(fours, t + step),
-            )
+            gap_a = load_splat(work.rows, at) - load(fours, p + step)
+            gap_b = load_splat(work.rows, at + d) - load(fours, q + step)
+            gap_c = load_splat(work.rows, at + 2 * d) - load(fours, s + step)
+            gap_e = load_splat(work.rows, at + 3 * d) - load(fours, t + step)
             a, b = multiply_add(gap_a, gap_a, a), multiply_add(gap_b, gap_b, b)
             c, e = multiply_add(gap_c, gap_c, c), multiply_add(gap_e, gap_e, e)
         for later, reduced in enumerate((a, b, c, e)):

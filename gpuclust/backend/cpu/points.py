@@ -45,12 +45,7 @@ class CpuPoints(CpuRows):
         return nearest_routes.search(self, centres, rows, detail, penalties, refine=True)
 
     def estimate_nearest(
-        self,
-        centres: np.ndarray,
-        rows: Any = None,
-        detail: Detail = Detail.LABELS,
-        penalties: Any = None,
-        slack: float = 0.0,
+        self, centres: Any, rows: Any = None, detail: Detail = Detail.LABELS, penalties: Any = None, slack: float = 0.0
     ) -> Assignment:
         return self.nearest(centres, rows, detail, penalties)
 
@@ -94,12 +89,7 @@ class CpuQuantizedPoints(CpuPoints):
         self.rows = Rows(self.codes.ctypes.data, self.codes.strides[0], d, CODES, d, *addresses)
 
     def estimate_nearest(
-        self,
-        centres: np.ndarray,
-        rows: Any = None,
-        detail: Detail = Detail.LABELS,
-        penalties: Any = None,
-        slack: float = 0.0,
+        self, centres: Any, rows: Any = None, detail: Detail = Detail.LABELS, penalties: Any = None, slack: float = 0.0
     ) -> Assignment:
         preferred = tuning.estimate_route(self.shape[0] if rows is None else len(rows), len(centres))
         if slack and take_route("estimate_nearest", preferred, {preferred, "all_centres"}) == "ivf":

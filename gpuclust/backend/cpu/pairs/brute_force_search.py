@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backend.cpu.pairs import reductions
 from gpuclust.backend.cpu.pairs.brute_force import (
     BruteForce,
     Scratch,
@@ -14,17 +15,7 @@ from gpuclust.backend.cpu.pairs.brute_force import (
     plan_tiles,
     refine_hit,
 )
-from gpuclust.backend.cpu.pairs.reductions import (
-    LowestLabel,
-    RadiusSums,
-    TopK,
-    finish_top_k,
-    may_enter_top_k,
-    may_lower,
-    own_row,
-    start_top_k,
-    weight_at,
-)
+from gpuclust.backend.cpu.pairs.reductions import LowestLabel, RadiusSums, TopK
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import read_row
@@ -69,24 +60,26 @@ class BruteForceSearch(NamedTuple):
 
 @kernel(allocates=False)
 def _top_k(brute: BruteForce, rows: np.ndarray, first: int, job: TopK, scratch: Scratch) -> None:
-    start_top_k(job, first, first + len(rows))
+    reductions.start_top_k(job, first, first + len(rows))
     for tile in scratch.visits[: plan_tiles(brute, rows, scratch)]:
         lowest = brute.order[brute.starts[tile]]
         for r in range(len(rows)):
             worst = job.reduced[job.slots[first + r], 0]
-            scratch.limits[r] = worst if may_enter_top_k(job, first + r, 0.0, lowest) else -1.0
+            scratch.limits[r] = worst if reductions.may_enter_top_k(job, first + r, 0.0, lowest) else -1.0
         hits, ordered = filter_tile(brute, tile, np.int64(0), rows, scratch), np.int64(0)
         for hit in range(hits):
             if hit == ordered:
                 ordered = _likeliest_first(scratch, hit, hits, job.rows.shape[1] + (len(job.own) > 0))
             r, other = scratch.slots[hit], brute.order[scratch.positions[hit]]
-            if not may_be_within(brute, hit, scratch.limits[r], scratch) or other == own_row(job.own, first + r):
+            if not may_be_within(brute, hit, scratch.limits[r], scratch) or other == reductions.own_row(
+                job.own, first + r
+            ):
                 continue
-            if may_enter_top_k(job, first + r, 0.0, other):
+            if reductions.may_enter_top_k(job, first + r, 0.0, other):
                 slot = job.slots[first + r]
                 offer(job.reduced[slot], job.rows[slot], refine_hit(brute, hit, rows, scratch), other)
                 scratch.limits[r] = job.reduced[slot, 0]
-    finish_top_k(job, first, first + len(rows))
+    reductions.finish_top_k(job, first, first + len(rows))
 
 
 @kernel(allocates=False)
@@ -124,7 +117,7 @@ def _radius_sums(brute: BruteForce, rows: np.ndarray, first: int, job: RadiusSum
         for r in range(len(rows)):
             scratch.limits[r] = job.limit if out[r, 0] < job.enough else -1.0
         for hit in range(filter_tile(brute, tile, np.int64(0), rows, scratch)):
-            sums, weight = out[scratch.slots[hit]], weight_at(job, scratch.positions[hit])
+            sums, weight = out[scratch.slots[hit]], reductions.weight_at(job, scratch.positions[hit])
             if not weight or sums[0] >= job.enough:
                 continue
             if job.decay:
@@ -147,9 +140,9 @@ def _lowest_label(brute: BruteForce, rows: np.ndarray, first: int, job: LowestLa
     for tile in scratch.visits[: plan_tiles(brute, rows, scratch)]:
         lowest = brute.order[brute.starts[tile]]
         for r in range(len(rows)):
-            scratch.limits[r] = job.limit if may_lower(job, first + r, job.least[tile], lowest) else -1.0
+            scratch.limits[r] = job.limit if reductions.may_lower(job, first + r, job.least[tile], lowest) else -1.0
         for hit in range(filter_tile(brute, tile, np.int64(0), rows, scratch)):
             q, label = first + scratch.slots[hit], job.labels[scratch.positions[hit]]
-            useful = may_lower(job, q, label, brute.order[scratch.positions[hit]])
+            useful = reductions.may_lower(job, q, label, brute.order[scratch.positions[hit]])
             if useful and is_within(brute, hit, job.limit, rows, scratch):
                 job.best[q] = label

@@ -24,13 +24,7 @@ SHORT_CHORD = 1e-10
 
 
 def distance_matrix(
-    metric: Metric,
-    left: CpuRows,
-    rows: np.ndarray,
-    right: CpuRows,
-    columns: np.ndarray,
-    dtype: Any,
-    symmetric: bool,
+    metric: Metric, left: CpuRows, rows: np.ndarray, right: CpuRows, columns: np.ndarray, dtype: Any, symmetric: bool
 ) -> np.ndarray:
     """The distances from left's `rows` to right's `columns`. If `symmetric`, those are the same."""
     out, d = np.empty((len(rows), len(columns)), dtype), right.shape[1]

@@ -8,17 +8,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from gpuclust.backend.cpu.kd_tree import CHILD, START, STOP, Tree, least_by_node
-from gpuclust.backend.cpu.pairs.reductions import (
-    LowestLabel,
-    RadiusSums,
-    TopK,
-    finish_top_k,
-    may_enter_top_k,
-    may_lower,
-    own_row,
-    start_top_k,
-    weight_at,
-)
+from gpuclust.backend.cpu.pairs import reductions
+from gpuclust.backend.cpu.pairs.reductions import LowestLabel, RadiusSums, TopK
 from gpuclust.backend.cpu.pairs.tree_walk import (
     Walk,
     begin,
@@ -89,7 +80,7 @@ class TreeSearch(NamedTuple):
 def _top_k(tree: Tree, queries: Tree, job: TopK, leaves: np.ndarray, walk: Walk) -> None:
     for leaf in leaves:
         first, live = packet(queries, leaf)
-        start_top_k(job, first, queries.nodes[leaf, STOP])
+        reductions.start_top_k(job, first, queries.nodes[leaf, STOP])
         set_radius(tree, np.inf, walk)
         top = begin(walk, live)
         while top:
@@ -108,7 +99,7 @@ def _top_k(tree: Tree, queries: Tree, job: TopK, leaves: np.ndarray, walk: Walk)
                 if not hits:
                     continue
                 reduced, rows = job.reduced[job.slots[first + q]], job.rows[job.slots[first + q]]
-                itself = own_row(job.own, first + q)
+                itself = reductions.own_row(job.own, first + q)
                 while hits:
                     b = lowest_bit(hits)
                     hits &= hits - 1
@@ -116,7 +107,7 @@ def _top_k(tree: Tree, queries: Tree, job: TopK, leaves: np.ndarray, walk: Walk)
                         value = exact(tree, start + b, queries, first + q, walk.reduced[b])
                         offer(reduced, rows, value, tree.order[start + b])
                 walk.outer[q] = outer(tree, reduced[0])
-        finish_top_k(job, first, queries.nodes[leaf, STOP])
+        reductions.finish_top_k(job, first, queries.nodes[leaf, STOP])
 
 
 @kernel(allocates=False)
@@ -130,7 +121,7 @@ def _open_to_copies(tree: Tree, node: int, queries: Tree, first: int, live: int,
         left &= left - 1
         scan(tree, leaf, queries, first + q, np.inf, walk)
         value = exact(tree, tree.nodes[leaf, START], queries, first + q, walk.reduced[0])
-        if not may_enter_top_k(job, first + q, value, tree.lowest[node]):
+        if not reductions.may_enter_top_k(job, first + q, value, tree.lowest[node]):
             live ^= 1 << q
     return live
 
@@ -147,7 +138,7 @@ def _total_nodes(tree: Tree, job: RadiusSums, totals: np.ndarray) -> None:
             totals[node, 0] = stop - start
         else:
             for position in range(start, stop):
-                weight = weight_at(job, position)
+                weight = reductions.weight_at(job, position)
                 totals[node, 0] += weight
                 for u in range(totals.shape[1] - 1):
                     totals[node, 1 + u] += weight * tree.coordinates[u, position]
@@ -232,14 +223,14 @@ def _lowest_label(tree: Tree, queries: Tree, job: LowestLabel, leaves: np.ndarra
                 left &= left - 1
                 if whole >> q & 1:
                     best[q] = min(best[q], job.least[node])
-                if not may_lower(job, first + q, job.least[node], tree.lowest[node]):
+                if not reductions.may_lower(job, first + q, job.least[node], tree.lowest[node]):
                     live ^= 1 << q
                 elif not tree.nodes[node, CHILD]:
                     hits = scan_exactly(tree, node, queries, first + q, job.limit, walk)
                     while hits:
                         position = tree.nodes[node, START] + lowest_bit(hits)
                         hits &= hits - 1
-                        if may_lower(job, first + q, job.labels[position], tree.order[position]):
+                        if reductions.may_lower(job, first + q, job.labels[position], tree.order[position]):
                             best[q] = job.labels[position]
                 labelled |= int(best[q] != NO_ROW) << q
             child = tree.nodes[node, CHILD]
