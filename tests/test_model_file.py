@@ -1,6 +1,5 @@
 import json
 import pickle
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -119,11 +118,12 @@ def test_the_input_schema_added_attributes_and_output_choice_are_kept(tmp_path):
     assert not loaded.fit(X).input_schema
 
 
-def test_the_columns_of_a_format_1_command_line_model_become_its_input_schema(tmp_path):
-    path = shutil.copy(Path(__file__).with_name("stored_models") / "KMeans.npz", tmp_path)
-    columns = {"kind": "dict", "items": [["columns", ["x", "y"]], ["categorical", []], ["encoder", None]]}
-    rewrite(path, lambda header, _: header["model"]["state"].update(_command_line=columns))
-    assert gpuclust.load(path).input_schema == {"columns": ["x", "y"], "categorical": [], "encoder": None}
+def test_a_format_1_file_of_the_command_line_keeps_its_columns_and_encoder():
+    """gpuclust 0.2.0 wrote it, by `gpuclust lvq table.csv --categorical t --target y`."""
+    model = gpuclust.load(Path(__file__).with_name("stored_models") / "LVQ.command_line.npz", device="cpu")
+    assert model.input_schema["columns"] == ["a", "b", "c", "t"] and model.input_schema["categorical"] == ["t"]
+    rows = model.input_schema["encoder"].transform(np.array([[-2, 4, -10, "p"], [-6, -4, -2, "r"]], object))
+    assert rows[:, 3:].tolist() == [[1, 0, 0, 0], [0, 0, 1, 0]] and model.predict(rows).tolist() == [0, 2]
 
 
 def test_a_pickle_gets_the_defaults_of_newer_parameters():

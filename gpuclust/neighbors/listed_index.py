@@ -37,7 +37,7 @@ def rounding_margin(values: np.ndarray) -> float:
 
 def valid_distances(values: np.ndarray) -> np.ndarray:
     """A mask of the values that are neither NaN nor negative beyond rounding."""
-    valid = values >= 0
+    valid = values >= -ROUNDING  # The least margin needs no median.
     return valid if valid.all() else values >= -rounding_margin(values)
 
 

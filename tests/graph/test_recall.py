@@ -159,3 +159,13 @@ def test_a_long_exact_search_says_how_long_and_names_the_option(monkeypatch):
     with pytest.warns(UserWarning, match=r"about 50 min\. recall=0\.95") as caught:
         core_graph.exact_graph(SlowIndex(), 3, lambda _: None)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_copies_that_a_graph_leaves_apart_are_joined_at_zero(force_route, metric):
+    force_route("spanning_tree", "sampled")
+    rows = np.repeat(X[:2].astype(np.float32), 30, axis=0)
+    others_of_ten = np.arange(60)[:, None] // 10 * 10 + (np.arange(60)[:, None] + np.arange(1, 10)) % 10
+    graph = KnnGraph(others_of_ten.astype(np.int32), np.zeros((60, 9), np.float32), 60, metric)
+    model = HDBSCAN(metric=metric).fit(rows, graph=graph)
+    assert model.labels_.tolist() == [0] * 30 + [1] * 30 and not model.linkage_matrix_[:-1, 2].any()

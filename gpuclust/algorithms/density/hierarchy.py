@@ -45,7 +45,7 @@ def hierarchy(
     """
     _require_symmetry(index)
     metric, k = index.metric, max(min_samples - 1 + SPARE, MIN_LISTED)
-    entries = index.size * (k if given is None else 2 * given.k)
+    entries = index.size * (k if given is None else given.k)
     affordable = entries <= min(MAX_REORDERED, min(memory_budget(), backend.memory_budget()) // (2 * ENTRY_BYTES))
     reordered = take_route("hdbscan.ties", "prim" if affordable else "as_found", ("prim", "as_found")) == "prim"
     min_k = (k if reordered else MIN_LISTED) if capabilities(index).all_pairs else 1

@@ -52,8 +52,7 @@ class _Heap(NamedTuple):
 def undirected_graph(near: CoreGraph, tree: Edges, mutual: bool) -> Graph:
     """Every listed pair and tree edge, both ways, weighted by reduced distance or by `mutual` reachability."""
     n, k = near.graph.indices.shape
-    entry_bytes = 2 * ENTRY_BYTES if near.given else ENTRY_BYTES
-    require_memory(n * k * entry_bytes, f"A graph of {n:,} rows with {k} neighbours each", "lower min_samples")
+    require_memory(n * k * ENTRY_BYTES, f"A graph of {n:,} rows with {k} neighbours each", "lower min_samples")
     # An exact list holds every row that is nearer than its last. An approximate one promises nothing.
     radii = np.zeros(n) if near.given else near.graph.distances[:, -1].copy()
     inputs = near.graph.indices, near.graph.distances, near.core if mutual else np.zeros(n), radii, tree

@@ -172,9 +172,7 @@ class LVQ(ClassifierMixin, VectorQuantizer):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The fraction of rows whose class is predicted."""
-        return float(
-            accuracy_score(to_host(y) if on_gpu(y) else y, to_host(self.predict(X)), sample_weight=sample_weight)
-        )
+        return float(accuracy_score(to_host(y), to_host(self.predict(X)), sample_weight=sample_weight))
 
     def _table(self, nearest: np.ndarray, squared: np.ndarray) -> dict[str, np.ndarray]:
         return {"label": self.prototype_labels_[nearest], "distance": metric_distance(squared, self._spherical)}
