@@ -4,9 +4,9 @@ On x86 the methods run as AVX2 code. The same kernels are then compiled for AVX-
 machine that builds the image need not have it.
 """
 
-import gc
 import multiprocessing
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -62,8 +62,9 @@ def run_all() -> dict[tuple[str, str], list[Any]]:
 
 
 def kernels() -> dict[tuple[str, str], Any]:
-    found = filter(is_jitted, gc.get_objects())
-    return {(one.__module__, one.__qualname__): one for one in found if one.__module__.startswith("gpuclust")}
+    """The kernels that have been imported, by module and name."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("gpuclust.")]
+    return {(m.__name__, name): value for m in modules for name, value in vars(m).items() if is_jitted(value)}
 
 
 def used_signatures() -> dict[tuple[str, str], list[Any]]:
