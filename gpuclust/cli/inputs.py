@@ -101,7 +101,8 @@ class Input:
         named = None if self.columns is None else [name for name in self.columns if name not in categorical]
         numeric = [] if named == [] else self._choose(named, [*self.set_aside, *categorical], optional=True)
         order = dict.fromkeys([*(self.columns or self.shards.columns), *categorical])
-        self.features = [name for name in order if name in (*numeric, *categorical)]
+        chosen = {*numeric, *categorical}
+        self.features = [name for name in order if name in chosen]
         self.categorical = list(categorical)
         numeric = [name for name in self.features if name not in categorical]
         numbers = self._matrix(numeric) if numeric else None

@@ -25,6 +25,7 @@ from gpuclust.cli.schema import rows_as_fitted
 from gpuclust.errors import RowError
 from gpuclust.io.locations import RECORD, FileError
 from gpuclust.io.options import ReadOptions
+from gpuclust.io.write_tables import as_text
 
 
 class Run:
@@ -127,8 +128,10 @@ class Run:
         """Refuse a table that has the run's id column, but not its ids in their order."""
         name, start = self.record["input"]["id_column"], 0
         for block in source.values(name) if name is not None and name in source.shards.columns else ():
-            found, wanted = (ids.cast(pa.large_string()) for ids in (block, self.labels["id"].slice(start, len(block))))
-            if not pa.chunked_array([found]).equals(wanted):
+            found, wanted = block, self.labels["id"].slice(start, len(block)).combine_chunks()
+            if found.type != wanted.type:
+                found, wanted = as_text(found), as_text(wanted)
+            if not found.equals(wanted):
                 pairs = zip(found.to_pylist(), wanted.to_pylist(), strict=True)
                 row, (theirs, ours) = next((row, pair) for row, pair in enumerate(pairs) if pair[0] != pair[1])
                 raise source.locate(RowError(start + row, f"has the id {theirs!r}, where the labels have {ours!r}"))

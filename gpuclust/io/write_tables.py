@@ -16,6 +16,7 @@ from gpuclust.io.arrow_values import is_text
 
 GROUP_ROWS = 2**18
 FORMULA, SIGNED_NUMBER = r"^\s*[-=+@]|^[\t\r]", r"^-\d+(\.\d+)?$"
+NOT_CSV_TYPES = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary, pa.types.is_nested)
 
 
 def as_table(columns: Mapping[str, Any]) -> pa.Table:
@@ -43,6 +44,15 @@ def write_tables(path: Path, tables: Iterable[pa.Table]) -> None:
                 writer.write_table(table)
 
 
+def as_text(values: Any) -> Any:
+    """Any Arrow column as text. Bytes that are not UTF-8, such as a UUID's, are written in hexadecimal."""
+    try:
+        return values.cast(pa.large_string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        cells = (cell.hex() if isinstance(cell, bytes) else cell for cell in values.to_pylist())
+        return pa.array([None if cell is None else str(cell) for cell in cells], pa.large_string())
+
+
 def parquet_options(schema: pa.Schema) -> dict[str, Any]:
     """Only labels repeat enough for a dictionary to pay, and distances do not compress."""
     codecs = {field.name: "none" if pa.types.is_floating(field.type) else "snappy" for field in schema}
@@ -63,13 +73,16 @@ def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 def _without_formulas(table: pa.Table) -> pa.Table:
     """A spreadsheet runs a cell that starts with = + - or @, even in quotes. An apostrophe makes it text."""
     for place, cells in enumerate(table.columns):
+        name = table.column_names[place]
+        if any(test(cells.type) for test in NOT_CSV_TYPES):
+            cells = as_text(cells)
+            table = table.set_column(place, name, cells)
         if not is_text(cells.type):
             continue
         is_formula = pc.and_not(
             pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, SIGNED_NUMBER)
         )
         if pc.any(is_formula).as_py():
-            name = table.column_names[place]
             table = table.set_column(
                 place, name, pc.if_else(is_formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
             )

@@ -57,6 +57,13 @@ def test_the_inputs_id_names_the_rows_in_every_file(capsys):
     assert ids() == ids("out/outliers.parquet") == list(range(90))
 
 
+@pytest.mark.parametrize(("prefix", "first"), [(b"\xff", "ff30"), (b"=", "'=0")])
+def test_ids_of_bytes(prefix, first):
+    pd.DataFrame({"id": [prefix + b"%d" % row for row in range(90)], "emb": list(X)}).to_parquet("x.parquet")
+    run("kmeans x.parquet -k 3 --labels-format csv -o out", "report out")
+    assert ids()[0] == prefix + b"0" and pd.read_csv("out/labels.csv")["id"][0] == first
+
+
 def test_an_id_that_only_some_files_have(capsys):
     pd.DataFrame({"emb": list(X)}).to_parquet("bare.parquet")
     assert status("kmeans bare.parquet x.parquet -k 3 -o out") == 1

@@ -9,7 +9,7 @@ from typer import Option
 
 import gpuclust
 from gpuclust.cli.mechanism import command
-from gpuclust.cli.options import Device, Quiet, Seed
+from gpuclust.cli.options import Device, Overwrite, Quiet, Seed
 
 DIGITS = 10
 
@@ -19,6 +19,7 @@ def demo(
     folder: Annotated[
         Path | None, Option("-o", "--output", "--out", metavar="OUT", help="Keep the input and the results here.")
     ] = None,
+    overwrite: Overwrite = False,
     seed: Seed = 0,
     device: Device = "auto",
     quiet: Quiet = False,
@@ -35,7 +36,7 @@ def demo(
         path = Path(place) / "digits.parquet"
         _write_digits(path)
         model, source = gpuclust.KMeans(DIGITS), Input([str(path)], None, "id")
-        with Output(place, "kmeans", source, fits=True) as out:
+        with Output(place, "kmeans", source, fits=True, overwrite=overwrite) as out:
             summary = FitJob(model, source, out, seed=seed, device=device, quiet=quiet).run()
         table = _commonest_digits(model.labels_.tolist(), source.column("digit").to_pylist())
     *findings, where = summary.splitlines()
