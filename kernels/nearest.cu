@@ -2,6 +2,7 @@
 #include "assignment.cuh"
 #include "reduced_distance.cuh"
 #include "filter.cuh"
+#include "float32_bound.cuh"
 
 // The two columns with the lowest scores for a row, and in `rest` a lower bound on the scores of all the others.
 struct Top2 {
@@ -140,6 +141,31 @@ __global__ void estimate_top2(FilterJob job, const Top2* top2, Assignment out) {
   const bool alone = job.columns.count == 1;
   out.store(i, found.best_at, bound.estimate(found.best), alone ? 0 : found.second_at,
             alone ? infinity() : bound.estimate(found.second));
+}
+
+// Where the fp16 scores cannot tell a row's top two apart, float32 usually can. If no third column may matter either,
+// the winner is left alone in `top2`, so that `refine_top2` has nothing to decide. Rows go to lanes as they do there.
+__global__ void settle_top2(FilterJob job, Top2* top2, Rows exact_rows, Rows exact_centres, const double* penalties,
+                            i64 rows_in_warp) {
+  const i64 own = warp_number() * rows_in_warp + lane_number();
+  const bool live = lane_number() < rows_in_warp && own < job.count;
+  const i64 i = live ? own : 0, row = numbered(job.numbers, i);
+  const Top2 found = live ? merge_parts(job, top2, i) : Top2();
+  const Bound bound(job.rows, row, job.columns);
+  const bool close = live && found.second < PADDING / 2 &&
+                     found.second < bound.min_score_beyond(bound.max_reduced_distance(found.best));
+  const Interval first = bounds_per_lane(close, exact_rows, row, exact_centres, found.best_at);
+  const Interval second = bounds_per_lane(close, exact_rows, row, exact_centres, found.second_at);
+  if (!close) return;
+  // Rounding is monotonic, so bounds on distances are bounds on their sums with a penalty.
+  const double first_penalty = penalties ? penalties[found.best_at] : 0;
+  const double second_penalty = penalties ? penalties[found.second_at] : 0;
+  const bool first_wins = first.upper + first_penalty < second.lower + second_penalty;
+  if (!first_wins && second.upper + second_penalty >= first.lower + first_penalty) return;
+  const double upper = first_wins ? first.upper + first_penalty : second.upper + second_penalty;
+  if (found.rest < bound.min_score_beyond(upper)) return;
+  for (i64 part = 1; part < job.splits * PARTS; part++) top2[part * job.count + i] = Top2();
+  top2[i] = {first_wins ? found.best : found.second, PADDING, PADDING, first_wins ? found.best_at : found.second_at};
 }
 
 // The rows to search again, in no fixed order: their places in the results, their numbers, and their pruning radii.

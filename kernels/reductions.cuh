@@ -4,6 +4,7 @@
 //   Arguments              what the host passes, by value; backend/cuda/reductions.py has the same fields
 //   constructor            loads the query's state from its `slot` in the results, as masks come in many launches
 //   done()                 whether nothing more can matter; the same in all lanes
+//   pruning_radius()       the reduced distance beyond which no row matters now; the same in all lanes
 //   wants(j)               whether row j could matter, before its distance is computed
 //   take(has, j, reduced)  the whole warp offers up to 32 rows with their reduced distances
 //   finish()               stores the state; the whole warp calls it
@@ -18,6 +19,7 @@
 
 struct Reduction {
   __device__ __forceinline__ bool done() const { return false; }
+  __device__ __forceinline__ double pruning_radius() const { return infinity(); }
   __device__ __forceinline__ bool wants(int) const { return true; }
   __device__ __forceinline__ bool needs_no_distance() const { return false; }
   __device__ __forceinline__ bool absorbs(int, double) { return false; }
@@ -47,6 +49,7 @@ struct Neighbors : Reduction {
         worst(reduced_list[given.k - 1]),
         worst_row(rows[given.k - 1]) {}
 
+  __device__ __forceinline__ double pruning_radius() const { return worst; }
   __device__ __forceinline__ bool wants(int j) const { return j != self && precedes(0.0, j, worst, worst_row); }
   __device__ __forceinline__ bool enters(int node, double lower) const {
     return precedes(lower, given.node_lowest_row[node], worst, worst_row);
@@ -118,6 +121,7 @@ struct RadiusSums : Reduction {
 
   __device__ __forceinline__ bool done() const { return total >= given.enough; }
   __device__ __forceinline__ bool needs_no_distance() const { return given.decay == 0; }
+  __device__ __forceinline__ double pruning_radius() const { return given.limit; }
   __device__ __forceinline__ bool enters(int, double lower) const { return lower <= given.limit; }
 
   __device__ __forceinline__ bool absorbs(int node, double upper) {
@@ -178,6 +182,7 @@ struct LowestLabel : Reduction {
 
   __device__ __forceinline__ bool wants(int j) const { return j < end && given.labels[j] < lowest; }
   __device__ __forceinline__ bool needs_no_distance() const { return true; }
+  __device__ __forceinline__ double pruning_radius() const { return given.limit; }
   __device__ __forceinline__ bool enters(int node, double lower) const {
     return lower <= given.limit && given.node_lowest_label[node] < lowest && given.node_lowest_row[node] < end;
   }
@@ -228,6 +233,7 @@ struct NearestOther : Reduction {
   }
 
   __device__ __forceinline__ bool done() const { return own_core > best; }
+  __device__ __forceinline__ double pruning_radius() const { return best; }
   __device__ __forceinline__ bool wants(int j) const {
     return given.components[j] != component && precedes(fmax(own_core, given.core[j]), j, best, best_row);
   }
@@ -296,6 +302,7 @@ struct Connect : Reduction {
       : given(given), self(query), known_root(given.sets.root(query)) {}
 
   __device__ __forceinline__ bool needs_no_distance() const { return true; }
+  __device__ __forceinline__ double pruning_radius() const { return given.limit; }
   __device__ __forceinline__ bool wants(int j) const {
     return j < self && given.core[j] && given.sets.root(j) != known_root;
   }

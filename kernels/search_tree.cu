@@ -1,4 +1,5 @@
 // A search in few dimensions: a warp walks a tree of boxes whose nodes have 32 children, one for each lane.
+#include "float32_bound.cuh"
 #include "reductions.cuh"
 
 constexpr int AXES = 8, MAX_LEVELS = 6, TREE_THREADS = 128;
@@ -15,6 +16,7 @@ struct Tree {
 
 // A query's coordinates, and how far a box is from them.
 class Probe {
+  friend class Float32Probe;
   const MetricDescriptor metric;
   const int axes;
   double place[2], at[AXES];
@@ -71,11 +73,67 @@ class Probe {
   }
 };
 
+// The tree's coordinates less `centre`, rounded to float32.
+struct Float32Tree {
+  const float *coordinates, *lows, *highs;
+  const double* centre;
+};
+
+// Bounds on what a `Probe` would compute, for any formula but LP. Rounding is monotonic, so the float32 distance of
+// each row lies between those of its box's nearest and farthest points.
+class Float32Probe {
+  const Float32Tree rounded;
+  const int axes, formula;
+  float at[AXES];
+  Float32Bound bound;
+
+  template <class Difference>
+  __device__ __forceinline__ float reduce(Difference difference) const {
+    float total = 0;
+#pragma unroll
+    for (int u = 0; u < AXES; u++) {
+      if (u >= axes) break;
+      const float size = fabsf(difference(u));
+      total = formula == L1 ? total + size : formula == LINF ? fmaxf(total, size) : fmaf(size, size, total);
+    }
+    return total;
+  }
+
+ public:
+  __device__ __forceinline__ Float32Probe(const Probe& probe, Float32Tree rounded, int axes)
+      : rounded(rounded), axes(axes), formula(probe.metric.formula) {
+#pragma unroll
+    for (int u = 0; u < AXES; u++) at[u] = u < axes ? probe.at[u] - rounded.centre[u] : 0;
+    bound = Float32Bound(formula != L1 && formula != LINF, reduce([&](int u) { return at[u]; }), axes, 1);
+  }
+
+  // Returns false where float32 is too coarse to prune well.
+  __device__ __forceinline__ bool bound_box(const Tree& tree, int node, double& lower, double& upper) const {
+    const auto above_low = [&](int u) { return at[u] - rounded.lows[u * tree.nodes + node]; };
+    const auto below_high = [&](int u) { return rounded.highs[u * tree.nodes + node] - at[u]; };
+    const float farthest = reduce([&](int u) { return fmaxf(above_low(u), below_high(u)); });
+    lower = bound.around(reduce([&](int u) { return fminf(fminf(above_low(u), below_high(u)), 0); })).lower;
+    upper = bound.around(farthest).upper;
+    return bound.resolves(farthest);
+  }
+
+  __device__ __forceinline__ Interval bound_row(const Tree& tree, i64 position) const {
+    return bound.around(reduce([&](int u) { return at[u] - rounded.coordinates[u * tree.size + position]; }));
+  }
+
+  // Whether a box with this lower bound may be at the radius. Only float64 can then prune it by a tie, which a search
+  // among many equal rows depends on.
+  __device__ __forceinline__ bool may_tie(float lower, double radius) const {
+    return lower <= radius && radius <= bound.around(bound.around(bound.around(lower).upper).upper).upper;
+  }
+};
+
 // A warp for each of the `count` queries whose slots are listed. It goes depth first, nearest box first.
-template <class Reduce>
-__global__ void __launch_bounds__(TREE_THREADS, 5)
+// With FLOAT32, boxes and rows are first bounded in float32.
+template <class Reduce, bool FLOAT32>
+__global__ void __launch_bounds__(TREE_THREADS, FLOAT32 ? 4 : 5)
     search_tree(Rows queries, const i64* numbers, const i64* slots, i64 count, Rows indexed, Tree tree,
-                MetricDescriptor metric, typename Reduce::Arguments arguments) {
+                MetricDescriptor metric, typename Reduce::Arguments arguments, Float32Tree rounded) {
   // The stack: for each level, the lower bound of this lane's node, or CLOSED if it needs no visit.
   __shared__ double stack[MAX_LEVELS][TREE_THREADS];
   constexpr double CLOSED = -1;
@@ -83,6 +141,7 @@ __global__ void __launch_bounds__(TREE_THREADS, 5)
   const i64 slot = slots[warp_number()], query = numbers[slot];
   const int lane = lane_number();
   const Probe probe(metric, tree.axes, queries, query);
+  const Float32Probe filter(probe, rounded, FLOAT32 ? tree.axes : 0);
   Reduce reduce(arguments, slot, query);
 
   int level = tree.levels - 1, first = 0;  // The lanes have the nodes from `first` on of this level.
@@ -92,8 +151,11 @@ __global__ void __launch_bounds__(TREE_THREADS, 5)
     double upper = 0;
     if (descended) {
       lower = CLOSED;
-      if (node < tree.level_starts[level + 1]) probe.bound_box(tree, node, lower, upper);
+      if (node < tree.level_starts[level + 1] && !(FLOAT32 && filter.bound_box(tree, node, lower, upper)))
+        probe.bound_box(tree, node, lower, upper);
     }
+    if (FLOAT32 && lower != CLOSED && filter.may_tie(lower, reduce.pruning_radius()))
+      probe.bound_box(tree, node, lower, upper);
     // The pruning radius may have shrunk since the node was last looked at.
     if (lower != CLOSED && (!reduce.enters(node, lower) || (descended && reduce.absorbs(node, upper)))) lower = CLOSED;
 
@@ -114,9 +176,14 @@ __global__ void __launch_bounds__(TREE_THREADS, 5)
     }
     const i64 position = (i64)first_child + lane;
     const int row = position < tree.size ? tree.order[position] : 0;
-    const bool wanted = position < tree.size && reduce.wants(row);
+    bool wanted = position < tree.size && reduce.wants(row), sure = false;
+    if (FLOAT32 && wanted) {
+      const Interval bounds = filter.bound_row(tree, position);
+      wanted = bounds.lower <= reduce.pruning_radius();
+      sure = reduce.needs_no_distance() && bounds.upper <= reduce.pruning_radius();
+    }
     if (__any_sync(ALL_LANES, wanted))
-      reduce.take(wanted, row, wanted ? probe.reduced_distance(tree, position, indexed, row) : 0);
+      reduce.take(wanted, row, wanted && !sure ? probe.reduced_distance(tree, position, indexed, row) : 0);
   }
   reduce.finish();
 }

@@ -46,9 +46,9 @@ def test_the_self_check_can_fail(cuda, monkeypatch):
     monkeypatch.setattr(type(cuda), "sum_by_label", lambda self, labels, values, count: self.xp.zeros(count))
     monkeypatch.setattr("gpuclust.backend.cuda.pairs.index", None)
     failures = dict(check_kernels(cuda, 24))
-    assert failures["nearest centre, 2 columns"] is None
+    assert failures["nearest centre, 2 columns, float64"] is None
     assert "5 of 5 values differ" in failures["segment sums"]
-    assert "TypeError" in failures["euclidean distances and searches, tree"]
+    assert "TypeError" in failures["euclidean distances and searches, tree, float64"]
 
 
 @pytest.mark.parametrize("d", [2, 40])

@@ -7,8 +7,11 @@ import pytest
 
 pytest.importorskip("cupy")
 
+from gpuclust import config_context
 from gpuclust.backend import get_backend
 from gpuclust.backend.protocol import Detail
+from gpuclust.data.binding import open_executor
+from gpuclust.data.inputs import as_dataset
 from tests.emulator import stand_in as xp
 from tests.emulator.cuda import Device, Event, Stream
 from tests.emulator.streams import CudaError
@@ -193,3 +196,22 @@ def test_a_prefetch_that_ignored_the_pool_would_be_caught(monkeypatch):
     xp.ones(3)
     with pytest.raises(CudaError, match="race"):
         backend.prefetch(np.ones((3, 1)))
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_stream_of_chunks_keeps_to_the_callers_device_and_stream(emulator, monkeypatch, on_device):
+    X = np.random.default_rng(0).integers(9, size=(1500, 3)).astype(float)
+    emulator.gpus, copying_streams, set_values = 2, set(), xp.ndarray.set
+    monkeypatch.setattr(xp.ndarray, "set", lambda *given: copying_streams.add(given[2]._queue) or set_values(*given))
+
+    def add_rows(chunk, total):
+        total[0][...] += chunk.points.take(chunk.rows).sum(axis=0)
+
+    with Device(1), Stream(non_blocking=True) as stream, config_context(memory="100KB"):
+        executor = open_executor(as_dataset(xp.asarray(X) if on_device else X), get_backend("cuda"))
+        total = executor.fold(add_rows, (xp.zeros(3),))
+        for batch in executor.batches(2, seed=0):
+            total = batch.fold(add_rows, total)
+        np.testing.assert_array_equal(total[0].get(), 2 * X.sum(axis=0))
+    assert emulator.kernels["check_rows"] > 10
+    assert on_device or (copying_streams and stream._queue not in copying_streams)

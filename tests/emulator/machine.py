@@ -28,6 +28,7 @@ class Machine:
     nvrtc_version: tuple = (13, 0)
     memory: int = 4 << 30
     compute_type: int = COMPUTE_TYPE_DEFAULT  # of float32 products
+    counts_float64: bool = False  # whether kernels are built to count their "float64 multiply-adds"
     order: int = SHUFFLED  # of blocks, of a block's warps, and of a warp's lanes
     # "launches" (of our kernels), "operations" (of CuPy's), "uploads", "downloads", "bytes moved",
     # "synchronisations", "graph launches"

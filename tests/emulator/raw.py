@@ -22,6 +22,10 @@ COMPILER = [
     *("-fno-strict-aliasing", "-ffp-contract=off", "-fcf-protection=none", "-U_FORTIFY_SOURCE", "-Wl,-Bsymbolic"),
     *("-fno-gnu-unique", "-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"),
 ]
+# Each column of a float64 squared distance is one call of fma.
+COUNTING = """extern "C" { long long float64_fmas = 0; }
+#define fma(a, b, c) (float64_fmas += std::is_same_v<decltype((a) * (b)), double>, fma(a, b, c))
+"""
 
 
 @cache
@@ -47,18 +51,22 @@ class RawModule:
         defines = [option for option in options if option.startswith("-D")]
         if "__CUDA_ARCH__" in code:
             defines.append(f"-D__CUDA_ARCH__={MACHINE.capability}0")
-        self._library = _build(code + exports, tuple(defines))
+        self._library = _build(COUNTING * MACHINE.counts_float64 + code + exports, tuple(defines))
 
     def compile(self):
         pass
 
     def get_function(self, name):
         number = self._names.index(name)
-        return RawKernel(name, self._library[f"signature_{number}"], self._library[f"launch_{number}"])
+        fmas = (
+            ctypes.c_longlong.in_dll(self._library, "float64_fmas") if MACHINE.counts_float64 else ctypes.c_longlong()
+        )
+        return RawKernel(name, self._library[f"signature_{number}"], self._library[f"launch_{number}"], fmas)
 
 
 class RawKernel:
-    def __init__(self, name, signature, launch):
+    def __init__(self, name, signature, launch, fmas):
+        self._fmas = fmas
         signature.restype = launch.restype = ctypes.c_char_p
         self.name, self._parameters, self._launch = name, signature().decode().split(), launch
         self.max_dynamic_shared_size_bytes = DEFAULT_SHARED_LIMIT
@@ -77,6 +85,8 @@ class RawKernel:
             addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
             if failure := self._launch(addresses, shape, ctypes.c_size_t(shared_mem), MACHINE.order):
                 raise RuntimeError(f"{self.name}: {failure.decode()}")
+            MACHINE.counts["float64 multiply-adds"] += self._fmas.value
+            self._fmas.value = 0
 
         # The kernel may read any array whose address is an argument or a field of one. It wrote those that change.
         words = (word for cell in cells for word in np.frombuffer(cell.tobytes(), np.uint64, cell.nbytes // 8).tolist())

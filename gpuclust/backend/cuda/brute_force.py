@@ -20,7 +20,11 @@ PAIRS_PER_WORD = 16  # as in kernels/candidate_mask.cuh
 
 LIMIT = Kernel("filter_mask.cu", "limit_scores")
 FILTER = FilterKernel("filter_mask.cu", "filter_mask")
-SEARCH = {name: Kernel("search_mask.cu", f"search_mask<{name}>", threads=128) for name in (*NAMES, "NearestTwo")}
+SEARCH = {
+    (name, float32): Kernel("search_mask.cu", f"search_mask<{name}, {str(float32).lower()}>", threads=128)
+    for name in (*NAMES, "NearestTwo")
+    for float32 in (False, True)
+}
 
 
 class BruteForceSearch:
@@ -58,7 +62,8 @@ class BruteForceSearch:
         n_columns = len(self.indexed.values if rows is None else rows)
         words = round_up(-(-n_columns // PAIRS_PER_WORD), 4)
         batch = max(scratch_bytes() // (4 * words if columns else 9 * n_columns) // TILE_ROWS, 1) * TILE_ROWS
-        search, descriptor = SEARCH[reduction], tile.metric_descriptor(self.metric)
+        search = SEARCH[reduction, columns is not None and tuning.float32_first()]
+        descriptor = tile.metric_descriptor(self.metric)
         for start in range(first, len(self.numbers), batch):
             chosen, own_radii = self.numbers[start : start + batch], radii[start : start + batch]
             count, mask = len(chosen), cupy.empty((len(chosen), words), np.uint32)
@@ -71,7 +76,7 @@ class BruteForceSearch:
                 reduced = tile.reduced_distances(self.metric, self.queries, chosen, self.indexed, rows)
                 tile.MASK.over_threads(mask.size, reduced, count, n_columns, own_radii, mask, words)
             sides = self.queries, chosen, count, start, self.indexed, rows, n_columns
-            search.over_warps(count, *sides, mask, words, descriptor, arguments)
+            search.over_warps(count, *sides, mask, words, descriptor, arguments, own_radii)
             self._wait_if_due(
                 count * n_columns * self.indexed.n_features * (1 if columns else tuning.FLOAT64_TILE_COST)
             )

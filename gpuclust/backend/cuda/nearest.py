@@ -9,7 +9,7 @@ from gpuclust.backend.cuda.fp16_filter import FilterJob, FilterKernel
 from gpuclust.backend.cuda.launch import LANES, Kernel, Struct
 from gpuclust.backend.cuda.memory import scratch_bytes
 from gpuclust.backend.cuda.rows import Rows
-from gpuclust.backend.cuda.tuning import ENOUGH_WARPS, MAX_DIRECT_FEATURES, TILE_SIDE
+from gpuclust.backend.cuda.tuning import ENOUGH_WARPS, MAX_DIRECT_FEATURES, TILE_SIDE, float32_first
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Array, Assignment, Detail
 
@@ -17,10 +17,12 @@ from gpuclust.backend.protocol import Array, Assignment, Detail
 TOP2_WORDS, REFINE_BYTES, TWO_NEAREST_BYTES = 5, 24, 24
 
 DIRECT = {d: Kernel("nearest_direct.cu", f"nearest_direct<{d}>") for d in (2, 4, MAX_DIRECT_FEATURES)}
+DIRECT_FLOAT32 = {d: Kernel("nearest_float32.cu", f"nearest_float32<{d}>") for d in DIRECT}
 NEAREST_IN_TILES = Kernel("nearest_tiles.cu", "nearest_in_tiles")
 MERGE_TILES = Kernel("nearest_tiles.cu", "merge_tiles", threads=64)
 FILTER = FilterKernel("nearest.cu", "filter_top2")
 ESTIMATE = Kernel("nearest.cu", "estimate_top2")
+SETTLE = Kernel("nearest.cu", "settle_top2", threads=64)
 REFINE = Kernel("nearest.cu", "refine_top2", threads=64)
 DISTANCES = Kernel("nearest.cu", "distances_to_centres")
 
@@ -33,7 +35,7 @@ def empty_assignment(n: int, detail: Detail) -> Assignment:
 
 def direct(rows: Rows, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment) -> None:
     n = len(out.labels)
-    kernel = next(kernel for d, kernel in DIRECT.items() if rows.n_features <= d)
+    kernel = (DIRECT_FLOAT32 if float32_first() else DIRECT)[min(d for d in DIRECT if d >= rows.n_features)]
     kernel.over_threads(n, rows, numbers, n, centres, len(centres), penalties, Struct(*out))
 
 
@@ -69,8 +71,10 @@ def by_filter(
         places, row_numbers = cupy.empty((2, count), np.int64)
         to_refine = Struct(counter, places, row_numbers, pruning_radii)
         rows_in_warp = min(-(-count // ENOUGH_WARPS), LANES)
-        exact = rows, exact_centres, penalties
-        REFINE.over_warps(-(-count // rows_in_warp), job, top2, described, *exact, rows_in_warp, to_refine)
+        warps, exact = -(-count // rows_in_warp), (rows, exact_centres, penalties)
+        if out.runner_up is None and float32_first():
+            SETTLE.over_warps(warps, job, top2, *exact, rows_in_warp)
+        REFINE.over_warps(warps, job, top2, described, *exact, rows_in_warp, to_refine)
         if unresolved := counter.item():
             # A third centre may matter to these rows: filter them again, and refine every candidate.
             search = BruteForceSearch(rows, codes, row_numbers[:unresolved], exact_centres, Metric())

@@ -24,7 +24,8 @@ SAMPLE_ROWS, SAMPLE_VALUES = 32, 4096
 
 CHECK = Kernel("prepare.cu", "check_rows")
 # A k-means fit soon needs these, so its first search starts to compile them.
-COMPILED_AHEAD = SUM_PIECES, nearest.FILTER, subclusters.TALLY, brute_force.FILTER, brute_force.SEARCH["NearestTwo"]
+COMPILED_AHEAD: tuple[Kernel, ...] = SUM_PIECES, nearest.FILTER, subclusters.TALLY, brute_force.FILTER
+COMPILED_AHEAD += tuple(brute_force.SEARCH["NearestTwo", float32] for float32 in (False, True))
 
 
 class CudaPoints:

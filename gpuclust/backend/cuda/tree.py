@@ -7,14 +7,13 @@ import numpy as np
 
 from gpuclust.backend.cuda.launch import LANES, Struct
 from gpuclust.backend.cuda.rows import Rows
-from gpuclust.backend.cuda.tile import metric_descriptor
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Array
 
 
 class Tree(Struct):
     def __init__(self, rows: Rows, metric: Metric) -> None:
-        self.rows, self.descriptor, self.size = rows, metric_descriptor(metric), len(rows.values)
+        self.rows, self.metric, self.size = rows, metric, len(rows.values)
         coordinates = _unit_vectors(rows.gather()) if metric.name == "haversine" else rows.gather()
         self.order = _spatial_order(coordinates).astype(np.int32)
         coordinates = coordinates[self.order]
@@ -22,8 +21,9 @@ class Tree(Struct):
         starts = np.cumsum([0, *map(len, lows)])
         self.level_starts, self.levels = cupy.asarray(starts, np.int32), len(lows)
         self.lows, self.highs = (cupy.ascontiguousarray(cupy.concatenate(ends).T) for ends in (lows, highs))
+        self.coordinates = cupy.ascontiguousarray(coordinates.T)
         super().__init__(
-            coordinates=cupy.ascontiguousarray(coordinates.T),
+            coordinates=self.coordinates,
             lows=self.lows,
             highs=self.highs,
             order=self.order,
@@ -32,6 +32,14 @@ class Tree(Struct):
             nodes=starts[-1],
             axes=coordinates.shape[1],
             levels=self.levels,
+        )
+
+    @cached_property
+    def float32(self) -> Struct:
+        """`Float32Tree` of kernels/search_tree.cu, about the row in the middle of the order."""
+        centre = self.coordinates[:, self.size // 2, None].copy()
+        return Struct(
+            *((part - centre).astype(np.float32) for part in (self.coordinates, self.lows, self.highs)), centre
         )
 
     @cached_property

@@ -3,8 +3,9 @@
 Every route of a job gives the same answer. The figures were measured on an H100, except where a comment says not.
 """
 
-from gpuclust.backend.cuda.launch import Card, round_up
+from gpuclust.backend.cuda.launch import Card, current_card, round_up
 from gpuclust.backend.metric import Metric
+from gpuclust.backend.routes import take_route
 
 # ---- Nearest centre
 # Up to this many columns, a float64 distance costs about what the fp16 filter's epilogue alone would.
@@ -33,6 +34,9 @@ PRODUCT_BLOCK_SIDE = 4096
 # ---- Ward's merges: the host is quicker in as few columns as its k-d tree takes, and for a few clusters.
 MAX_HOST_WARD_FEATURES, MIN_WARD_QUERIES = 8, 12
 
+# ---- Float32 before float64. No card has timed this: the threshold parts those at 1/2 of float32's rate from 1/32.
+MIN_SLOWNESS_FOR_FLOAT32 = 16
+
 # ---- Sizes of launches
 ENOUGH_WARPS = 16_384  # to fill any card
 # Each tile of columns reads a block's rows again. Those of all running blocks should fit in this much of L2.
@@ -46,6 +50,15 @@ def nearest_route(n: int, k: int, d: int, card: Card) -> str:
     differences = round_up(n, TILE_SIDE) * round_up(k, TILE_SIDE) * (d + TILE_SIDE)
     few = differences <= FILTER_OVERHEAD / card.float64_slowness and n * -(-k // TILE_SIDE) <= MAX_TILE_RESULTS
     return "tiles" if few else "fp16 filter"
+
+
+def precision_route(card: Card) -> str:
+    return "float32 first" if card.float64_slowness >= MIN_SLOWNESS_FOR_FLOAT32 else "float64"
+
+
+def float32_first() -> bool:
+    """Whether the current card filters in float32 before it computes a float64 distance."""
+    return take_route("cuda precision", precision_route(current_card()), ("float64", "float32 first")) != "float64"
 
 
 def search_route(d: int, metric: Metric) -> str:

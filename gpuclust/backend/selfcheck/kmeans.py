@@ -11,14 +11,18 @@ from gpuclust.backend.selfcheck import Check, blobs
 from gpuclust.backend.subcluster_protocol import Clusters, Planes, Subclusters
 
 
-def checks(n: int) -> Iterator[Check]:
+def search_checks(n: int) -> Iterator[Check]:
+    """precision.py runs these."""
     for d in (2, 3, 7):
         yield Check(f"nearest centre, {d} columns", partial(_nearest, blobs(n, d)))
-    yield Check("nearest centre, few pairs", partial(_nearest, blobs(n, 20)))
     many = max(n, n * n // 250)  # Fewer rows would not reach the fp16 filter.
     yield Check("nearest centre, tensor cores", partial(_nearest, blobs(many, 100), centres=n // 5))
     near_ties = _near_ties(many // 3, 1000)
     yield Check("nearest centre, tensor cores' rounding", partial(_nearest, near_ties, centres=n // 20))
+
+
+def checks(n: int) -> Iterator[Check]:
+    yield Check("nearest centre, few pairs", partial(_nearest, blobs(n, 20)))
     yield Check("nearest centre, fp16 alone", partial(_estimate, blobs(n, 100)), 0.05)
     yield Check("segment sums", partial(_sums, blobs(n, 37)))
     yield Check("steps of k-means", partial(_kmeans_steps, blobs(n, 37)))

@@ -12,7 +12,8 @@ from gpuclust.backend.protocol import Array, Backend
 from gpuclust.backend.selfcheck import Check, blobs
 
 
-def checks(n: int) -> Iterator[Check]:
+def search_checks(n: int) -> Iterator[Check]:
+    """precision.py runs these."""
     for metric, d, route in (
         ("euclidean", 3, "tree"),
         ("haversine", 2, "tree"),
@@ -20,6 +21,9 @@ def checks(n: int) -> Iterator[Check]:
         ("manhattan", 20, "tiles"),
     ):
         yield Check(f"{metric} distances and searches, {route}", partial(_pairs, blobs(n, d) / 8, metric))
+
+
+def checks(n: int) -> Iterator[Check]:
     for metric in ("chebyshev", "minkowski"):
         yield Check(f"{metric} distances", partial(_distances, blobs(n, 20), metric))
     yield Check("distances by products, float32", partial(_products, _copies(n, 40), np.float32), 1e-4)
