@@ -163,7 +163,7 @@ __global__ void settle_top2(FilterJob job, Top2* top2, Rows exact_rows, Rows exa
   const bool first_wins = first.upper + first_penalty < second.lower + second_penalty;
   if (!first_wins && second.upper + second_penalty >= first.lower + first_penalty) return;
   const double upper = first_wins ? first.upper + first_penalty : second.upper + second_penalty;
-  if (found.rest < bound.min_score_beyond(upper)) return;
+  if (job.columns.count > 2 && found.rest < bound.min_score_beyond(upper)) return;
   for (i64 part = 1; part < job.splits * PARTS; part++) top2[part * job.count + i] = Top2();
   top2[i] = {first_wins ? found.best : found.second, PADDING, PADDING, first_wins ? found.best_at : found.second_at};
 }

@@ -84,14 +84,6 @@ def test_a_radius_that_float32_would_cross(cuda, force_route, error):
     assert index.radius_sums(distance * (1 - 1e-12))[0].tolist()[:2] == [1, 1]
 
 
-def nearest(backend, X, k):
-    return backend.points(X[k:]).nearest(backend.asarray(X[:k]))
-
-
-def index_of(backend, X):
-    return backend.pairs.index(backend.points(X), Metric())
-
-
 def near_bisectors(n, d):
     """Two centres, and rows that are too near the plane between them for fp16."""
     X = RANDOM(0).normal(size=(n, d))
@@ -99,28 +91,31 @@ def near_bisectors(n, d):
     return X
 
 
+PLANE, WIDE = RANDOM(0).normal(size=(1100, 2)), near_bisectors(200, 64)
+
+
 @pytest.mark.parametrize(
-    ("job", "fraction"),
+    ("X", "job", "fraction"),
     [
-        (lambda backend: nearest(backend, RANDOM(0).normal(size=(612, 2)), 100), 0.001),
-        (lambda backend: index_of(backend, RANDOM(0).normal(size=(1100, 2))).neighbors(5), 0.3),
-        (lambda backend: index_of(backend, RANDOM(0).normal(size=(1100, 2))).components(0.1, 5), 0.001),
-        (lambda backend: nearest(backend, near_bisectors(200, 64), 2), 0.5),
-        (lambda backend: index_of(backend, 1e-3 * near_bisectors(90, 64) + np.eye(90, 64)).radius_sums(2**0.5), 0.5),
+        (PLANE, lambda points, index: points.nearest(points.take()[:100] + 0.01), 0.001),
+        (PLANE, lambda points, index: index.neighbors(5), 0.3),
+        (PLANE, lambda points, index: index.components(0.1, 5), 0.001),
+        (WIDE, lambda points, index: points.nearest(points.take()[:2]), 0.3),
+        (1e-4 * WIDE[:64] + np.eye(64), lambda points, index: index.radius_sums(2**0.5), 0.3),
     ],
     ids=["nearest centre", "tree, neighbours", "tree, components", "refining top-2", "refining a mask"],
 )
-def test_a_card_with_slow_float64_does_less_of_it_and_waits_no_more(emulator, job, fraction):
+def test_a_card_with_slow_float64_does_less_of_it_and_waits_no_more(emulator, X, job, fraction):
     from tests.emulator.plug import forget_card
 
     emulator.counts_float64, counts = True, []
     for emulator.float64_slowness in (2, 64):
         forget_card()
-        backend = get_backend("cuda")
+        points = get_backend("cuda").points(X)
+        assert points.rounding < 1e-3  # This makes any fp16 copy now, so that it is not counted.
         emulator.counts.clear()
-        job(backend)
+        job(points, get_backend("cuda").pairs.index(points, Metric()))
         counts.append(emulator.counts.copy())
     before, after = counts
-    print(*({key: each[key] for key in ("launches", "synchronisations", "float64 multiply-adds")} for each in counts))
     assert after["float64 multiply-adds"] <= fraction * before["float64 multiply-adds"]
     assert after["launches"] <= before["launches"] + 1 and after["synchronisations"] <= before["synchronisations"]

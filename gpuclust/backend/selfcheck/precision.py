@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from unittest.mock import patch
 
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.backend.routes import FORCED
@@ -16,5 +15,8 @@ def checks(n: int) -> Iterator[Check]:
 
 
 def _on_route(check: Check, route: str, backend: Backend) -> Sequence[Array]:
-    with patch.dict(FORCED, {"cuda precision": route}):
+    FORCED["cuda precision"] = route
+    try:
         return check.run(backend)
+    finally:
+        del FORCED["cuda precision"]
