@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
 from numba.extending import intrinsic
 
 from gpuclust.backend.layout_protocol import SLICE, Constants, SlicedGraph
 from gpuclust.backend.points_protocol import Array
-from gpuclust.host.jit import kernel
+from gpuclust.host.jit import kernel, types
 from gpuclust.host.simd import I32, I64, Vector, emit_lanewise, load, maximum, minimum, multiply_add, splat, store
 from gpuclust.host.threads import map_rows
 
