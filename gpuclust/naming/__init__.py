@@ -1,0 +1,1 @@
+"""Names and keywords for clusters, from the texts of their rows."""
