@@ -39,10 +39,11 @@ def scores(model: Any, X: Any) -> Array:
     DBSCAN, HDBSCAN, OPTICS                                       the distance to the min_samples-th nearest core
                                                                   row (DBSCAN) or fitted row
     STING, WaveCluster, CLIQUE                                    the distance to the nearest cell of a cluster
-    AgglomerativeClustering, DIANA, Chameleon, Spectral           the distance to the 5th nearest other row of X
+    AutoCluster                                                   its own outlier score
+    AgglomerativeClustering, DIANA, Chameleon, Spectral, Leiden   the distance to the 5th nearest other row of X
     ============================================================  ================================================
 
-    The last four keep neither rows nor prototypes, so X must be the fitted rows, or as many new ones. A model that
+    The last five keep neither rows nor prototypes, so X must be the fitted rows, or as many new ones. A model that
     found no cluster is scored in the same way. `model` may also be a Pipeline that ends in one of these.
 
     Examples
@@ -197,9 +198,10 @@ def _metric_of(model: Any) -> Metric:
 
 _SCORERS: dict[str, Callable[[Any, Any], Array]] = {
     **dict.fromkeys(("KMeans", "KMedoids", "CLARANS", "LVQ", "SOM", "MeanShift", "CURE"), _to_prototypes),
-    **dict.fromkeys(("AgglomerativeClustering", "DIANA", "Chameleon"), _to_one_another),
+    **dict.fromkeys(("AgglomerativeClustering", "DIANA", "Chameleon", "Leiden"), _to_one_another),
     **dict.fromkeys(("HDBSCAN", "OPTICS"), _to_fitted_rows),
     "AffinityPropagation": _to_exemplars,
+    "AutoCluster": lambda model, X: model.predict_table(X)["outlier_score"],
     "Birch": lambda model, X: _to_references(model, X, model.subcluster_centers_),
     "CLIQUE": _to_units,
     "Cobweb": _unlikelihood_in_concept,
