@@ -72,6 +72,12 @@ def test_the_searches(cuda, force_route, metric, d, case):
     assert_both_routes_agree(force_route, job)
 
 
+@pytest.mark.parametrize("case", ["ties", "far groups"])
+def test_a_tree_of_several_levels(cuda, force_route, case):
+    index, rows = cuda.pairs.index(cuda.points(hard_rows(case, 2200, 2)), Metric()), cuda.xp.arange(0, 2200, 37)
+    assert_both_routes_agree(force_route, lambda: [*index.neighbors(40, rows=rows), *index.radius_sums(1.0, rows=rows)])
+
+
 @pytest.mark.parametrize("error", [-0.499, 0.499])
 def test_a_radius_that_float32_would_cross(cuda, force_route, error):
     """Both rows round by half a unit in opposite directions, just above a power of two: the bound's worst case."""

@@ -11,6 +11,7 @@ import cupy
 import numpy as np
 
 from gpuclust.backend import get_backend
+from gpuclust.backend.cuda import gaussian, group_sums, pairs, subclusters
 from gpuclust.backend.cuda.codes import code_bytes
 from gpuclust.backend.cuda.launch import describe_card
 from gpuclust.backend.cuda.memory import contiguous, device_budget, scratch_bytes, to_device, upload_beside_kernels
@@ -40,6 +41,10 @@ MIN_CAPABILITY = 75
 class CudaBackend(Backend[CudaPoints]):
     uses_slack = False
     launch_cost = 5000.0
+    pairs: PairPrimitives[CudaPoints] = pairs
+    gaussian: GaussianPrimitives[CudaPoints] = gaussian
+    subclusters: SubclusterPrimitives[CudaPoints] = subclusters
+    group_sums: GroupSumPrimitives[CudaPoints] = group_sums
 
     def __init__(self, index: int) -> None:
         self.index, self.name, self.xp = index, f"cuda:{index}", cupy
@@ -111,34 +116,10 @@ class CudaBackend(Backend[CudaPoints]):
         return quantized + 8 + (0 if on_device else n_features * dtype.itemsize), quantized
 
     @property
-    def pairs(self) -> PairPrimitives[CudaPoints]:
-        from gpuclust.backend.cuda import pairs
-
-        return pairs
-
-    @property
-    def gaussian(self) -> GaussianPrimitives[CudaPoints]:
-        from gpuclust.backend.cuda import gaussian
-
-        return gaussian
-
-    @property
-    def subclusters(self) -> SubclusterPrimitives[CudaPoints]:
-        from gpuclust.backend.cuda import subclusters
-
-        return subclusters
-
-    @property
     def ward(self) -> WardPrimitives:
         from gpuclust.backend.cuda import ward
 
         return ward
-
-    @property
-    def group_sums(self) -> GroupSumPrimitives[CudaPoints]:
-        from gpuclust.backend.cuda import group_sums
-
-        return group_sums
 
     @property
     def ann(self) -> AnnPrimitives:

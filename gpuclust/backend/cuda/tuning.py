@@ -1,4 +1,4 @@
-"""The CUDA backend's thresholds, and the pure functions that choose a route from them.
+"""The CUDA backend's thresholds, and the pure functions (`*_route`) that choose a route from them.
 
 Every route of a job gives the same answer. The figures were measured on an H100, except where a comment says not.
 """
