@@ -17,12 +17,13 @@ def has_int8_filter() -> bool:
     return "+avx2" in FEATURES
 
 
-def lower_bounds(prefilter: Filter, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
+def lower_bounds(prefilter: Filter, rows: np.ndarray, first: Any, last: int, work: Workspace) -> None:
     """Filter the points numbered `rows` (int64) against columns first..last, with `first` a multiple of PANEL.
 
     Afterwards, with D the float64 squared distance between rows[r] and column j, and `scale` that of the scaled rows,
         work.bounds[r, j - first] <= D * scale^2 <= work.bounds[r, j - first] + work.widths[r].
     The last panel is filled to its end: with further columns, or past the last of them with huge values.
+    Kernels pass np.int64(0) and not 0, for which Numba would compile a second copy of the filter.
     """
     (int8_bounds if isinstance(prefilter, Int8Filter) else float32_bounds)(prefilter, rows, first, last, work)
 

@@ -31,7 +31,7 @@ def filtered(
     wants_distance, wants_runner_up = len(out.squared) > 0, len(out.runner_up) > 0
     for start in range(0, len(rows), block):
         chosen = rows[start : start + block]
-        lower_bounds(prefilter, chosen, 0, k, work)
+        lower_bounds(prefilter, chosen, np.int64(0), k, work)
         for r in range(len(chosen)):
             line = work.bounds[r]
             label, least, next_least = top_two(line, k)

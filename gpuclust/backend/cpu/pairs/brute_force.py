@@ -116,7 +116,7 @@ def map_query_blocks(
     map_rows(task, count, len(brute.order) * pair_cycles(kind, brute.points.width), align=block)
 
 
-def _bounds(prefilter: Any, rows: np.ndarray, first: int, last: int, work: Workspace, direct: Any) -> None:
+def _bounds(prefilter: Any, rows: np.ndarray, first: Any, last: int, work: Workspace, direct: Any) -> None:
     """`lower_bounds` for any of the three filters, in compiled code."""
 
 
@@ -148,7 +148,7 @@ def plan_tiles(brute: BruteForce, rows: np.ndarray, scratch: Scratch) -> int:
     """Find how far the block is from each tile, and order `scratch.visits`. Returns the number of tiles."""
     count, visits, nearness = len(brute.radii), scratch.visits, scratch.nearness
     if count:
-        _bounds(brute.tile_filter, rows, 0, count, scratch.gaps, scratch.direct)
+        _bounds(brute.tile_filter, rows, np.int64(0), count, scratch.gaps, scratch.direct)
     for tile in range(count):
         visits[tile], nearness[tile] = tile, np.inf
     for r in range(len(rows)):
