@@ -27,6 +27,9 @@ def account_of(source: Input) -> list[str]:
         reasons = (f"{name!r} ({reason})" for name, reason in left_out.items())
         lines += [f"Columns left out: {_some(reasons, 4 * SHOWN)}{_more(len(left_out), 4 * SHOWN)}."]
     lines += [_id_line(source)]
+    if texts := source.texts:
+        where = [f"column {texts.column!r}"] * (texts.column is not None) + [str(texts.file)] * (texts.file is not None)
+        lines += [f"Texts: {' of '.join(where)}."]
     if source.skip_invalid:
         lines += [f"Invalid rows left out: {record['invalid_rows']:,} of {shards.rows:,}."]
     return lines

@@ -1,6 +1,6 @@
 """What names each row of the input in the results: a column, or the row's number."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuclust.errors import RowError
 from gpuclust.io.shards import Shards
+from gpuclust.io.write_tables import as_text
 
 BLOCK_ROWS = 2**18
 FILES_CHECKED = 4  # for ids that start again in each file
@@ -56,6 +58,20 @@ def default_id(shards: Shards) -> str | None:
     if 0 < len(lacking) < len(shards.filled):
         raise ValueError(f"{lacking[0]} has no column 'id', but other files do; choose another with --id, or --no-id.")
     return name
+
+
+def require_same_ids(blocks: Iterable[pa.Array], ids: pa.ChunkedArray, locate: Callable[[RowError], RowError]) -> None:
+    """Refuse consecutive `blocks` unless they hold the `ids`, in their order."""
+    start = 0
+    for found in blocks:
+        wanted = ids.slice(start, len(found)).combine_chunks()
+        if found.type != wanted.type:
+            found, wanted = as_text(found), as_text(wanted)
+        if not found.equals(wanted):
+            pairs = zip(found.to_pylist(), wanted.to_pylist(), strict=True)
+            row, (theirs, ours) = next((row, pair) for row, pair in enumerate(pairs) if pair[0] != pair[1])
+            raise locate(RowError(start + row, f"has the id {theirs!r}, where the labels have {ours!r}"))
+        start += len(found)
 
 
 def take_values(blocks: Iterable[pa.Array], kind: pa.DataType, rows: np.ndarray) -> pa.Array:

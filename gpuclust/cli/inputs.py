@@ -15,6 +15,7 @@ from gpuclust.cli.degrees import RadiansDataset, latitude_and_longitude
 from gpuclust.cli.ids import Ids, default_id, take_values
 from gpuclust.cli.invalid import Skipped, ValidRows, invalid_rows, with_gaps
 from gpuclust.cli.scaling import Scaling, StandardizedDataset
+from gpuclust.cli.texts import Texts
 from gpuclust.config import require_memory
 from gpuclust.data.dataset import Dataset
 from gpuclust.errors import RowError
@@ -68,6 +69,7 @@ class Input:
         self.categorical: list[str] = []
         self.encoder: Any = None
         self.scaling: Scaling | None = None
+        self.texts: Texts | None = None
         self.skipped: Skipped | None = None
 
     def __len__(self) -> int:
@@ -76,6 +78,17 @@ class Input:
     @property
     def id_column(self) -> str | None:
         return self.all_ids.name
+
+    def use_texts(self, column: str | None, file: str | None) -> None:
+        """Take the rows' texts from a column, from the lines of a file, or from a column of another table."""
+        if column is None and file is None:
+            return
+        if column is not None and file is None:
+            if column in (self.columns or ()) and not self.is_in_fitted_order:
+                raise ValueError(f"Column {column!r} cannot be both the text and a column to cluster.")
+            self.set_aside.append(column)
+        self.texts = Texts(self.shards, column, file)
+        self.texts.require_aligned(self.all_ids)
 
     def names(self, given: Sequence[str] | None) -> list[str] | None:
         """Column names from the values of an option, each a name or several with commas between them."""
@@ -161,6 +174,14 @@ class Input:
         """One column's values in these rows, in the order given. It reads the column without holding it."""
         return take_values(self.shards.values(name), self.shards.value_type(name), self.among_all(rows))
 
+    def text_blocks(self) -> Iterator[pa.Array]:
+        assert self.texts is not None
+        return self.skipped.left_out_of(self.texts.blocks()) if self.skipped else self.texts.blocks()
+
+    def take_texts(self, rows: np.ndarray) -> list[str]:
+        """The texts of these rows, in the order given, with "" for a missing one."""
+        return list(take_values(self.text_blocks(), pa.large_string(), rows).fill_null("").to_pylist())
+
     def ids(self, rows: np.ndarray) -> pa.Array:
         """The ids of these rows, in the order given: from the id column, else their numbers among all rows."""
         return self.all_ids.take(self.among_all(rows))
@@ -196,6 +217,11 @@ class Input:
     def locate(self, error: RowError) -> RowError:
         return self.shards.locate(error.at(self.skipped.among_all) if self.skipped else error)
 
+    def require_unchanged(self) -> None:
+        self.shards.require_unchanged()
+        if self.texts:
+            self.texts.require_unchanged()
+
     def record(self) -> dict[str, Any]:
         """What run.json keeps: what was used and left out, which is enough to read the same input again."""
         used = {*self.features, self.id_column}
@@ -204,6 +230,7 @@ class Input:
             **self.shards.record(),
             "columns": self.features if self.features not in ([], [""]) else None,
             "id_column": self.id_column,
+            "texts": self.texts and self.texts.record(),
             "left_out": {name: self.left_out.get(name, "not used by the fit") for name in unused},
             "categorical": self.categorical,
             "encoded": self.encoder is not None,
@@ -219,7 +246,7 @@ class Input:
         id_column = None if self.find_id and self.id_column in (named or ()) else self.id_column
         choice = choose_columns(self.shards, named, id_column, set_aside, optional)
         reasons = {} if self.is_in_fitted_order else choice.left_out
-        self.left_out = {**reasons, **dict.fromkeys(self.set_aside, "the target or the weights")}
+        self.left_out = {**reasons, **dict.fromkeys(self.set_aside, "the target, the weights or the text")}
         if choice.is_guess and check_scales and self.check_scales and not self.standardize:
             require_comparable_scales(self.shards, choice.features)
         return choice.features

@@ -67,7 +67,7 @@ class Command(NamedTuple):
                 account = _account(values)
             _print_summary(summary, account, is_table=not needs_folder)
 
-        spelt = [option for parameter in asked for option in _spell_out(parameter)]
+        spelt = [option for parameter in asked for option in _spell_out(parameter, needs_folder)]
         spelt += [_option("memory", options.Memory), _option("threads", options.Threads)]
         call.__signature__ = inspect.Signature(spelt)  # type: ignore[attr-defined]
         call.__annotations__ = {option.name: option.annotation for option in spelt}
@@ -160,14 +160,16 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
     return [_option(p.name, resolved(p), p.default) for p in inspect.signature(function).parameters.values()]
 
 
-def _spell_out(parameter: Parameter) -> list[Parameter]:
+def _spell_out(parameter: Parameter, needs_folder: bool) -> list[Parameter]:
     match parameter.name:
         case "source":
+            texts = [_option("source_text", options.Text), _option("source_text_file", options.TextFile)]
             return [
                 _option("source", options.Locations, Parameter.empty),
                 _option("source_columns", options.Columns),
                 _option("source_id", options.IdColumn),
                 _option("source_no_id", options.NoId, False),
+                *(texts if needs_folder else []),
                 _option("source_skip_invalid", options.SkipInvalid, False),
                 _option("source_standardize", options.Standardize, False),
                 *(_option(f"source_{name}", annotation) for name, annotation in READING.items()),
@@ -212,7 +214,7 @@ def _open_input(values: dict[str, Any]) -> Input:
     id_column, no_id = values.pop("source_id"), values.pop("source_no_id")
     if no_id and id_column is not None:
         raise ValueError("Give --id or --no-id, not both.")
-    return Input(
+    source = Input(
         values["source"],
         values.pop("source_columns"),
         id_column,
@@ -221,6 +223,8 @@ def _open_input(values: dict[str, Any]) -> Input:
         skip_invalid=values.pop("source_skip_invalid"),
         standardize=values.pop("source_standardize"),
     )
+    source.use_texts(values.pop("source_text", None), values.pop("source_text_file", None))
+    return source
 
 
 def _account(values: dict[str, Any]) -> list[str]:
@@ -230,7 +234,7 @@ def _account(values: dict[str, Any]) -> list[str]:
         return []
     from gpuclust.cli.account import account_of
 
-    source.shards.require_unchanged()
+    source.require_unchanged()
     return account_of(source)
 
 

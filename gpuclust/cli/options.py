@@ -29,6 +29,11 @@ Recall = Annotated[
     float,
     Option("--recall", min=0, max=1, help="Below 1, search approximately, for this share of the true neighbours."),
 ]
+Text = Annotated[str | None, Option("--text", metavar="NAME", help="The column of texts, which name the clusters.")]
+TextFile = Annotated[
+    str | None,
+    Option("--text-file", metavar="FILE", help="Texts kept apart: a line for each row, or with --text a table."),
+]
 Scheduler = Annotated[
     str | None, Option("--scheduler", metavar="ADDRESS", help="A Dask scheduler, whose workers read the files.")
 ]

@@ -94,6 +94,8 @@ class Output:
     def reserve(self, *names: str) -> None:
         """Refuse now, before long work, if these files, or the removal of an earlier run, would destroy something."""
         files = [shard.file.local_path for shard in self.source.shards.all] if self.source else []
+        if self.source and self.source.texts and self.source.texts.file:
+            files.append(self.source.texts.file.local_path)
         read = {_identity(path) for path in (*files, *self.protected) if path} - {None}
         for path in (*(self.folder / name for name in (RECORD, *names)), *self._earlier_files):
             if not os.path.lexists(path):
@@ -168,7 +170,7 @@ class Output:
                 os.fsync(file.fileno())
         self.reserve(*names)
         if self.source:
-            self.source.shards.require_unchanged()
+            self.source.require_unchanged()
         self._draft.rename(self.folder / READY)
 
     def _remove_folder_if_empty(self) -> None:

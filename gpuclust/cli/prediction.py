@@ -9,9 +9,11 @@ import numpy as np
 
 import gpuclust
 from gpuclust.backend import get_backend
+from gpuclust.cli.embedding import place_rows
 from gpuclust.cli.fitting import set_known_parameters
 from gpuclust.cli.folder import local_path, read_record
 from gpuclust.cli.inputs import Input
+from gpuclust.cli.names import names_of
 from gpuclust.cli.output import MODEL, Output
 from gpuclust.cli.results import metric_of, reserve_results, write_labels
 from gpuclust.cli.runs import Run, sha256
@@ -23,7 +25,8 @@ def predict(location: str, source: Input, out: Output, labels_format: str, devic
     path = _model_file(location)
     out.protected.append(str(path))
     digest, model = sha256(path), gpuclust.load(path, device)
-    if not hasattr(model, "predict"):
+    is_map = type(model).__name__ == "UMAP"
+    if not (is_map or hasattr(model, "predict")):
         raise ValueError(f"{path} holds a {type(model).__name__} model, which cannot label new rows.")
     set_known_parameters(model, verbose=not quiet)
     relative = path.resolve()
@@ -40,10 +43,16 @@ def predict(location: str, source: Input, out: Output, labels_format: str, devic
             f"The rows of {source.shards.name} have {rows.shape[1]} values, "
             f"but {path} was fitted on rows of {model.n_features_in_}."
         )
+    if is_map:
+        return place_rows(model, rows, out)
     reserve_results(out, labels_format)
+    if source.texts is None and schema.get("text_column") in source.shards.columns:
+        source.use_texts(schema["text_column"], None)
     with out.timing("predict"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X does not have valid feature names")  # They have been matched above.
         table = model.predict_table(rows)
+    if not schema.get("names"):
+        model.input_schema = {**model.input_schema, **names_of(table, source)}
     summary = write_labels(model, rows, table, source, out, labels_format)
     # An array among the parameters, such as the first centres, may hold rows of the fit.
     parameters = out.record["parameters"]

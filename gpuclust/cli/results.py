@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,14 @@ from sklearn.base import is_classifier
 
 from gpuclust.cli.clusters import Groups, cluster_table, distance_to_means
 from gpuclust.cli.inputs import Input
+from gpuclust.cli.mechanism import printable
+from gpuclust.cli.names import Names, level_table, name_columns, names_of
 from gpuclust.cli.options import EARTH_RADIUS_METRES
 from gpuclust.cli.output import MODEL, Output
 from gpuclust.cli.schema import schema_of
 
 NOT_QUALITY = ("n_features_in_", "device_")
+NAMES_SHOWN = 10
 
 
 def metric_of(model: Any) -> Any:
@@ -29,6 +33,8 @@ def write_results(
     model: Any, rows: Any, table: dict[str, np.ndarray], source: Input, out: Output, labels_format: str
 ) -> str:
     """Write `table`, which `model` made of `rows`, with the clusters and the model. Returns the summary."""
+    with out.timing("name") if source.texts else nullcontext():
+        model.input_schema = {**model.input_schema, **names_of(table, source)}
     save_model(model, source, out)
     return write_labels(model, rows, table, source, out, labels_format)
 
@@ -54,6 +60,8 @@ def write_labels(
         if distance is not None and ("distance" in table or "probability" not in table):
             table = {**table, "distance": distance}
         clusters = cluster_table(groups, distance, table.get("probability"), source)
+    if names := model.input_schema.get("names"):
+        clusters |= name_columns(names, groups.labels.tolist())
     with out.timing("write"):
         out.write_rows("labels.parquet", table)
         if labels_format == "csv":
@@ -61,6 +69,8 @@ def write_labels(
         if labels_format == "npy":
             out.write_array("labels.npy", source.spread(table["label"]))
         out.write_table("clusters.parquet", clusters)
+        if level_names := model.input_schema.get("level_names"):
+            out.write_table("levels.parquet", level_table(level_names))
     quality: dict[str, Any] = {"clusters": groups.clusters, "noise": groups.noise}
     if distance is not None and (finite := np.isfinite(distance)).any():
         quality["mean_distance"] = float(np.mean(distance, where=finite, dtype=np.float64))
@@ -70,7 +80,7 @@ def write_labels(
         device=out.record.get("device") or getattr(model, "device_", "cpu"),
         quality=quality | out.record.get("quality", {}),
     )
-    return _summary(source, rows.shape[1], groups, out)
+    return _summary(source, rows.shape[1], groups, names or {}, out)
 
 
 def fitted_figures(model: Any) -> dict[str, Any]:
@@ -80,7 +90,7 @@ def fitted_figures(model: Any) -> dict[str, Any]:
     return {name[:-1]: np.asarray(value).item() for name, value in single.items() if name not in NOT_QUALITY}
 
 
-def _summary(source: Input, n_features: int, groups: Groups, out: Output) -> str:
+def _summary(source: Input, n_features: int, groups: Groups, names: Names, out: Output) -> str:
     record, sizes = out.record, groups.sizes[groups.is_cluster]
     found = f"{len(sizes):,} cluster{'s' * (len(sizes) != 1)}"
     found += f" of {' to '.join(f'{size:,}' for size in sorted({sizes.min(), sizes.max()}))} rows" if len(sizes) else ""
@@ -95,4 +105,8 @@ def _summary(source: Input, n_features: int, groups: Groups, out: Output) -> str
         f"{record['estimator']} on {len(source):,} x {n_features:,} ({record['device']}, {seconds:.2f} s): {found}."
     ]
     lines += [f"{', '.join(figures).capitalize()}."] if figures else []
+    named = [(size, label) for size, label in zip(groups.sizes, groups.labels.tolist(), strict=True) if label in names]
+    largest = sorted(named, key=lambda pair: -pair[0])[:NAMES_SHOWN]
+    lines += [f"{size:>10,}  {printable(names[label][0])}" for size, label in largest]
+    lines += [f"{'':>10}  and {len(named) - len(largest):,} more"] if len(named) > len(largest) else []
     return "\n".join([*lines, f"Results are in {out.folder}."])

@@ -18,14 +18,13 @@ import gpuclust
 from gpuclust.atomic import atomic_write
 from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.cli.folder import PATIENCE_SECONDS, READY, local_path, locked, read_record, run_files
+from gpuclust.cli.ids import require_same_ids
 from gpuclust.cli.inputs import Input
 from gpuclust.cli.invalid import Skipped
 from gpuclust.cli.output import MODEL, to_json
 from gpuclust.cli.schema import rows_as_fitted
-from gpuclust.errors import RowError
 from gpuclust.io.locations import RECORD, FileError
 from gpuclust.io.options import ReadOptions
-from gpuclust.io.write_tables import as_text
 
 
 class Run:
@@ -126,16 +125,24 @@ class Run:
 
     def require_same_ids(self, source: Input) -> None:
         """Refuse a table that has the run's id column, but not its ids in their order."""
-        name, start = self.record["input"]["id_column"], 0
-        for block in source.values(name) if name is not None and name in source.shards.columns else ():
-            found, wanted = block, self.labels["id"].slice(start, len(block)).combine_chunks()
-            if found.type != wanted.type:
-                found, wanted = as_text(found), as_text(wanted)
-            if not found.equals(wanted):
-                pairs = zip(found.to_pylist(), wanted.to_pylist(), strict=True)
-                row, (theirs, ours) = next((row, pair) for row, pair in enumerate(pairs) if pair[0] != pair[1])
-                raise source.locate(RowError(start + row, f"has the id {theirs!r}, where the labels have {ours!r}"))
-            start += len(block)
+        name = self.record["input"]["id_column"]
+        if name is not None and name in source.shards.columns:
+            require_same_ids(source.values(name), self.labels["id"], source.locate)
+
+    def source_with_texts(self, column: str | None = None, file: str | None = None) -> Input:
+        """`source`, with these texts or else those of the run. Its `texts` is None if there are neither."""
+        source, then = self.source, self.record["input"].get("texts")
+        if column is not None or file is not None or not then:
+            source.use_texts(column, file)
+            return source
+        remedy = "say where the texts are with --text or --text-file"
+        try:
+            source.use_texts(then["column"], then["file"])
+        except OSError as error:
+            raise ValueError(f"{str(error).rstrip('.')}; {remedy}.") from error
+        if source.texts and source.texts.record() != then:
+            raise ValueError(f"{then['file']} has changed since the run in {self.folder}; {remedy}.")
+        return source
 
     def require_unchanged(self) -> dict[str, Any]:
         """Refuse to go on if another run has taken this one's place. Returns run.json as it is now."""
@@ -148,7 +155,7 @@ class Run:
         """Write OUT/name atomically, as a part of this run: a later run into the folder removes it with the rest."""
         path = self.folder / name
         if "source" in vars(self):
-            self.source.shards.require_unchanged()
+            self.source.require_unchanged()
         with locked(self.folder, PATIENCE_SECONDS):
             self.record = self.require_unchanged()
             if name not in self.record["outputs"]:

@@ -18,6 +18,7 @@ def schema_of(source: Input) -> dict[str, Any]:
         "columns": source.features if shards.has_names or source.categorical else None,
         "id_column": source.id_column if shards.has_names else None,
         "numbered": None if shards.has_names else numbered,
+        "text_column": source.texts.column if source.texts and source.texts.file is None else None,
         "categorical": source.categorical,
         "encoder": source.encoder,
         "standardization": source.scaling and source.scaling._asdict(),
@@ -31,6 +32,8 @@ def rows_as_fitted(source: Input, schema: Mapping[str, Any], metric: Any) -> Any
         schema = {**schema, **numbered}
     if source.find_id and (name := schema.get("id_column")) is not None and name in shards.columns:
         source.all_ids = Ids(shards, name)
+        if source.texts:
+            source.texts.require_aligned(source.all_ids)
     names = schema.get("columns")
     if source.columns is None and names:
         # One embedding column may go by another name, but separate columns must not be matched by position.

@@ -8,7 +8,7 @@ from typer import Option
 
 import gpuclust
 from gpuclust.cli.mechanism import command, estimator_command
-from gpuclust.cli.options import ClusterCount, LabelsFormat, Metric, Power, Recall, parse_distance
+from gpuclust.cli.options import ClusterCount, LabelsFormat, Metric, Power, Recall, Text, TextFile, parse_distance
 
 if TYPE_CHECKING:
     from gpuclust.cli.output import Output
@@ -63,6 +63,8 @@ def cut(
     k: Count = None,
     height: Height = None,
     level: Annotated[int | None, Option(min=0, help="Take this level of an auto run; 0 is the coarsest.")] = None,
+    text: Text = None,
+    text_file: TextFile = None,
     labels_format: LabelsFormat = "parquet",
 ) -> str:
     """Cut the tree of an agglomerative, diana or auto run at another count, height or level, without fitting again."""
@@ -79,7 +81,7 @@ def cut(
     if not has_levels and level is not None:
         raise ValueError("--level needs a run of auto; cut this tree with either -k or --height.")
     where = {"n_clusters": k, "level": level} if has_levels else _cut_options(k, height, run.metric)
-    out.source = run.source
+    out.source = run.source_with_texts(text, text_file)
     reserve_results(out, labels_format)
     with out.timing("fit"):
         model.recut(**where)
