@@ -63,7 +63,7 @@ def test_new_rows_land_among_their_class(exact_pairs, monkeypatch):
     held, model = np.arange(len(DIGITS)) % 4 == 0, make()
     model.fit(DIGITS[~held])
     monkeypatch.setattr(umap, "MAX_EXACT_PAIRS", exact_pairs)
-    monkeypatch.delattr(umap, "neighbor_graph" if exact_pairs else "_search_chunk")
+    monkeypatch.delattr(umap, "neighbor_graph" if exact_pairs else "search_chunk")
     placed = model.transform(DIGITS[held])
     assert agreement(model.embedding_, CLASSES[~held], placed, CLASSES[held]) > 0.96
     np.testing.assert_array_equal(model.transform(DIGITS[held][7:8]), placed[7:8])

@@ -70,7 +70,7 @@ def _z_order(positions: np.ndarray) -> np.ndarray:
     axes = min(positions.shape[1], 8)
     bits = min(32 // axes, 12)
     cells = np.arange(2**bits)
-    spread = sum((cells >> bit & 1) << bit * axes for bit in range(bits))
+    spread = np.sum([(cells >> bit & 1) << bit * axes for bit in range(bits)], axis=0)
     keys = np.zeros(len(positions), np.int64)
     for axis, values in enumerate(positions.T[:axes]):
         low, extent = values.min(), np.ptp(values) or 1

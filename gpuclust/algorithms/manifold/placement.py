@@ -2,10 +2,34 @@
 
 import numpy as np
 
+from gpuclust.algorithms.density.fitted_rows import FittedRows
+from gpuclust.backend.arrays import to_host
+from gpuclust.backend.protocol import Array
+from gpuclust.data.dataset import Dataset
+from gpuclust.data.executor import Chunk
 from gpuclust.host.threads import map_blocks
 from gpuclust.neighbors.fuzzy_graph import directed_weights
+from gpuclust.neighbors.index import check_chunk
 
 STARTS, STEPS, BLOCK_VALUES = 8, 5, 2**17
+
+
+def same_rows(dataset: Dataset, rows: np.ndarray) -> bool:
+    if dataset.shape != rows.shape:
+        return False
+    first = 0
+    for block in dataset.blocks(4096):
+        if not np.array_equal(to_host(block), rows[first : first + len(block)]):
+            return False
+        first += len(block)
+    return True
+
+
+def search_chunk(fitted: FittedRows, k: int, chunk: Chunk) -> tuple[Array, Array]:
+    """The indices and distances of the k fitted rows that are nearest to each row of the chunk."""
+    check_chunk(chunk, fitted.metric)
+    reduced, indices = fitted.index(chunk.backend).neighbors(k, chunk.points)
+    return indices, fitted.metric.distance(reduced)
 
 
 def place(embedding: np.ndarray, indices: np.ndarray, distances: np.ndarray, unit: float, local: float) -> np.ndarray:

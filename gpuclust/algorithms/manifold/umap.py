@@ -1,32 +1,30 @@
 """The UMAP estimator."""
 
-from functools import cache, partial
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
-from scipy.optimize import curve_fit
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
 from gpuclust.algorithms.base import generator, like_input
 from gpuclust.algorithms.density.fitted_rows import FittedRows, RowKeeper, threads_for
 from gpuclust.algorithms.manifold.coarsening import Graph, coarsen
+from gpuclust.algorithms.manifold.curve import curve_parameters
 from gpuclust.algorithms.manifold.guidance import as_levels, supervise, weaken_between_clusters
 from gpuclust.algorithms.manifold.multilevel import Settings, lay_out
-from gpuclust.algorithms.manifold.placement import place
+from gpuclust.algorithms.manifold.placement import place, same_rows, search_chunk
 from gpuclust.algorithms.manifold.start import principal_start
 from gpuclust.backend.arrays import on_gpu, to_host
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
-from gpuclust.data.dataset import Dataset
-from gpuclust.data.executor import Chunk
 from gpuclust.data.inputs import as_dataset
 from gpuclust.neighbors.fuzzy_graph import fuzzy_graph
 from gpuclust.neighbors.graph import given_graph, neighbor_graph
-from gpuclust.neighbors.index import check_chunk, precomputed_queries
+from gpuclust.neighbors.index import precomputed_queries
 from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.persistence.state import saved
 from gpuclust.sklearn_private import Interval, StrOptions
@@ -201,7 +199,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowKeeper):
         """
         with self._fitting() as backend, threads_for(self.n_jobs):
             self._refuse_unsupported(levels)
-            self.a_, self.b_ = self._curve()
+            self.a_, self.b_ = curve_parameters(self.min_dist, self.spread, self.a, self.b)
             X, random = self._read(X), generator(self.random_state)
             n = X.shape[0]
             levels, k = as_levels(levels, n), min(self.n_neighbors, n) - 1
@@ -223,7 +221,8 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowKeeper):
     def transform(self, X: Any) -> Any:
         """Place new rows on the map, among their nearest fitted rows. Under "precomputed", X holds those distances."""
         with self._predicting() as backend, threads_for(self.n_jobs):
-            if self.metric != "precomputed" and self._is_fitted_input(self._dataset(X, reset=False)):
+            # BERTopic transforms the rows that it has just fitted. Copies among them then keep their own places.
+            if self.metric != "precomputed" and same_rows(self._dataset(X, reset=False), self._fitted_rows().values):
                 return like_input(self.embedding_.copy(), X)
             indices, distances = self._nearest_fitted(X, min(self.n_neighbors, len(self.embedding_)), backend)
             return like_input(place(self.embedding_, indices, distances, self._unit, self.local_connectivity), X)
@@ -256,16 +255,6 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowKeeper):
     def _is_multilevel(self) -> bool:
         return isinstance(self.init, str) and self.init in ("auto", "recursive")
 
-    def _curve(self) -> tuple[float, float]:
-        if self.a is not None and self.b is not None:
-            return float(self.a), float(self.b)
-        if self.a is not None or self.b is not None:
-            raise ValueError("Give both a and b, or neither.")
-        if self.min_dist > self.spread:
-            raise ValueError(f"min_dist={self.min_dist} must be at most spread={self.spread}.")
-        a, b = _fit_curve(self.min_dist / self.spread)
-        return a / self.spread ** (2 * b), b
-
     def _read(self, X: Any) -> Any:
         """X as a Dataset, or as sparse distances. It keeps the rows that `transform` will need."""
         self._rows = None
@@ -288,8 +277,8 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowKeeper):
         return fuzzy_graph(graph, self.local_connectivity, self.set_op_mix_ratio)
 
     def _search(self, X: Any, k: int, seed: int, queries: Any = None) -> KnnGraph:
-        options = {"recall": self.recall, "random_state": seed, "device": self.device, "verbose": bool(self.verbose)}
-        return neighbor_graph(X, k, self._metric(), queries=queries, **options)
+        search = partial(neighbor_graph, recall=self.recall, device=self.device, verbose=bool(self.verbose))
+        return search(X, k, self._metric(), queries=queries, random_state=seed)
 
     def _embed(self, X: Any, graph: Graph, levels: np.ndarray, backend: Backend, random: np.random.Generator) -> Any:
         graphs, parents = coarsen(graph, levels) if self._is_multilevel else ([graph], [])
@@ -312,17 +301,6 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowKeeper):
         settings = Settings(self.b_, epochs, self.learning_rate, repulsion, self.verbose)
         return lay_out(graphs, parents, start, settings, backend, random)
 
-    def _is_fitted_input(self, dataset: Dataset) -> bool:
-        """Whether these are the fitted rows again, as in BERTopic. Copies among them then keep their own places."""
-        rows, first = self._fitted_rows().values, 0
-        if dataset.shape != rows.shape:
-            return False
-        for block in dataset.blocks(4096):
-            if not np.array_equal(to_host(block), rows[first : first + len(block)]):
-                return False
-            first += len(block)
-        return True
-
     def _nearest_fitted(self, X: Any, k: int, backend: Backend) -> tuple[np.ndarray, ...]:
         """The indices and distances of each new row's k nearest fitted rows, on the host."""
         if self.metric == "precomputed":
@@ -336,19 +314,4 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowKeeper):
             graph = self._search(fitted.values, k, 0, X).to_host()
             return graph.indices, graph.distances
         executor = self._executor(X, backend, reset=False, unit_rows=fitted.metric.unit_rows)
-        return executor.map(partial(_search_chunk, fitted, k))
-
-
-def _search_chunk(fitted: FittedRows, k: int, chunk: Chunk) -> tuple[Any, Any]:
-    check_chunk(chunk, fitted.metric)
-    reduced, indices = fitted.index(chunk.backend).neighbors(k, chunk.points)
-    return indices, fitted.metric.distance(reduced)
-
-
-@cache
-def _fit_curve(min_dist: float) -> tuple[float, float]:
-    """The a and b of the curve that is nearest to 1 up to `min_dist`, and to exp(min_dist - d) beyond."""
-    distances = np.linspace(0, 3, 300)
-    wanted = np.exp(np.minimum(min_dist - distances, 0))
-    a, b = curve_fit(lambda d, a, b: 1 / (1 + a * d ** (2 * b)), distances, wanted)[0]
-    return float(a), float(b)
+        return executor.map(partial(search_chunk, fitted, k))

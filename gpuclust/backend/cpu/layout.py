@@ -9,7 +9,19 @@ from numba.extending import intrinsic
 from gpuclust.backend.layout_protocol import SLICE, Constants, SlicedGraph
 from gpuclust.backend.points_protocol import Array
 from gpuclust.host.jit import kernel, types
-from gpuclust.host.simd import I32, I64, Vector, emit_lanewise, load, maximum, minimum, multiply_add, splat, store
+from gpuclust.host.simd import (
+    CACHE_LINE,
+    I32,
+    I64,
+    Vector,
+    emit_lanewise,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    splat,
+    store,
+)
 from gpuclust.host.threads import map_rows
 
 
@@ -24,7 +36,8 @@ def run_epoch(
     moved: Array,
 ) -> None:
     def task(start: int, stop: int) -> None:
-        gaps, gradient = np.empty((2, len(positions) * SLICE), np.float32)
+        # The inner loops write to these, so margins keep them out of the cache lines of other threads.
+        gaps, gradient = np.empty((2, len(positions) * SLICE + 2 * CACHE_LINE), np.float32)[:, CACHE_LINE:]
         _move(*graph, *constants, shifts, strengths, rate, positions, moments, moved, gaps, gradient, start, stop)
 
     n, slices = graph.n, len(graph.starts) - 1
