@@ -9,8 +9,8 @@ from numba.extending import intrinsic
 from gpuclust.backend.layout_protocol import SLICE, Constants, SlicedGraph
 from gpuclust.backend.points_protocol import Array
 from gpuclust.host.jit import kernel, types
+from gpuclust.host.memory import aligned_zeros
 from gpuclust.host.simd import (
-    CACHE_LINE,
     I32,
     I64,
     Vector,
@@ -36,8 +36,8 @@ def run_epoch(
     moved: Array,
 ) -> None:
     def task(start: int, stop: int) -> None:
-        # The inner loops write to these, so margins keep them out of the cache lines of other threads.
-        gaps, gradient = np.empty((2, len(positions) * SLICE + 2 * CACHE_LINE), np.float32)[:, CACHE_LINE:]
+        # The inner loops write to these, so they fill cache lines that no other thread shares.
+        gaps, gradient = aligned_zeros(np.float32, 2, len(positions) * SLICE)
         _move(*graph, *constants, shifts, strengths, rate, positions, moments, moved, gaps, gradient, start, stop)
 
     n, slices = graph.n, len(graph.starts) - 1
