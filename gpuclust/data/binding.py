@@ -30,7 +30,7 @@ def open_executor(
     one_pass: bool = False,
 ) -> Executor:
     """With `one_pass`, the executor keeps nothing for later passes, and only `map` and `fold` are fast."""
-    client = _cluster_for(dataset)
+    client = cluster_for(dataset)
     require_same(
         "executor",
         lambda: {"the weights": digest([] if weights is None else [weights]), "the use of Dask": str(not client)},
@@ -43,7 +43,8 @@ def open_executor(
     return ClusterExecutor(client, dataset, backend, weights, open_local)
 
 
-def _cluster_for(dataset: Dataset) -> Any:
+def cluster_for(dataset: Dataset) -> Any:
+    """The Dask client whose workers are to read the dataset, or None."""
     if isinstance(dataset, ArrayDataset):
         return None
     if chosen_cluster() is None and isinstance(dataset, DaskArrayDataset) and "distributed" in sys.modules:

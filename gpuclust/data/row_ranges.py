@@ -62,16 +62,21 @@ def _read_parts(dataset: Dataset, parts: list[RawPart], starts: np.ndarray, stop
     return out.view(dataset.dtype)
 
 
+def require_scratch_space(size: int) -> None:
+    """Refuse a job before it writes `size` bytes to a temporary folder that cannot hold them."""
+    folder = tempfile.gettempdir()
+    if size > (free := shutil.disk_usage(folder).free):
+        raise OSError(
+            f"Working on this input within the memory budget needs {format_size(size)} of scratch space, but "
+            f"{folder} has {format_size(free)}; set TMPDIR to a larger disk, or raise the budget."
+        )
+
+
 class _Spool:
     """A private file of the rows as they are in memory."""
 
     def __init__(self, dataset: Dataset, block_rows: int) -> None:
-        size, folder = len(dataset) * dataset.row_bytes, tempfile.gettempdir()
-        if size > (free := shutil.disk_usage(folder).free):
-            raise OSError(
-                f"Fitting this input within the memory budget needs {format_size(size)} of scratch space, but "
-                f"{folder} has {format_size(free)}; set TMPDIR to a larger disk, or convert the input to local .npy."
-            )
+        require_scratch_space(len(dataset) * dataset.row_bytes)
         # It has no name, so nothing is left behind even if the process is killed.
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
