@@ -182,6 +182,12 @@ def test_refusals_name_the_cause(options, arguments, message):
         make(**options).fit(BLOBS, **arguments)
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_distances_beyond_float32_are_refused():
+    with pytest.raises(ValueError, match="distances"):
+        make().fit(BLOBS * 1e60)
+
+
 def test_a_map_beyond_the_budget_is_refused():
     with config_context(memory="1MB"), pytest.raises(BudgetError, match="lower n_neighbors"):
         make(n_neighbors=100).fit(NOISE)

@@ -278,7 +278,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowKeeper):
 
     def _search(self, X: Any, k: int, seed: int, queries: Any = None) -> KnnGraph:
         search = partial(neighbor_graph, recall=self.recall, device=self.device, verbose=bool(self.verbose))
-        return search(X, k, self._metric(), queries=queries, random_state=seed)
+        return search(X, k, self._metric(), queries=queries, random_state=seed).checked()  # Distances may overflow.
 
     def _embed(self, X: Any, graph: Graph, levels: np.ndarray, backend: Backend, random: np.random.Generator) -> Any:
         graphs, parents = coarsen(graph, levels) if self._is_multilevel else ([graph], [])

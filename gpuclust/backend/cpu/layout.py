@@ -10,18 +10,7 @@ from gpuclust.backend.layout_protocol import SLICE, Constants, SlicedGraph
 from gpuclust.backend.points_protocol import Array
 from gpuclust.host.jit import kernel, types
 from gpuclust.host.memory import aligned_zeros
-from gpuclust.host.simd import (
-    I32,
-    I64,
-    Vector,
-    emit_lanewise,
-    load,
-    maximum,
-    minimum,
-    multiply_add,
-    splat,
-    store,
-)
+from gpuclust.host.simd import I32, I64, Vector, emit_lanewise, load, maximum, minimum, multiply_add, splat, store
 from gpuclust.host.threads import map_rows
 
 
