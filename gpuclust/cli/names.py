@@ -49,6 +49,10 @@ def level_table(level_names: list[Names]) -> dict[str, Any]:
 class _StreamedTexts:
     """The texts as a sequence that holds one block. Reading rows in ascending order takes one pass."""
 
+    _blocks: Iterator[pa.Array]
+    _block: pa.Array
+    _start: int  # the row at which `_block` starts
+
     def __init__(self, source: Input) -> None:
         self._source = source
         self._rewind()
@@ -56,15 +60,15 @@ class _StreamedTexts:
     def __len__(self) -> int:
         return len(self._source)
 
-    def __getitem__(self, row: int) -> str | None:
+    def __getitem__(self, row: int) -> Any:
         if row < self._start:
             self._rewind()
         while row >= self._start + len(self._block):
             self._start += len(self._block)
             self._block = next(self._blocks)
-        return self._block[row - self._start].as_py()  # type: ignore[no-any-return]
+        return self._block[row - self._start].as_py()
 
     def _rewind(self) -> None:
-        self._blocks: Iterator[pa.Array] = self._source.text_blocks()
+        self._blocks = self._source.text_blocks()
         self._block = pa.array([], pa.large_string())
         self._start = 0
