@@ -46,13 +46,13 @@ def load(path: str | os.PathLike[str], device: str = "auto") -> Any:
                 if 1 <= version <= FORMAT_VERSION:
                     return _decode_estimator(header["model"], arrays, version, device)
                 newer = version > FORMAT_VERSION
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise ValueError(f"{path} is damaged or is not a gpuclust model ({error}).") from error
     raise ValueError(f"{path} has model format {version}, which {'needs a newer gpuclust' if newer else 'is unknown'}.")
 
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError, RuntimeError)
-_DAMAGE += (LookupError, TypeError, ValueError, AttributeError)  # type: ignore[assignment]
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError, RuntimeError)
+DAMAGE += (LookupError, TypeError, ValueError, AttributeError)  # type: ignore[assignment]
 
 
 def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
