@@ -48,16 +48,3 @@ class RadiansDataset(Dataset):
 
     def fingerprint(self) -> str:
         return f"radians of {self.degrees.fingerprint()}"
-
-
-class SphereDataset(Dataset):
-    """Points of the unit sphere, from (latitude, longitude) in radians. Unlike angles, they can be averaged."""
-
-    def __init__(self, angles: Dataset) -> None:
-        self.angles, self.shape, self.dtype = angles, (len(angles), 3), np.dtype(np.float64)
-
-    def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
-        for block in self.angles.blocks(most_rows, start, stop):
-            latitude, longitude = block.T
-            ring = np.cos(latitude)
-            yield np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)])

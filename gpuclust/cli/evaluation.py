@@ -7,24 +7,19 @@ from typing import Any
 import numpy as np
 
 from gpuclust import metrics
-from gpuclust.cli.clusters import Groups
 from gpuclust.cli.inputs import naming_files
 from gpuclust.cli.runs import Run
+from gpuclust.metrics.groups import Groups
+from gpuclust.metrics.summary import INTERNAL_TITLES, internal_indices
 
-# Up to this many rows, the indices that measure all pairs take a few seconds at most.
-MAX_EXACT_ROWS = 20_000
-LINES = {
-    "silhouette": "Silhouette (higher is better)",
-    "calinski_harabasz": "Calinski-Harabasz (higher is better)",
-    "davies_bouldin": "Davies-Bouldin (lower is better)",
-    "dunn": "Dunn (higher is better)",
+AGREEMENTS = {
     "rand": "Rand",
     "adjusted_rand": "Adjusted Rand",
     "fowlkes_mallows": "Fowlkes-Mallows",
     "pair_jaccard": "Pair Jaccard",
     "normalized_mutual_info": "Normalised mutual information",
 }
-AGREEMENTS = list(LINES)[4:]
+LINES = INTERNAL_TITLES | AGREEMENTS
 
 
 class Evaluation:
@@ -55,18 +50,8 @@ class Evaluation:
     def _internal(self, sample: int | None, seed: int, verbose: bool) -> dict[str, float]:
         if not self.has_distances():
             raise ValueError("This run has no distances between its rows; name a column of classes with --truth.")
-        rows, labels, metric = self.run.rows, self.labels, self.run.parsed_metric
-        options = {"metric": metric, "noise": self.noise, "device": self.device}
-        exact = sample is None or len(labels) <= MAX_EXACT_ROWS
-        size = max(len(labels), 2) if exact else sample
-        score, error = metrics.silhouette_estimate(rows, labels, size, random_state=seed, verbose=verbose, **options)
-        figures = {"silhouette": score, "silhouette_standard_error": error}
-        if metric.name in ("euclidean", "cosine"):
-            figures["calinski_harabasz"] = metrics.calinski_harabasz_score(rows, labels, **options)
-            figures["davies_bouldin"] = metrics.davies_bouldin_score(rows, labels, **options)
-        if exact:
-            figures["dunn"] = metrics.dunn_score(rows, labels, **options)
-        return figures
+        rows, metric = self.run.rows, self.run.parsed_metric
+        return internal_indices(rows, self.labels, metric, self.noise, sample, seed, self.device, verbose)
 
     def _against(self, truth: str) -> dict[str, float]:
         # A true class that is called -1 is a class like any other.

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from gpuclust.cli.clusters import Groups, cluster_table, distance_to_means
+from gpuclust.cli.clusters import cluster_table
 from gpuclust.cli.inputs import Input
 from gpuclust.cli.mechanism import printable
 from gpuclust.cli.names import Names, level_table, name_columns, names_of
-from gpuclust.cli.options import EARTH_RADIUS_METRES
 from gpuclust.cli.output import MODEL, Output
 from gpuclust.cli.schema import schema_of
+from gpuclust.metrics.earth import EARTH_RADIUS_METRES, locate_groups
+from gpuclust.metrics.groups import Groups, distance_to_means
 
 NOT_QUALITY = ("n_features_in_", "device_")
 NAMES_SHOWN = 10
@@ -60,6 +61,8 @@ def write_labels(
         if distance is not None and ("distance" in table or "probability" not in table):
             table = {**table, "distance": distance}
         clusters = cluster_table(groups, distance, table.get("probability"), source)
+        if metric == "haversine":
+            clusters |= locate_groups(rows, groups)
     if names := model.input_schema.get("names"):
         clusters |= name_columns(names, groups.labels.tolist())
     with out.timing("write"):

@@ -14,12 +14,12 @@ import pytest
 from sklearn.metrics.pairwise import haversine_distances
 
 import gpuclust
-from gpuclust.cli.clusters import Groups, distance_to_means, lowest_rows
 from gpuclust.cli.main import main
 from gpuclust.cli.mechanism import COMMANDS
 from gpuclust.cli.options import EARTH_RADIUS_METRES, parse_distance
 from gpuclust.cli.output import Output
 from gpuclust.cli.runs import Run
+from gpuclust.metrics.groups import Groups, distance_to_means, lowest_rows
 from gpuclust.progress import COMPILING
 
 random = np.random.default_rng(0)
@@ -128,6 +128,9 @@ def test_degrees_in_and_metres_out_also_for_predict(capsys):
     metres = haversine_distances(np.radians(places), np.radians(medoids)).min(axis=1) * EARTH_RADIUS_METRES
     for folder in ("out", "again"):
         np.testing.assert_allclose(read(f"{folder}/labels.parquet")["distance"], metres, atol=1e-3)
+    south, north = pd.read_parquet("out/clusters.parquet").sort_values("latitude").itertuples()
+    assert (south.latitude, south.longitude, abs(north.longitude)) == pytest.approx((-40, 5.00133, 180), abs=1e-4)
+    assert south.radius_metres == pytest.approx(142, abs=1)  # 0.00167 degrees of longitude at 40 degrees south
     np.save("map.npy", places[:, ::-1])
     assert main(["predict", "out", "map.npy", "-o", "again"]) == 1
     assert "Row 0 of map.npy has a latitude of 180" in capsys.readouterr().err

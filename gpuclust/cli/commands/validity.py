@@ -107,10 +107,10 @@ def outliers(
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from gpuclust.cli.clusters import Groups, lowest_rows
     from gpuclust.cli.inputs import naming_files
     from gpuclust.cli.options import EARTH_RADIUS_METRES
     from gpuclust.io.write_tables import parquet_options
+    from gpuclust.metrics.groups import Groups, lowest_rows
 
     with naming_files(run.source):
         scores = _outlier_scores(run, device)
