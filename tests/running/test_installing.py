@@ -27,11 +27,12 @@ def test_the_oldest_versions_that_we_declare_work(tmp_path):
     python = tmp_path / "venv" / "bin" / "python"
     subprocess.run([*UV, "venv", "--python", "3.11", tmp_path / "venv"], check=True)
     install = [*UV, "pip", "install", "--python", python, "--only-binary", ":all:", "--resolution", "lowest-direct"]
-    extras = ["--extra", "dask", "--extra", "hdf5", "--extra", "plot"]
+    extras = ["--extra", "dask", "--extra", "hdf5", "--extra", "plot", "--extra", "s3", "--extra", "delta"]
     tools = ["pytest>=8", "pandas>=2.2.2", "polars>=1.20", "safetensors>=0.4"]
     subprocess.run([*install, "-r", ROOT / "pyproject.toml", *extras, *tools], check=True)
     subprocess.run([python, "-c", "import numpy; assert numpy.__version__.startswith('2.0.')"], check=True)
-    tests = ["data", "running", "io/test_formats.py", "io/test_text_tables.py", "test_model_file.py", "cli"]
+    tests = ["data", "running", "cli", "test_model_file.py"]
+    tests += [f"io/test_{name}.py" for name in ("columns", "folders", "formats", "text_tables")]
     subprocess.run(
         [python, "-m", "pytest", "-q", "--tb=short", "-m", "not cuda and not large", *(f"tests/{t}" for t in tests)],
         cwd=ROOT,
