@@ -66,7 +66,7 @@ def test_evaluate_leaves_out_noise(source, tmp_path, capsys):
 
 
 def test_evaluate_samples_a_large_set_and_refuses_one_cluster(source, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("gpuclust.cli.evaluation.MAX_EXACT_ROWS", 100)
+    monkeypatch.setattr("gpuclust.metrics.summary.MAX_EXACT_ROWS", 100)
     assert main(["kmeans", *source, "-k", 3, "-o", tmp_path / "three"]) == 0
     assert main(["evaluate", tmp_path / "three", "--sample", 20]) == 0
     assert "+-" in (printed := capsys.readouterr().out) and "Dunn" not in printed
