@@ -11,14 +11,14 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
+from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Backend
+from gpuclust.backend.sparse_protocol import BLOCK_BYTES, Csr
 from gpuclust.host.jit import kernel
-from gpuclust.host.simd import load, multiply_add, splat, store
-from gpuclust.host.threads import map_rows
 
 # Blocks of vectors are a multiple of this wide.
-LANES = 8
+LANES = BLOCK_BYTES // 8
 
 
 class NormalisedGraph(ABC):
@@ -52,17 +52,12 @@ class SparseGraph(NormalisedGraph):
         scales = _inverse(self.roots)
         weights.data *= scales[weights.indices]
         weights.data *= np.repeat(scales, np.diff(weights.indptr))
-        self.matrix, self.starts, self.columns = (
-            weights,
-            weights.indptr.astype(np.int64),
-            weights.indices.astype(np.int64),
-        )
+        self.matrix = weights
+        self.csr = Csr.from_scipy(weights)
 
     def combine(self, block: np.ndarray, earlier: np.ndarray, weights: tuple[float, float, float]) -> np.ndarray:
-        out = np.empty_like(block)
-        task = partial(_combine, self.starts, self.columns, self.matrix.data, block, earlier, weights, out)
-        map_rows(task, len(block), (len(self.columns) / len(block) + 4) * (block.shape[1] / 2 + 4))
-        return out
+        # The eigensolver keeps its blocks on the host, and copying them to a GPU would cost more than this product.
+        return get_backend("cpu").sparse.combine(self.csr, block, earlier, weights)
 
     def dense(self) -> np.ndarray:
         return self.matrix.toarray()
@@ -107,30 +102,6 @@ class DenseGraph(NormalisedGraph):
         np.fill_diagonal(shifted, 1 + shift)
         factor = scipy.linalg.cho_factor(shifted.T, lower=True, overwrite_a=True, check_finite=False)
         return partial(scipy.linalg.cho_solve, factor, check_finite=False)
-
-
-@kernel(allocates=False)
-def _combine(
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    block: np.ndarray,
-    earlier: np.ndarray,
-    weights: tuple[float, float, float],
-    out: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
-    width, of_product, of_block, of_earlier = block.shape[1], splat(weights[0]), splat(weights[1]), splat(weights[2])
-    for i in range(start, stop):
-        for first in range(0, width, LANES):
-            low = high = splat(0.0)
-            for entry in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-                value, at = splat(values[entry]), columns[entry] * width + first
-                low, high = multiply_add(value, load(block, at), low), multiply_add(value, load(block, at + 4), high)
-            at = i * width + first
-            store(out, at, of_product * low + of_block * load(block, at) + of_earlier * load(earlier, at))
-            store(out, at + 4, of_product * high + of_block * load(block, at + 4) + of_earlier * load(earlier, at + 4))
 
 
 @kernel(allocates=False)

@@ -1,0 +1,1 @@
+"""Communities of the neighbour graph: Leiden and AutoCluster."""
