@@ -33,7 +33,7 @@ STRONG = 1 - (1 - 0.7) ** 2
 # In few dimensions a walk sharpens little, and arbitrary pieces of a line or a plane stay under this.
 STRONG_IN_FEW_FEATURES = 0.83
 # Clusters count if their silhouette closes this much of the gap between a Gaussian's and 1. It allows for chance.
-NULL_MARGIN = 0.05
+NULL_MARGIN = 0.08
 
 
 def neighbors_for(n: int) -> int:
