@@ -23,9 +23,13 @@ ESTIMATORS = {
     "CLIQUE": "gpuclust.algorithms.grid.clique",
     "WaveCluster": "gpuclust.algorithms.grid.wavecluster",
     "Cobweb": "gpuclust.algorithms.conceptual.cobweb",
+    "KNeighborsTransformer": "gpuclust.algorithms.graph.kneighbors_transformer",
     "UMAP": "gpuclust.algorithms.manifold.umap",
     "ValueDifferenceEncoder": "gpuclust.algorithms.value_difference",
 }
+
+# Those of them that turn rows into other rows, and give no labels.
+TRANSFORMERS = ("KNeighborsTransformer", "UMAP", "ValueDifferenceEncoder")
 
 FUNCTIONS = {
     "checkpointing": "gpuclust.data.checkpoint",

@@ -60,7 +60,8 @@ def test_thread_count_changes_no_bit_and_input_is_untouched(name):
     fitted = []
     for threads in (1, 3):
         with gpuclust.config_context(threads=threads):
-            fitted.append(public_arrays(make(name).fit(rows, classes)))
+            model = make(name).fit(rows, classes)
+            fitted.append(public_arrays(model) or {"graph": model.transform(rows).toarray()})
     assert fitted[0]
     np.testing.assert_equal(*fitted)
 

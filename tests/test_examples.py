@@ -7,7 +7,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 import gpuclust
-from gpuclust.catalogue import ESTIMATORS
+from gpuclust.catalogue import ESTIMATORS, TRANSFORMERS
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_an_ivf_index(run, tmp_path, capsys):
 
 def test_the_gallery_has_every_algorithm(run):
     drawn = {type(model).__name__ for model in run("gallery.py")["models"](2)}
-    assert drawn == set(ESTIMATORS) - {"ValueDifferenceEncoder"}
+    assert drawn == set(ESTIMATORS) - set(TRANSFORMERS)
 
 
 @pytest.mark.large

@@ -116,7 +116,7 @@ class Backend(ABC, Generic[OwnPoints]):
 
     @property
     @abstractmethod
-    def ann(self) -> AnnPrimitives:
+    def ann(self) -> AnnPrimitives[OwnPoints]:
         """The steps of the approximate neighbour search."""
 
     @property

@@ -4,11 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.metric import parse_metric
+from gpuclust.backend.metric import Metric, parse_metric
+from gpuclust.data.dataset import Dataset
 from gpuclust.data.inputs import as_dataset
+from gpuclust.neighbors.find import find_neighbors
+from gpuclust.neighbors.index import index_of
 from gpuclust.neighbors.knn_graph import KnnGraph
-from gpuclust.neighbors.search import nearest_neighbors
+
+CHECKED_ROWS = 64
 
 
 def neighbor_graph(
@@ -18,18 +23,90 @@ def neighbor_graph(
     *,
     recall: float = 0.95,
     queries: Any = None,
+    p: float | None = None,
+    metric_params: dict[str, Any] | None = None,
     random_state: Any = 0,
     device: str = "auto",
     verbose: bool = False,
 ) -> KnnGraph:
-    """The k nearest rows of X to each of its rows, or to each of `queries`, as host arrays of int32 and float32."""
-    distances, indices = nearest_neighbors(X, k, metric, queries=queries, device=device, verbose=verbose)
-    arrays = to_host(indices).astype(np.int32), to_host(distances).astype(np.float32)
-    return KnnGraph(*arrays, len(as_dataset(X)), parse_metric(metric).name, 1.0, queries is not None)
+    """The graph of the k nearest rows of X to each of its rows, or to each of `queries`, at a stated recall.
+
+    Graph methods take it as `fit(X, graph=...)`, so that one search serves many fits.
+
+    Parameters
+    ----------
+    X : array or Dataset of shape (n, d)
+        Rows beyond the memory budget are streamed, and the graph may then be mapped from a temporary file.
+    k : int, default=15
+    metric, p, metric_params
+        As in `pairwise_distances`. Metrics other than Euclidean and cosine are always searched exactly.
+    recall : float, default=0.95
+        The fraction of the listed rows that must be true neighbours, or tied with one. 1 is an exact search.
+    queries : array or Dataset of shape (m, d), default=None
+        Without them, each row of X leaves itself out, but not its copies.
+    random_state : int, RandomState or None, default=0
+    device : str, default="auto"
+    verbose : bool, default=False
+
+    Returns
+    -------
+    KnnGraph
+        With NumPy arrays of int32 `indices` and true float32 `distances`, and the `recall` that was measured.
+
+    Examples
+    --------
+    >>> from gpuclust import neighbor_graph
+    >>> neighbor_graph([[0], [1], [5]], 1).indices.ravel().tolist()
+    [1, 0, 1]
+    """
+    parsed, backend = parse_metric(metric, p, metric_params), get_backend(device)
+    with np.errstate(over="ignore"), backend.active():
+        graph = find_neighbors(X, queries, k, parsed, recall, random_state, backend, verbose, compact=True).to_host()
+    if graph.distances[:, -1].max() == np.inf:
+        raise ValueError("Some distances are too large for the graph's float32; scale the rows down.")
+    return graph
 
 
-def given_graph(graph: KnnGraph, X: Any, k: int, metric: Any) -> KnnGraph:
+def given_graph(graph: Any, X: Any, k: int, metric: Any) -> KnnGraph:
     """The first k neighbours of a graph that the caller passed to `fit`, if it is a graph of X under the metric."""
-    if len(graph) != len(as_dataset(X)):
-        raise ValueError(f"The graph has {len(graph):,} rows, but X has {len(as_dataset(X)):,}.")
-    return graph.to_host().checked().nearest(k)
+    if not isinstance(graph, KnnGraph):
+        raise TypeError(f"graph must be a KnnGraph, as neighbor_graph returns, not {type(graph).__name__}.")
+    parsed, n = parse_metric(metric), X.shape[0] if hasattr(X, "nnz") else len(as_dataset(X))
+    if graph.has_queries:
+        raise ValueError("The graph is of queries against a set; build one of the rows against themselves.")
+    if graph.metric != parsed.name:
+        raise ValueError(f"The graph has the {graph.metric} metric, but the method has {parsed.name}; set them alike.")
+    if len(graph) != n or graph.n_rows != n:
+        raise ValueError(f"The graph has {len(graph):,} rows, but X has {n:,}.")
+    graph = graph.to_host().nearest(k).checked()
+    if parsed.name != "precomputed":
+        _require_same_rows(graph, X, parsed)
+    return graph
+
+
+def _require_same_rows(graph: KnnGraph, X: Any, metric: Metric) -> None:
+    """Work out some of the graph's distances again. A fingerprint would refuse the same rows in another dtype."""
+    rows = np.unique(np.linspace(0, len(graph) - 1, CHECKED_ROWS).astype(np.int64))
+    backend, dataset = get_backend("cpu"), as_dataset(X)
+    values = _take(dataset, np.concatenate([rows, graph.indices[rows, -1]]))
+    with backend.active():
+        index = index_of(backend.points(values, metric.unit_rows), backend, metric)
+        between = index.distances(np.arange(len(rows)), np.arange(len(rows), len(values)))
+    true, listed = np.diagonal(between), graph.distances[rows, -1]
+    # Rows that were stored as float16 since then still pass.
+    if len(wrong := np.flatnonzero(~np.isclose(listed, true, rtol=0.01, atol=1e-3 * np.median(between) + 1e-12))):
+        first = wrong[0]
+        raise ValueError(
+            f"The graph is of other rows than X: it puts rows {rows[first]} and {graph.indices[rows[first], -1]} "
+            f"{listed[first]:.4g} apart, but they are {true[first]:.4g} apart in X."
+        )
+
+
+def _take(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """These rows, in one pass over the dataset."""
+    taken, start = np.empty((len(rows), dataset.shape[1]), dataset.dtype), 0
+    for block in dataset.blocks(max(2**24 // dataset.row_bytes, 1)):
+        for place in np.flatnonzero((rows >= start) & (rows < start + len(block))):
+            taken[place] = to_host(block[int(rows[place]) - start])
+        start += len(block)
+    return taken

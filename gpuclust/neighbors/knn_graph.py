@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import zipfile
-import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,8 +11,10 @@ import scipy.sparse
 from gpuclust.atomic import atomic_write
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
+from gpuclust.persistence.model_file import _DAMAGE as DAMAGE
 
 FORMAT, FORMAT_VERSION = "gpuclust-graph", 1
+CHECKED_ROWS = 1 << 15  # at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +85,12 @@ class KnnGraph:
                     if (version := arrays["format_version"].item()) == FORMAT_VERSION:
                         facts = (arrays[name].item() for name in ("n_rows", "metric", "recall", "has_queries"))
                         return cls(arrays["indices"], arrays["distances"], *facts).checked()
-            except (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, TypeError, ValueError) as error:
+            except DAMAGE as error:
                 raise ValueError(f"{path} is damaged or is not a gpuclust graph ({error}).") from error
         raise ValueError(f"{path} has graph format {version}, which needs a newer gpuclust.")
 
     def checked(self) -> KnnGraph:
-        """This graph, if compiled code can follow it safely. Otherwise, an error."""
+        """This graph, if its arrays, on the host, are those of a kNN graph. Otherwise, an error."""
         indices, distances = self.indices, self.distances
         if indices.ndim != 2 or indices.shape != distances.shape or not indices.size:
             raise ValueError(f"The graph has indices of shape {indices.shape} and distances of {distances.shape}")
@@ -98,4 +98,14 @@ class KnnGraph:
             raise ValueError(f"The graph's indices are not all row numbers below {self.n_rows}")
         if not (float(distances.min()) >= 0 and float(distances.max()) < np.inf):
             raise ValueError("The graph's distances are not all finite and at least 0")
+        for start in range(0, len(self), CHECKED_ROWS):
+            rows = np.arange(start, min(start + CHECKED_ROWS, len(self)))
+            listed = np.sort(indices[rows])
+            for wrong, fault in (
+                (np.diff(distances[rows]) < 0, "does not list its nearest neighbours first"),
+                (np.diff(listed) == 0, "lists a neighbour twice"),
+                ((listed == rows[:, None]) & (not self.has_queries), "lists itself"),
+            ):
+                if wrong.any():
+                    raise ValueError(f"Row {rows[wrong.any(axis=1).argmax()]} of the graph {fault}")
         return self

@@ -1,7 +1,6 @@
-"""Exact nearest neighbours, and the distances by which to choose DBSCAN's eps."""
+"""Nearest neighbours, and the distances by which to choose DBSCAN's eps."""
 
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,9 @@ from gpuclust.backend.arrays import on_gpu, to_host
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.pairs_protocol import Found, PairIndex
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.config import require_memory
-from gpuclust.neighbors.index import as_queries, open_index
+from gpuclust.neighbors.find import PAIR_BYTES, find_neighbors, require_count
+from gpuclust.neighbors.index import open_index
 from gpuclust.progress import progress_bar
-
-PAIR_BYTES = 24  # a measure, a distance and a row number
 
 
 def nearest_neighbors(
@@ -24,12 +21,14 @@ def nearest_neighbors(
     metric: Any = "euclidean",
     *,
     queries: Any = None,
+    recall: float = 1.0,
+    random_state: Any = 0,
     p: float | None = None,
     metric_params: dict[str, Any] | None = None,
     device: str = "auto",
     verbose: bool = False,
 ) -> tuple[Array, Array]:
-    """The k rows of X that are nearest to each of its rows, or to each of `queries`, exactly.
+    """The k rows of X that are nearest to each of its rows, or to each of `queries`.
 
     Parameters
     ----------
@@ -39,12 +38,17 @@ def nearest_neighbors(
         As in `pairwise_distances`.
     queries : array or Dataset of shape (m, d), default=None
         Without them, each row of X leaves itself out, but not its copies.
+    recall : float, default=1.0
+        1 is an exact search. Below 1, a quicker search finds at least about this fraction of the true neighbours,
+        under the Euclidean and cosine metrics. `neighbor_graph` also reports the recall that it reached.
+    random_state : int, RandomState or None, default=0
+        For a recall below 1.
     device : str, default="auto"
     verbose : bool, default=False
 
     Returns
     -------
-    distances : float64 array of shape (m, k), ascending along each row
+    distances : float64 array of shape (m, k), ascending along each row. They are true distances at any recall.
     indices : int64 array of shape (m, k). Of rows that are equally near, the lower comes first.
 
     Examples
@@ -54,23 +58,11 @@ def nearest_neighbors(
     >>> distances.ravel().tolist(), indices.ravel().tolist()
     ([1.0, 1.0, 4.0], [1, 0, 1])
     """
-    _require_count(k, "k")
     parsed, backend = parse_metric(metric, p, metric_params), get_backend(device)
-    stays = on_gpu(X if queries is None else queries)
+    graph = find_neighbors(X, queries, k, parsed, recall, random_state, backend, verbose, compact=False)
     with backend.active():
-        index = open_index(X, backend, parsed, "nearest_neighbors")
-        asked = None if queries is None else as_queries(queries, index, backend, "nearest_neighbors")
-        count, others = (index.size, index.size - 1) if asked is None else (asked.shape[0], index.size)
-        if k > others:
-            raise ValueError(f"k={k} is more than the {others} rows that can be a neighbour.")
-        job, instead = f"Keeping {k} neighbours for each of {count:,} rows", "lower k, or pass fewer queries at a time"
-        require_memory(count * k * PAIR_BYTES, job, instead, backend.memory_budget())
-        with progress_bar("Nearest neighbours", 1, verbose) as progress:
-            found = index.neighbors(int(k), asked, progress=progress)
-        if bool((short := found.reduced[:, -1] == np.inf).any()):
-            raise ValueError(f"Row {int(short.argmax())} has fewer than k={k} rows at a finite distance.")
-        deliver = backend.asarray if stays else to_host
-        return deliver(parsed.distance(found.reduced)), deliver(found.rows)
+        deliver = backend.asarray if on_gpu(X if queries is None else queries) else to_host
+        return deliver(graph.distances), deliver(graph.indices)
 
 
 def k_distances(
@@ -94,7 +86,7 @@ def k_distances(
     >>> k_distances([[0], [1], [5]], 2).tolist()
     [1.0, 1.0, 4.0]
     """
-    _require_count(min_samples, "min_samples")
+    require_count(min_samples, "min_samples")
     parsed, backend = parse_metric(metric, p, metric_params), get_backend(device)
     with backend.active(), progress_bar("k-distances", 1, verbose) as progress:
         index = open_index(X, backend, parsed, "k_distances")
@@ -114,8 +106,3 @@ def _neighbor_blocks(index: PairIndex, k: int, backend: Backend, progress: Any) 
         size = min(step, n - start)
         rows = None if size == n else backend.xp.arange(start, start + size, dtype=np.int64)
         yield index.neighbors(k, rows=rows, progress=lambda fraction, size=size: progress(fraction * size / n))  # type: ignore[misc]
-
-
-def _require_count(value: Any, name: str) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or value < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")

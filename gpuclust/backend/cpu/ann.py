@@ -1,1 +1,173 @@
-"""`AnnPrimitives` on the CPU."""
+"""`AnnPrimitives` on the CPU, in int8 codes. Without AVX2, the tiles are float32 products of the rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.ann_protocol import Buckets, EncodedRows, split_into_tasks
+from gpuclust.backend.cpu import ann_descent, int8_filter
+from gpuclust.backend.cpu.ann_scan import TILE_ROWS, Scan, Scratch, Side, scan_columns, scan_int8
+from gpuclust.backend.cpu.filters import has_int8_filter
+from gpuclust.backend.cpu.float32_filter import float32_filter
+from gpuclust.backend.cpu.int8_filter import ERROR, SCALE, SQUARE
+from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.backend.cpu.tile import workspace
+from gpuclust.backend.routes import take_route
+from gpuclust.host.jit import kernel
+from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_to_row
+from gpuclust.host.scaling import OVERFLOW
+from gpuclust.host.simd import PANEL
+from gpuclust.host.sorted_keys import NO_ROW, ROW_BITS
+from gpuclust.host.sorted_keys import empty_lists as empty_lists
+from gpuclust.host.threads import map_blocks, map_rows
+
+SYMMETRIC = True
+# A task's packed columns stay in the second-level cache, and its queries repay the packing.
+TASK_COLUMN_BYTES = 1 << 18
+TASK_QUERIES = 64 * TILE_ROWS
+TASK_GROUP_PAIRS = 1 << 21  # Threads take tasks in groups of about this many pairs.
+MAX_DESCENT_NEIGHBORS = 24
+
+
+class Int8Codes(NamedTuple):
+    codes: np.ndarray
+    terms: np.ndarray
+    scaled_like: CpuPoints
+
+
+def encode(points: CpuPoints, exact: bool, like: EncodedRows | None = None) -> EncodedRows:
+    model = points if like is None else like.codes.scaled_like
+    codes, terms = (points.codes, points.terms) if like is None else model.encode(points.rows, points.shape[0])
+    if not exact:
+        # With the codes' own lengths, an estimate errs in proportion to the pair's distance and not to its lengths.
+        bounds, terms = terms, np.zeros_like(terms)
+        map_rows(lambda a, b: _estimate_terms(codes[a:b], bounds[a:b], terms[a:b]), len(codes), codes.shape[1] / 4)
+    return EncodedRows(points, Int8Codes(codes, terms, model), model.scaling[1], exact)
+
+
+def rounding(points: CpuPoints) -> float:
+    if points.terms[:, SQUARE].min() < OVERFLOW / 2:
+        return np.inf
+    return float(np.square(points.terms[:, ERROR]).mean(dtype=np.float64)) / points.scaling[1] ** 2
+
+
+def group(labels: np.ndarray, count: int) -> Buckets:
+    starts, members = np.zeros(count + 2, np.int64), np.empty(labels.size, np.int32)
+    _counting_sort(np.ascontiguousarray(labels), starts, members)
+    return Buckets(members[: starts[count]], starts[:-1])
+
+
+def scan(
+    queries: EncodedRows,
+    first: int,
+    asking: Buckets,
+    lists: np.ndarray,
+    indexed: EncodedRows,
+    buckets: Buckets,
+    reverse_lists: np.ndarray | None = None,
+) -> None:
+    codes, n_features = indexed.codes.codes, indexed.points.shape[1]
+    max_columns = max(TASK_COLUMN_BYTES // (codes.shape[1] + 128) // (2 * PANEL), 1) * 2 * PANEL
+    tasks = split_into_tasks(asking.starts, buckets.starts, TASK_QUERIES, max_columns)
+    if not len(tasks):
+        return
+    own = _side(queries, lists)
+    other = _side(indexed, lists[:0] if reverse_lists is None else reverse_lists)
+    if indexed is queries and reverse_lists is not None:
+        own = own._replace(locks=other.locks[first:])
+    job = Scan(own, other, first, indexed is queries, queries.scale**2 * queries.exact)
+    route = take_route("IVF scan", "int8" if has_int8_filter() else "float32", ["float32"])
+    pairs = np.cumsum((tasks[:, 1] - tasks[:, 0] + 64) * (tasks[:, 3] - tasks[:, 2] + 32))
+    groups = np.split(tasks, np.flatnonzero(np.diff(pairs // min(TASK_GROUP_PAIRS * 8, pairs[-1] // 64 + 1))) + 1)
+
+    def run(number: int, _stop: int) -> None:
+        columns = np.zeros((max_columns, codes.shape[1]), np.uint8), np.zeros((max_columns, 4), np.float32)
+        work = workspace(TILE_ROWS, max_columns, n_features)
+        scratch = Scratch(work, np.empty(TILE_ROWS, np.int64), np.zeros(max_columns, np.float32), *columns)
+        if route == "int8":
+            chunks = int8_filter.layout(n_features)[0]
+            panels = int8_filter.empty_panels(max_columns, codes.shape[1], chunks)
+            prefilter = int8_filter.Int8Filter(own.codes, own.terms, panels, columns[1][0], chunks, 1.0)
+            scan_int8(job, prefilter, groups[number], asking.members, buckets.members, scratch)
+            return
+        for first_query, end_query, first_member, end_member in groups[number]:
+            members = buckets.members[first_member:end_member]
+            products = float32_filter(own.rows, other.rows, members.astype(int), *queries.codes.scaled_like.scaling)
+            scan_columns(job, products, asking.members[first_query:end_query], members, scratch)
+
+    map_blocks(run, len(groups), 1)
+
+
+def descend(rows: EncodedRows, lists: np.ndarray, buckets: Buckets, probes: np.ndarray) -> None:
+    width = min(lists.shape[1], MAX_DESCENT_NEIGHBORS)
+    probes = np.ascontiguousarray(probes)
+    job = ann_descent.Descent(_side(rows, lists), lists[:, :width].astype(np.int32), probes[:, 0].copy(), probes)
+
+    def run(start: int, stop: int) -> None:
+        probed_by, seen = np.full(len(buckets.starts), -1, np.int32), np.full(ann_descent.SEEN_SLOTS, -1)
+        ann_descent.descend(job, buckets.members[start:stop], probed_by, seen, np.empty(width**2 + 1, np.int32))
+
+    map_rows(run, len(buckets.members), 20 * width**2)
+
+
+def refine(queries: CpuPoints, rows: np.ndarray, lists: np.ndarray, indexed: CpuPoints) -> tuple[Any, Any]:
+    shape, d = (len(rows), lists.shape[1]), queries.shape[1]
+    squared, found = np.empty(shape), np.empty(shape, np.int32)
+
+    def run(a: int, b: int) -> None:
+        _refine(queries.rows, rows[a:b], lists, indexed.rows, np.empty(d), squared[a:b], found[a:b])
+
+    map_rows(run, len(rows), shape[1] * (d / 2 + 50))
+    return squared, found
+
+
+def _side(rows: EncodedRows, lists: np.ndarray) -> Side:
+    return Side(rows.points.rows, rows.codes.codes, rows.codes.terms, lists, np.zeros(len(lists), np.uint8))
+
+
+@kernel(allocates=False)
+def _counting_sort(labels: np.ndarray, starts: np.ndarray, members: np.ndarray) -> None:
+    count = len(starts) - 2
+    for i in range(len(labels)):
+        for bucket in labels[i]:
+            if bucket < count:
+                starts[bucket + 2] += 1
+    for bucket in range(count):
+        starts[bucket + 2] += starts[bucket + 1]
+    for i in range(len(labels)):
+        for bucket in labels[i]:
+            if bucket < count:
+                members[starts[bucket + 1]] = i
+                starts[bucket + 1] += 1
+
+
+@kernel(allocates=False)
+def _estimate_terms(codes: np.ndarray, bounds: np.ndarray, terms: np.ndarray) -> None:
+    for i in range(len(codes)):
+        terms[i, SCALE] = bounds[i, SCALE]
+        terms[i, SQUARE] = bounds[i, SCALE] * bounds[i, SCALE] * np.float32(ann_descent.code_dot(codes[i], codes[i]))
+
+
+@kernel(allocates=False)
+def _refine(
+    queries: Rows,
+    rows: np.ndarray,
+    lists: np.ndarray,
+    indexed: Rows,
+    row: np.ndarray,
+    squared: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    for r in range(len(rows)):
+        keys, ahead = lists[rows[r]], lists[rows[min(r + 1, len(rows) - 1)]]
+        read_row(queries, rows[r], row)
+        prefetch_row(queries, rows[min(r + 1, len(rows) - 1)])
+        for c in range(len(keys)):
+            prefetch_row(indexed, (keys[c + 2] if c + 2 < len(keys) else ahead[c + 2 - len(keys)]) & ROW_BITS)
+            j, place = keys[c] & ROW_BITS, c
+            distance = np.inf if j == NO_ROW else squared_to_row(indexed, j, row)
+            # The estimates have nearly sorted the list.
+            while place and (distance, j) < (squared[r, place - 1], found[r, place - 1]):
+                squared[r, place], found[r, place] = squared[r, place - 1], found[r, place - 1]
+                place -= 1
+            squared[r, place], found[r, place] = distance, j

@@ -97,7 +97,7 @@ class CpuBackend(Backend[CpuPoints]):
         return group_sums
 
     @property
-    def ann(self) -> AnnPrimitives:
+    def ann(self) -> AnnPrimitives[CpuPoints]:
         from gpuclust.backend.cpu import ann
 
         return ann

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu import nearest_routes, tuning
+from gpuclust.backend.cpu import tuning
 from gpuclust.backend.cpu.int8_filter import SQUARE, Int8Filter, int8_bounds, pack
 from gpuclust.backend.cpu.rows import CpuRows
-from gpuclust.backend.cpu.sums import add_sums
 from gpuclust.backend.cpu.tile import PADDING, PANEL, ROWS, Workspace, panel_at_most, top_two, workspace
-from gpuclust.backend.protocol import Assignment, Detail
+from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
 from gpuclust.host.scaling import TINY
 from gpuclust.host.simd import lowest_bit
@@ -47,7 +46,7 @@ def search(
     owners = _bounds(coarse._replace(codes=codes, terms=terms), np.arange(len(centres)), count).argmin(axis=1)
     groups = _grouped(coarse, codes, terms, owners, count)
 
-    sample = rows[:: len(rows) // tuning.IVF_SAMPLE]
+    sample = np.ascontiguousarray(rows[:: len(rows) // tuning.IVF_SAMPLE])
     full, to_coarse = _search(groups, sample, np.inf), np.maximum(_bounds(coarse, sample, count), TINY, dtype=float)
     ratios = to_coarse / to_coarse.min(axis=1, keepdims=True)
     needed = ratios[np.arange(len(sample)), owners[full.labels]]
@@ -64,18 +63,6 @@ def search(
     for squared in (found.squared, found.runner_up):
         squared /= points.scaling[1] ** 2
     return found
-
-
-def train_quantizer(points: CpuRows, count: int) -> np.ndarray:
-    (n, d), random = points.shape, np.random.default_rng(0)
-    rows = random.choice(n, min(n, 40 * count), replace=False)
-    coarse = points.take(rows[:count])
-    for _ in range(4):
-        sums, mass = np.zeros((len(coarse), d)), np.zeros(len(coarse))
-        labels = nearest_routes.search(points, coarse, rows, Detail.LABELS, None, refine=False).labels
-        add_sums(points.rows, sums, mass, labels, rows, None)
-        coarse = sums[mass > 0] / mass[mass > 0, None]
-    return coarse
 
 
 def _bounds(prefilter: Int8Filter, rows: np.ndarray, count: int) -> np.ndarray:
@@ -127,7 +114,7 @@ def _list_rows(coarse: Int8Filter, rows: np.ndarray, factor: float, work: Worksp
         lists[group, 0] = 0
     for start in range(0, len(rows), TILE_ROWS):
         tile = rows[start : start + TILE_ROWS]
-        int8_bounds(coarse, tile, 0, count, work)
+        int8_bounds(coarse, tile, np.int64(0), count, work)
         for r in range(len(tile)):
             line = work.bounds[r]
             limit = min(max(top_two(line, count)[1], TINY) * factor, PADDING / 2)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backend.coarse_quantizer import train_centres
 from gpuclust.backend.cpu import nearest, nearest_ivf, nearest_routes, tuning
 from gpuclust.backend.cpu.int8_filter import ERROR, SCALE, SQUARE
 from gpuclust.backend.cpu.rows import CpuRows, keeps_codes
@@ -103,5 +104,5 @@ class CpuQuantizedPoints(CpuPoints):
         """The coarse centres for an inverted file of k centres. They are trained once."""
         count = round(2 * k**0.5)
         if count not in self._quantizers:
-            self._quantizers[count] = nearest_ivf.train_quantizer(self, count)
+            self._quantizers[count] = train_centres(np, self, count, np.random.default_rng(0))
         return self._quantizers[count]

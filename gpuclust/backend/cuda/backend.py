@@ -122,7 +122,7 @@ class CudaBackend(Backend[CudaPoints]):
         return ward
 
     @property
-    def ann(self) -> AnnPrimitives:
+    def ann(self) -> AnnPrimitives[CudaPoints]:
         from gpuclust.backend.cuda import ann
 
         return ann

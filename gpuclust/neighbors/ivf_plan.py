@@ -1,0 +1,85 @@
+"""Choosing an IVF search's buckets, list length and probes. Costs are in pairs of rows compared, for each query."""
+
+import math
+
+import numpy as np
+
+from gpuclust.backend.arrays import to_host
+from gpuclust.backend.coarse_quantizer import CoarseQuantizer
+from gpuclust.data.executor import Executor
+from gpuclust.host.sorted_keys import LANES, list_length
+from gpuclust.neighbors.recall import SQUARED, RecallSample
+
+# Half of these queries steer the search, and the other half measure it.
+SAMPLE_QUERIES = 1024
+# Up to this many columns a tree is quicker than buckets, and with fewer rows or queries than these, brute force.
+MAX_TREE_FEATURES = 8
+MIN_ROWS = 8192
+MIN_QUERIES = 4 * SAMPLE_QUERIES
+BUCKETS_PER_ROOT = 1.6
+PAIRS_PER_PROBE = 100  # what fetching a query for one more bucket costs
+EXACT_PAIR_COST = 0.8  # of a pair in the exact search, which has no lists to fetch
+PAIRS_PER_DESCENT_CANDIDATE = 8
+DESCENT_MISSES = 0.42  # the fraction of its misses that a search still has after a first descent, on embeddings
+MAX_SPARE_PLACES = 48
+TRACED_NEIGHBORS = 8  # of each sample query, to see which probe would find them
+
+
+def prefers_exact(n: int, queries: int, d: int, k: int) -> bool:
+    """Whether an exact search is as cheap as any other, before anything is known of the data."""
+    return d <= MAX_TREE_FEATURES or n < MIN_ROWS or queries < MIN_QUERIES or n < 64 * k
+
+
+def bucket_count(n: int, queries: int, k: int) -> int:
+    """Ranking b buckets costs b pairs a row, and scanning a few of them some n / b a query."""
+    return max(1, min(round(BUCKETS_PER_ROOT * math.sqrt(min(n, 2 * queries))), n // (2 * k)))
+
+
+def candidate_count(squared: np.ndarray, k: int, recall: float, rounding: float, d: int) -> int | None:
+    """How long a list sorted by the codes' distances must be to hold the true k nearest. None if codes are too coarse.
+
+    `squared` are sample queries' true distances to more than k rows. Codes that are off by e = sqrt(rounding), in
+    random directions, change a squared distance s by about 2 e sqrt(2 s / d). That is some number m of places in the
+    list, and with r spare places about 0.6 m exp(-r / m) of the k rows then fall off its end.
+    """
+    spacing = (squared[:, -1] - squared[:, k - 1]) / (squared.shape[1] - k)
+    with np.errstate(all="ignore"):
+        # Among tied rows, any is a hit.
+        places = np.where(spacing > 0, 2 * np.sqrt(2 * rounding * squared[:, k - 1] / d) / spacing, 0)
+        for length in range(list_length(max(k + 1, 2 * LANES)), k + MAX_SPARE_PLACES, LANES):
+            lost = np.minimum(0.6 * places * np.exp((k - length) / places) / k, 1)
+            if rounding < np.inf and lost.mean() <= (1 - recall) / 8:
+                return length
+    return None
+
+
+class Coverage:
+    """What each number of probes would find of a sample's true neighbours, and what it would cost."""
+
+    def __init__(
+        self, quantizer: CoarseQuantizer, sample: RecallSample, queries: Executor, indexed: Executor, symmetric: bool
+    ) -> None:
+        backend, k = quantizer.backend, sample.nearest.rows.shape[1]
+        traced = sample.nearest.rows[:, np.unique(np.linspace(0, k - 1, TRACED_NEIGHBORS).round().astype(int))]
+        centres, ranks = backend.pairs.index(backend.points(quantizer.centres), SQUARED), []
+
+        def to_centres(rows: Executor, numbers: np.ndarray) -> np.ndarray:
+            return to_host(centres.distances(queries=backend.points(rows.take(numbers.ravel())), dtype=np.float32))
+
+        def rank(distances: np.ndarray, of_other: np.ndarray) -> np.ndarray:
+            """Among the probes of one row of a pair, the place of the other's bucket."""
+            return (distances < np.take_along_axis(distances, of_other.argmin(axis=1)[:, None], axis=1)).sum(axis=1)
+
+        for part in np.array_split(np.arange(len(traced)), min(4, len(traced))):
+            own = to_centres(queries, sample.queries[part]).repeat(traced.shape[1], axis=0)
+            other = to_centres(indexed, traced[part])
+            ranks.append(np.minimum(rank(own, other), rank(other, own)) if symmetric else rank(own, other))
+        found = np.bincount(np.concatenate(ranks) + 1, minlength=quantizer.size + 1).cumsum()
+        # misses[p] is for p probes. A sample cannot show that none is left, so half a miss stays until the last.
+        self.misses = (found[-1] - found + np.linspace(0.5, 0, len(found))) / found[-1]
+        # A query is more likely to be near a large bucket than a small one.
+        self.probe_cost = 1.3 * indexed.shape[0] / quantizer.size + PAIRS_PER_PROBE
+
+    def probes_for(self, misses: float) -> int:
+        """The fewest probes that miss at most this fraction."""
+        return max(1, int(np.argmax(self.misses <= misses)))
