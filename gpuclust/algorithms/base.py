@@ -18,10 +18,11 @@ from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import on_gpu, to_host
 from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.data.binding import all_points, open_executor
-from gpuclust.data.checkpoint import remembered, require_same
+from gpuclust.data.checkpoint import require_same
 from gpuclust.data.dataset import Dataset, digest
 from gpuclust.data.executor import Executor
 from gpuclust.data.inputs import as_dataset, as_weights
+from gpuclust.data.seeds import generator as generator
 from gpuclust.data.vector_columns import unpack_vectors
 from gpuclust.persistence import model_file
 from gpuclust.persistence.state import saved
@@ -156,10 +157,3 @@ def like_input(result: Array, X: Any) -> Array:
 def require_rows(n: int, needed: int, parameter: str = "n_clusters") -> None:
     if n < needed:
         raise ValueError(f"The input has too few rows: n_samples={n} should be >= {parameter}={needed}.")
-
-
-def generator(random_state: Any) -> np.random.Generator:
-    """A NumPy Generator from scikit-learn's `random_state`: None, a seed or a RandomState."""
-    if random_state is None or isinstance(random_state, np.random.RandomState):
-        random_state = remembered("seed", (random_state or np.random).randint(2**31, size=4).tolist())
-    return np.random.default_rng(random_state)

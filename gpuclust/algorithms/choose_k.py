@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.algorithms.base import generator, require_rows
+from gpuclust.algorithms.base import require_rows
 from gpuclust.algorithms.centroid.kmeans import KMeans
 from gpuclust.algorithms.mixture.gaussian_mixture import GaussianMixture
 from gpuclust.backend import get_backend
@@ -15,6 +15,7 @@ from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.data.binding import open_executor
 from gpuclust.data.executor import Executor
 from gpuclust.data.inputs import as_dataset
+from gpuclust.data.seeds import generator
 from gpuclust.metrics.dispersion import calinski_harabasz, davies_bouldin
 from gpuclust.metrics.partition import Partition
 from gpuclust.metrics.silhouette import from_centroids, from_pairs

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gpuclust
-from gpuclust.catalogue import ESTIMATORS
+from gpuclust.catalogue import ESTIMATORS, TRANSFORMERS
 from gpuclust.outliers import cooks_distance, leverage, quantile_mask, scores
 
 X, Y = make_blobs(200, centers=[[0, 0], [6, 0], [0, 6]], cluster_std=0.4, random_state=0)
@@ -16,7 +16,7 @@ WITH_ODD_ROWS = np.vstack([X, [[-9, -8], [15, 14]]])
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name not in ("ValueDifferenceEncoder", "UMAP")])
+@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name not in TRANSFORMERS])
 def test_every_loaded_model_ranks_odd_rows_highest(name, tmp_path):
     model = getattr(gpuclust, name)()
     model.set_params(**{"random_state": 0} if "random_state" in model.get_params() else {})

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
+from gpuclust.algorithms.base import Estimator, like_input, require_rows
 from gpuclust.algorithms.distance_transformer import DistanceTransformerMixin
 from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.protocol import Array, Backend, Detail
@@ -31,6 +31,7 @@ from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points, open_executor
 from gpuclust.data.executor import Executor, ResidentExecutor
 from gpuclust.data.inputs import as_weights
+from gpuclust.data.seeds import generator
 from gpuclust.host.threads import map_blocks
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar

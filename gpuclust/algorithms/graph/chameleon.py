@@ -9,11 +9,12 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.base import ClusterMixin
 
 from gpuclust.algorithms.approximate import RECALL_CONSTRAINTS, RecallEstimator
-from gpuclust.algorithms.base import generator, require_rows
+from gpuclust.algorithms.base import require_rows
 from gpuclust.algorithms.graph.adjacency import directed_graph, require_room_for_graph
 from gpuclust.algorithms.graph.subclusters import Joiner, partition
 from gpuclust.backend.metric import METRIC_CONSTRAINT, parse_metric
 from gpuclust.backend.pairs_protocol import Progress
+from gpuclust.data.seeds import generator
 from gpuclust.neighbors.core_graph import exact_graph
 from gpuclust.neighbors.index import open_index
 from gpuclust.neighbors.knn_graph import KnnGraph

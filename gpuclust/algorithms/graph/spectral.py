@@ -9,7 +9,7 @@ import scipy.sparse
 from sklearn.base import ClusterMixin
 
 from gpuclust.algorithms.approximate import RECALL_CONSTRAINTS, RecallEstimator
-from gpuclust.algorithms.base import generator, require_rows
+from gpuclust.algorithms.base import require_rows
 from gpuclust.algorithms.centroid.kmeans import KMeans
 from gpuclust.algorithms.graph import affinities
 from gpuclust.algorithms.graph.adjacency import require_room_for_graph
@@ -20,6 +20,7 @@ from gpuclust.backend.metric import METRIC_CONSTRAINT, parse_metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
 from gpuclust.data.executor import ResidentExecutor
+from gpuclust.data.seeds import generator
 from gpuclust.neighbors.core_graph import exact_graph
 from gpuclust.neighbors.index import open_index
 from gpuclust.neighbors.knn_graph import KnnGraph

@@ -9,12 +9,13 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
+from gpuclust.algorithms.base import Estimator, like_input, require_rows
 from gpuclust.algorithms.hierarchical.representatives import Merger
 from gpuclust.backend.protocol import Array, Detail
 from gpuclust.centroids.steps import assign, label_rows
 from gpuclust.config import require_memory
 from gpuclust.data.executor import Executor
+from gpuclust.data.seeds import generator
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
+from gpuclust.algorithms.base import Estimator, like_input, require_rows
 from gpuclust.algorithms.mixture.components import MATRIX_TYPES, Components, parameter_count, precisions_of
 from gpuclust.algorithms.mixture.em import Fitter, Run
 from gpuclust.algorithms.mixture.starts import Given, checked, first_components
@@ -25,6 +25,7 @@ from gpuclust.config import require_memory
 from gpuclust.data.binding import open_executor
 from gpuclust.data.executor import Chunk, Executor
 from gpuclust.data.inputs import as_weights
+from gpuclust.data.seeds import generator
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER, Interval, StrOptions, check_parameters

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_array
 
-from gpuclust.algorithms.base import generator
 from gpuclust.algorithms.centroid.kmeans import KMeans
 from gpuclust.algorithms.mixture.components import MATRIX_TYPES, Components, regularised_factors
 from gpuclust.algorithms.mixture.em import Fitter
@@ -14,6 +13,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.gaussian_protocol import Moments
 from gpuclust.centroids.seeding import kmeans_plus_plus
 from gpuclust.data.executor import ResidentExecutor
+from gpuclust.data.seeds import generator
 
 # Starts that would need all rows at once take a sample of about this many values.
 SAMPLE_VALUES = 2**21

@@ -14,7 +14,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from gpuclust.algorithms.base import generator, like_input
+from gpuclust.algorithms.base import like_input
 from gpuclust.algorithms.prototype.lvq_rule import learn, learner
 from gpuclust.algorithms.prototype.nearest import VectorQuantizer, metric_distance
 from gpuclust.backend.arrays import choose_centre_and_scale, on_gpu, result_dtype, to_host
@@ -25,6 +25,7 @@ from gpuclust.centroids.steps import Sums, assign, means
 from gpuclust.data.binding import all_points, open_executor
 from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Chunk, Executor, ResidentExecutor
+from gpuclust.data.seeds import generator
 from gpuclust.errors import RowError
 from gpuclust.host.rows import DTYPES, rows_of
 from gpuclust.host.threads import MAX_TASK

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
+from gpuclust.algorithms.base import Estimator, like_input, require_rows
 from gpuclust.algorithms.distance_transformer import DistanceTransformerMixin
 from gpuclust.algorithms.prototype.space import Space, nearest_medoid
 from gpuclust.backend.arrays import result_dtype
@@ -17,6 +17,7 @@ from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import memory_budget
 from gpuclust.data.executor import Chunk
+from gpuclust.data.seeds import generator
 from gpuclust.errors import RowError
 from gpuclust.neighbors.index import capabilities, check_chunk, open_index
 from gpuclust.neighbors.listed_index import valid_distances

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuclust.algorithms.base import generator, like_input
+from gpuclust.algorithms.base import like_input
 from gpuclust.algorithms.distance_transformer import DistanceTransformerMixin
 from gpuclust.algorithms.prototype.lattice import Lattice
 from gpuclust.algorithms.prototype.nearest import VectorQuantizer, metric_distance
@@ -18,6 +18,7 @@ from gpuclust.centroids.steps import Sums, add_to_nearest, means
 from gpuclust.config import require_memory
 from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Chunk, Executor, ResidentExecutor
+from gpuclust.data.seeds import generator
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import POSITIVE, POSITIVE_INTEGER, StrOptions
