@@ -1,6 +1,8 @@
 """Where each public name lives, so that it can be imported on first use."""
 
 ESTIMATORS = {
+    "AutoCluster": "gpuclust.algorithms.community.auto_cluster",
+    "Leiden": "gpuclust.algorithms.community.leiden",
     "KMeans": "gpuclust.algorithms.centroid.kmeans",
     "GaussianMixture": "gpuclust.algorithms.mixture.gaussian_mixture",
     "KMedoids": "gpuclust.algorithms.prototype.kmedoids",

@@ -20,6 +20,8 @@ X, Y = make_blobs(600, 3, centers=4, cluster_std=0.4, random_state=1)
 def make(name, device="cpu"):
     model = getattr(gpuclust, name)()
     wanted = {"random_state": 0, "device": device}
+    if name == "AutoCluster":  # scikit-learn's checks pass a row of zeros, which its default, cosine, refuses.
+        wanted["metric"] = "euclidean"
     return model.set_params(**{key: value for key, value in wanted.items() if key in model.get_params()})
 
 
