@@ -94,7 +94,8 @@ def test_stored_files_keep_opening(name):
         labels = model.predict(expected["rows"] + 0.01) if hasattr(model, "predict") else model.labels_
         np.testing.assert_array_equal(labels, wanted)
     else:
-        np.testing.assert_allclose(model.transform(expected["rows"] + 0.01), wanted, atol=1e-3)
+        found = model.transform(expected["rows"] + 0.01)
+        np.testing.assert_allclose(found.toarray() if hasattr(found, "toarray") else found, wanted, atol=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore")
