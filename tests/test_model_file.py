@@ -95,7 +95,7 @@ def test_stored_files_keep_opening(name):
         np.testing.assert_array_equal(labels, wanted)
     else:
         found = model.transform(expected["rows"] + 0.01)
-        np.testing.assert_allclose(found.toarray() if hasattr(found, "toarray") else found, wanted, atol=1e-3)
+        np.testing.assert_allclose(getattr(found, "indices", found), wanted, atol=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore")
