@@ -11,7 +11,7 @@ import scipy.sparse
 from gpuclust.atomic import atomic_write
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
-from gpuclust.persistence.model_file import _DAMAGE as DAMAGE
+from gpuclust.persistence.model_file import DAMAGE
 
 FORMAT, FORMAT_VERSION = "gpuclust-graph", 1
 CHECKED_ROWS = 1 << 15  # at a time

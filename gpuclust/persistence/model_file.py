@@ -53,7 +53,6 @@ def load(path: str | os.PathLike[str], device: str = "auto") -> Any:
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError, RuntimeError)
 DAMAGE += (LookupError, TypeError, ValueError, AttributeError)  # type: ignore[assignment]
-_DAMAGE = DAMAGE
 
 
 def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
