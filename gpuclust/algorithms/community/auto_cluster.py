@@ -60,7 +60,7 @@ class AutoCluster(ClusterMixin, Estimator):
     probabilities_ : array of shape (n,)
         A row's strength, in (0, 1]: the vote for its cluster among itself and its nearest rows.
     outlier_scores_ : array of shape (n,)
-        In [0, 1], rising with the distance to the nearest rows. About 2.5% of rows are above 0.5.
+        In [0, 1], rising with the distance to the nearest rows. About 2% of rows are above 0.5.
     n_sampled_ : int
         The rows that were fitted: n, unless they were sampled.
     device_ : str
@@ -153,7 +153,7 @@ class AutoCluster(ClusterMixin, Estimator):
     def predict(self, X: Any, unknown: bool = True) -> Any:
         """Each row's cluster, or -1 for a row unlike the fitted ones, unless `unknown` is False.
 
-        About 2.5% of new rows from the fitted distribution get -1.
+        About 2% of new rows from the fitted distribution get -1.
         """
         leaves, scores = self._nearest_leaves(X)
         labels = self._tree.cut(self.n_clusters_)[leaves]

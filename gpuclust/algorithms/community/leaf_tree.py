@@ -15,8 +15,9 @@ from gpuclust.structures.dendrogram import cut_by_count, linkage_from_merges, nu
 
 # Up to this many rows, each is a leaf.
 MAX_SINGLE_ROWS = 256
-# These resolutions give leaves of about 10 rows, and of more once there are a few thousand leaves.
-ROWS_PER_RESOLUTION, MIN_RESOLUTION, MAX_RESOLUTION = 100, 30.0, 300.0
+# These resolutions give leaves of about 5 rows, and of more once there are a few thousand. Larger leaves make the
+# tree depend on the seed.
+ROWS_PER_RESOLUTION, MIN_RESOLUTION, MAX_RESOLUTION = 35, 30.0, 500.0
 MAX_LEAVES = 8192
 LLOYD_STEPS = 8
 

@@ -75,8 +75,10 @@ def choose_count(
     scores = [(max(silhouette(k), 0) + max(on_sample(cut(k)), 0)) * quality(k) for k in counts]
     scale = counts[_smoothed(scores).argmax()]
     if not few_features:
-        null = _gaussian_silhouette(sample, scale, backend, random)
-        if on_sample(cut(scale)) < null + NULL_MARGIN * (1 - null):
+        # A Gaussian with a long axis has good halves too, so the finer cuts are compared as well.
+        compared = counts[(scale / 2 < counts) & (counts <= 8 * scale)][:: COUNTS_PER_DOUBLING // 2]
+        null = _gaussian_silhouette(sample, compared, backend, random)
+        if np.mean([on_sample(cut(k)) for k in compared]) < null + NULL_MARGIN * (1 - null):
             return Choice(1)
     # The chance that two rows lie in different clusters takes away the silhouette's bias toward very few.
     apart = [1 - (np.bincount(cut(k), between_leaves.masses / graph.masses.sum()) ** 2).sum() for k in counts]
@@ -105,12 +107,13 @@ def _own_graph(projection: Projection, backend: Backend) -> Graph:
     )
 
 
-def _gaussian_silhouette(projection: Projection, count: int, backend: Backend, random: np.random.Generator) -> float:
-    """The silhouette that the same steps give one Gaussian of the same size and covariance, as in SigClust."""
+def _gaussian_silhouette(projection: Projection, counts: np.ndarray, backend: Backend, random: np.random.Generator) -> float:
+    """The mean silhouette that the same steps give one Gaussian of the same size and covariance, as in SigClust."""
     rows = to_host(projection.rows)
     drawn = rows.mean(axis=0) + rows.std(axis=0) * random.standard_normal(rows.shape, np.float32)
     gaussian = projection._replace(rows=backend.asarray(drawn))
     graph = _own_graph(gaussian, backend)
-    tree = build_tree(diffuse(gaussian, graph, backend), graph, backend, random, count)
+    tree = build_tree(diffuse(gaussian, graph, backend), graph, backend, random)
     walked = diffuse(gaussian, graph, backend, SAMPLE_STEPS)
-    return Silhouettes(walked, tree.leaves, backend, random)(tree.cut(min(count, tree.size)))
+    silhouette = Silhouettes(walked, tree.leaves, backend, random)
+    return float(np.mean([silhouette(tree.cut(min(count, tree.size))) for count in counts]))

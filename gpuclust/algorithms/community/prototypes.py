@@ -12,8 +12,9 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend, Detail, Points
 from gpuclust.data.executor import Chunk, Executor
 
-# This fraction of new rows from the fitted distribution is expected to be called unknown.
-FALSE_ALARMS = 0.025
+# This fraction of the fitted rows, each left out, is past the threshold. New rows are a little more often (2 to 2.5%),
+# as they had no part in forming the leaves.
+FALSE_ALARMS = 0.018
 CALIBRATION_ROWS = 16384
 # A row is as far from a leaf as its squared distance to the mean, less this fraction of the leaf's variance.
 # Without it, the usual rows of loose leaves would use up the false alarms.
