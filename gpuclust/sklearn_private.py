@@ -1,6 +1,8 @@
 """The private parts of scikit-learn that gpuclust uses. A release of it that moves them breaks this module alone."""
 
+from collections.abc import Callable
 from numbers import Integral, Real
+from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import (
@@ -8,8 +10,8 @@ from sklearn.utils._param_validation import (
     RealNotInt,
     StrOptions,
     validate_parameter_constraints,
-    validate_params,
 )
+from sklearn.utils._param_validation import validate_params as _validate_params
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
 
 __all__ = [
@@ -33,6 +35,13 @@ POSITIVE = Interval(Real, 0, None, closed="neither")
 
 # The attribute in which `set_output` keeps its choice.
 OUTPUT_CONFIG = "_sklearn_output_config"
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def validate_params(constraints: dict[str, Any], **options: Any) -> Callable[[Function], Function]:
+    """scikit-learn's decorator, typed so that editors still see the function's signature."""
+    return _validate_params(constraints, **options)
 
 
 def check_parameters(estimator: BaseEstimator) -> None:

@@ -1,7 +1,7 @@
 """Distances and validity indices. Names are imported on first use."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 _MODULES = {
     "pairwise_distances": "neighbors.pairwise",
@@ -21,14 +21,31 @@ _MODULES = {
     "pair_jaccard_score": "metrics.agreement",
     "rand_score": "metrics.agreement",
 }
-__all__ = [*_MODULES]
 
+if TYPE_CHECKING:
+    from gpuclust.metrics.agreement import adjusted_mutual_info_score as adjusted_mutual_info_score
+    from gpuclust.metrics.agreement import adjusted_rand_score as adjusted_rand_score
+    from gpuclust.metrics.agreement import fowlkes_mallows_score as fowlkes_mallows_score
+    from gpuclust.metrics.agreement import mutual_info_score as mutual_info_score
+    from gpuclust.metrics.agreement import normalized_mutual_info_score as normalized_mutual_info_score
+    from gpuclust.metrics.agreement import pair_jaccard_score as pair_jaccard_score
+    from gpuclust.metrics.agreement import rand_score as rand_score
+    from gpuclust.metrics.dispersion import calinski_harabasz_score as calinski_harabasz_score
+    from gpuclust.metrics.dispersion import davies_bouldin_score as davies_bouldin_score
+    from gpuclust.metrics.dunn import dunn_score as dunn_score
+    from gpuclust.metrics.silhouette import silhouette_estimate as silhouette_estimate
+    from gpuclust.metrics.silhouette import silhouette_samples as silhouette_samples
+    from gpuclust.metrics.silhouette import silhouette_score as silhouette_score
+    from gpuclust.neighbors.pairwise import pairwise_distances as pairwise_distances
+    from gpuclust.neighbors.search import k_distances as k_distances
+    from gpuclust.neighbors.search import nearest_neighbors as nearest_neighbors
+else:
+    __all__ = [*_MODULES]
 
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return getattr(import_module(f"gpuclust.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return getattr(import_module(f"gpuclust.{_MODULES[name]}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

@@ -9,7 +9,7 @@ import scipy.sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from gpuclust.algorithms.base import generator, like_input
+from gpuclust.algorithms.base import like_input
 from gpuclust.algorithms.density.fitted_rows import FittedRows, RowKeeper, threads_for
 from gpuclust.algorithms.manifold.coarsening import Graph, coarsen
 from gpuclust.algorithms.manifold.curve import curve_parameters
@@ -22,6 +22,7 @@ from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
 from gpuclust.data.inputs import as_dataset
+from gpuclust.data.seeds import generator
 from gpuclust.neighbors.fuzzy_graph import fuzzy_graph
 from gpuclust.neighbors.graph import given_graph, neighbor_graph
 from gpuclust.neighbors.index import precomputed_queries

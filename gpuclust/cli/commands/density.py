@@ -109,5 +109,5 @@ def denclue(
     return gpuclust.DENCLUE(bandwidth, min_density, metric=metric, merge_within=merge_within, max_iter=max_iter)
 
 
-def _distance(text: str | None, metric: str, option: str, default: float | None) -> float | None:
+def _distance(text: str | None, metric: str, option: str, default: Any) -> Any:
     return default if text is None else parse_distance(text, metric, option)

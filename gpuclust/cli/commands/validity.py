@@ -48,7 +48,12 @@ def choose_k(
     import numpy as np
 
     counts = _parse_counts(k)
-    settings = {"metric": metric, "covariance_type": covariance_type, "sample_size": sample, "n_init": n_init}
+    settings: dict[str, Any] = {
+        "metric": metric,
+        "covariance_type": covariance_type,
+        "sample_size": sample,
+        "n_init": n_init,
+    }
     if out is not None:
         out.reserve("scores.csv")
     rows = source.rows(metric)
