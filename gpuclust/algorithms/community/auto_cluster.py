@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust.algorithms.base import Estimator, generator, like_input, require_rows
+from gpuclust.algorithms.base import Estimator, like_input, require_rows
 from gpuclust.algorithms.community.auto_fit import Fit, fit_points
 from gpuclust.algorithms.community.leaf_tree import LeafTree
 from gpuclust.algorithms.community.prototypes import Prototypes
@@ -17,6 +17,7 @@ from gpuclust.config import format_size, memory_budget, require_memory
 from gpuclust.data.binding import all_points, open_executor, resident_bytes
 from gpuclust.data.dataset import ArrayDataset, Dataset
 from gpuclust.data.sampling import take_rows
+from gpuclust.data.seeds import generator
 from gpuclust.errors import RowError
 from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.persistence.state import saved

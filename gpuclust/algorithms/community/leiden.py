@@ -8,13 +8,14 @@ import scipy.sparse
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust.algorithms.base import generator, like_input
+from gpuclust.algorithms.base import like_input
 from gpuclust.algorithms.community.leiden_steps import Graph, leiden, modularity
 from gpuclust.algorithms.density.fitted_rows import RowKeeper
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
+from gpuclust.data.seeds import generator
 from gpuclust.neighbors.fuzzy_graph import fuzzy_graph
 from gpuclust.neighbors.graph import given_graph, neighbor_graph
 from gpuclust.neighbors.index import open_index

@@ -45,7 +45,7 @@ def propose_moves(
 ) -> None:
     """Find each node's best community, and the link that it would gain there. -1 stands for an empty community.
 
-    Threads write only True to `revisit`, and none reads it, so their order does not matter.
+    Threads write only True to `revisit`, and read it only to skip such a write, so their order does not matter.
     """
     starts, columns, _ = edges
     links, seen = scratch
@@ -53,21 +53,22 @@ def propose_moves(
         count = _add_links(edges, node, labels, scratch, np.int64(0))
         own, rate = labels[node], penalty * masses[node]
         own_link = links[own]
-        target, best, link = own, own_link - rate * (totals[own] - masses[node]), own_link
-        if best < 0:
-            target, best, link = -1, 0.0, 0.0
-        for place in range(count):
+        stay = own_link - rate * (totals[own] - masses[node])
+        target, best = np.int64(own if stay >= 0 else -1), max(stay, 0.0)
+        for place in range(uint64(count)):
             label = uint32(seen[place])
             gain = links[label] - rate * totals[label]
-            if gain > best:
-                target, best, link = label, gain, links[label]
-            links[label] = 0
+            target = np.int64(label) if gain > best else target
+            best = max(best, gain)
         targets[node] = target
-        link_gains[node] = link - own_link
+        link_gains[node] = (links[target] if target >= 0 else 0.0) - own_link
+        for place in range(uint64(count)):
+            links[uint32(seen[place])] = 0
         if target != own:
             for entry in range(uint64(starts[node]), uint64(starts[node + 1])):
-                if labels[uint32(columns[entry])] != target:
-                    revisit[uint32(columns[entry])] = True
+                other = uint32(columns[entry])
+                if not revisit[other] and labels[other] != target:
+                    revisit[other] = True
 
 
 @kernel(allocates=False)

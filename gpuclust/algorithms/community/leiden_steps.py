@@ -20,11 +20,12 @@ from gpuclust.backend.sparse_protocol import Csr
 from gpuclust.host.threads import map_rows
 
 # A sweep over the nodes has this many batches, so few of a node's neighbours move at the same time as it does.
-BATCHES = 16
+BATCHES = 8
 # A sweep over fewer edges than this moves one node at a time: its batches would not pay for waking threads.
 MIN_PARALLEL_EDGES = 400_000
 # Sweeps end when one adds less than this to the modularity. Later levels and iterations pick up the rest.
 TOLERANCE, MAX_SWEEPS = 1e-3, 20
+MIN_RUNS, MAX_RUN = 2048, 32
 EDGE_CYCLES = 12
 
 
@@ -77,15 +78,15 @@ def modularity(graph: Graph, labels: np.ndarray, resolution: float = 1.0) -> flo
     return float(1 - between / total - resolution * ((np.bincount(labels, graph.masses) / total) ** 2).sum())
 
 
-def leiden(
-    graph: Graph, resolution: float, random: np.random.Generator, iterations: int = 2, start: np.ndarray | None = None
-) -> np.ndarray:
-    """Connected communities as int32 labels 0, 1, ... Each iteration starts from the last, the first from `start`."""
-    labels = np.arange(graph.size, dtype=np.int32) if start is None else start
+def leiden(graph: Graph, resolution: float, random: np.random.Generator, iterations: int = 2) -> np.ndarray:
+    """Connected communities as int32 labels 0, 1, ... Each iteration starts from the last."""
+    labels = np.arange(graph.size, dtype=np.int32)
     penalty = resolution / (graph.masses.sum() or 1.0)
     scratch = _Scratch(graph.size)
-    for _ in range(iterations):
-        labels = _iterate(graph, penalty, labels.copy(), random, scratch)
+    for iteration in range(iterations):
+        # Weak communities take many small steps to find, and a small gain is a larger part of their modularity.
+        tolerance = TOLERANCE * (modularity(graph, labels, resolution) ** 2 if iteration else 1)
+        labels = _iterate(graph, penalty, tolerance, labels, random, scratch)
     return labels
 
 
@@ -120,13 +121,13 @@ class _Scratch(threading.local):
 
 
 def _iterate(
-    graph: Graph, penalty: float, labels: np.ndarray, random: np.random.Generator, scratch: _Scratch
+    graph: Graph, penalty: float, tolerance: float, labels: np.ndarray, random: np.random.Generator, scratch: _Scratch
 ) -> np.ndarray:
     """The result is the nodes of the last graph. Each is a union of connected parts along edges, so it is connected."""
     node_of_row = np.arange(graph.size, dtype=np.int32)
     while True:
-        order = random.permutation(graph.size).astype(np.int32)
-        _move_nodes(graph, penalty, labels, order, scratch)
+        order = _visiting_order(graph.size, random)
+        _move_nodes(graph, penalty, tolerance, labels, order, scratch)
         labels = renumber(labels)
         parts = _refine(graph, penalty, labels, order, scratch)
         count = int(parts.max()) + 1
@@ -139,7 +140,16 @@ def _iterate(
         labels = of_parts
 
 
-def _move_nodes(graph: Graph, penalty: float, labels: np.ndarray, order: np.ndarray, scratch: _Scratch) -> None:
+def _visiting_order(n: int, random: np.random.Generator) -> np.ndarray:
+    """All nodes, as short runs of consecutive ones in a random order. A run's edges lie together in memory."""
+    run = min(max(n // MIN_RUNS, 1), MAX_RUN)
+    order = (random.permutation(-(-n // run))[:, None] * run + np.arange(run)).ravel()
+    return order[order < n].astype(np.int32)
+
+
+def _move_nodes(
+    graph: Graph, penalty: float, tolerance: float, labels: np.ndarray, order: np.ndarray, scratch: _Scratch
+) -> None:
     """Improve `labels` in place. After the first sweep, only the neighbours of nodes that moved are visited."""
     n, edges, masses = graph.size, tuple(graph.edges), graph.masses
     totals, sizes = np.bincount(labels, masses, n), np.bincount(labels, minlength=n)
@@ -150,14 +160,14 @@ def _move_nodes(graph: Graph, penalty: float, labels: np.ndarray, order: np.ndar
     def propose(batch: np.ndarray, start: int, stop: int) -> None:
         kernels.propose_moves(edges, *state, batch[start:stop], *moves, scratch.arrays)
 
-    nodes, enough = order, TOLERANCE * masses.sum() / 2
+    nodes, enough = order, tolerance * masses.sum() / 2
     for _ in range(MAX_SWEEPS):
         preferred = "batches" if len(nodes) * graph.mean_edges >= MIN_PARALLEL_EDGES else "in turn"
         if take_route("leiden moves", preferred, ("batches", "in turn")) == "in turn":
             gained = kernels.move_in_turn(edges, *state, sizes, nodes, *moves, scratch.arrays)
         else:
             gained = 0.0
-            for batch in map(np.sort, np.array_split(nodes, BATCHES)):  # Sorted, they read the edges in order.
+            for batch in np.array_split(nodes, BATCHES):
                 map_rows(partial(propose, batch), len(batch), EDGE_CYCLES * graph.mean_edges)
                 gained += kernels.apply_moves(*state, sizes, batch, *moves)
         if gained <= enough:

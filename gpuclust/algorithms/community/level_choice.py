@@ -107,7 +107,9 @@ def _own_graph(projection: Projection, backend: Backend) -> Graph:
     )
 
 
-def _gaussian_silhouette(projection: Projection, counts: np.ndarray, backend: Backend, random: np.random.Generator) -> float:
+def _gaussian_silhouette(
+    projection: Projection, counts: np.ndarray, backend: Backend, random: np.random.Generator
+) -> float:
     """The mean silhouette that the same steps give one Gaussian of the same size and covariance, as in SigClust."""
     rows = to_host(projection.rows)
     drawn = rows.mean(axis=0) + rows.std(axis=0) * random.standard_normal(rows.shape, np.float32)
