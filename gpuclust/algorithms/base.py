@@ -10,7 +10,6 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -63,7 +62,7 @@ class Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self._precomputed
-        tags.input_tags.sparse = self._precomputed and self._takes_sparse
+        tags.input_tags.sparse = self._takes_sparse or not self._precomputed
         tags.input_tags.positive_only = getattr(self, "metric", None) == "precomputed"
         return tags
 
@@ -106,6 +105,8 @@ class Estimator(BaseEstimator):
         """X as a Dataset. Its feature count and names are recorded if `reset`, else checked against the fit's."""
         X = unpack_vectors(X)
         dataset = as_dataset(X)
+        if self._precomputed and not self._takes_sparse and dataset.sparse() is not None:
+            raise TypeError(f"{type(self).__name__} needs a value for every pair, which a sparse matrix lacks.")
         validate_data(self, X if hasattr(X, "columns") else dataset, reset=reset, skip_check_array=True)
         if reset:
             self.__dict__.pop("input_schema", None)
@@ -113,10 +114,9 @@ class Estimator(BaseEstimator):
         return dataset
 
     def _input(self, X: Any, *, reset: bool) -> Any:
-        """`_dataset`, or X itself if it is a sparse graph that this estimator takes."""
-        if not (self._takes_sparse and self._precomputed and scipy.sparse.issparse(X)):
-            return self._dataset(X, reset=reset)
-        return validate_data(self, X, reset=reset, skip_check_array=True)
+        """`_dataset`, or the CSR matrix if X is a precomputed sparse graph."""
+        dataset = self._dataset(X, reset=reset)
+        return dataset.sparse() if self._precomputed and dataset.sparse() is not None else dataset
 
     def _settings(self) -> dict[str, str]:
         """Texts that change with anything of the estimator's that changes its result."""

@@ -45,7 +45,7 @@ def open_executor(
 
 def cluster_for(dataset: Dataset) -> Any:
     """The Dask client whose workers are to read the dataset, or None."""
-    if isinstance(dataset, ArrayDataset):
+    if isinstance(dataset, ArrayDataset) or dataset.sparse() is not None:
         return None
     if chosen_cluster() is None and isinstance(dataset, DaskArrayDataset) and "distributed" in sys.modules:
         with suppress(ValueError):  # There is no client.
@@ -61,7 +61,8 @@ def _open_local(
     fits = resident_bytes(dataset, backend) + len(dataset) * STEP_BYTES_PER_ROW <= RESIDENT_FRACTION * on_device
     if not isinstance(dataset, ArrayDataset):
         fits = fits and not one_pass and len(dataset) * dataset.row_bytes <= RESIDENT_FRACTION * on_host
-    if fits:
+    # Many passes over sparse rows would need a dense copy on disk. Reading them whole is refused if it is too large.
+    if fits or (not one_pass and dataset.sparse() is not None):
         return ResidentExecutor(backend, _read_points(dataset, backend, unit_rows), dataset.dtype, weights)
     return StreamedExecutor(dataset, backend, unit_rows, weights, one_pass, min(on_host, on_device))
 

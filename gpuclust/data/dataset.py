@@ -41,6 +41,10 @@ class Dataset(ABC):
             filled += len(block)
         return whole
 
+    def sparse(self) -> Any:
+        """All rows as a checked SciPy CSR matrix, if they are stored sparse; else None."""
+        return None
+
     def raw_parts(self) -> list[RawPart] | None:
         """Where all the rows lie, in order; None unless every one can be read that way."""
         return None

@@ -4,12 +4,14 @@ import sys
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.utils import check_array
 
 from gpuclust.backend import adopt
 from gpuclust.backend.arrays import named_dtype, on_gpu, to_host
 from gpuclust.data.dask_dataset import DaskArrayDataset
 from gpuclust.data.dataset import ArrayDataset, Dataset
+from gpuclust.data.sparse_dataset import SparseDataset
 from gpuclust.data.vector_columns import is_instance, unpack_vectors
 
 
@@ -19,6 +21,10 @@ def as_dataset(X: Any) -> Dataset:
         dataset = X
     elif is_instance(X, "dask.array", "Array"):
         dataset = DaskArrayDataset(X)
+    elif scipy.sparse.issparse(X):
+        dataset = SparseDataset(X)
+    elif is_instance(X, "cupyx.scipy.sparse", "spmatrix"):
+        dataset = SparseDataset(X.get())
     else:
         dataset = ArrayDataset(_as_matrix(unpack_vectors(X)))
     if not dataset.shape[0]:

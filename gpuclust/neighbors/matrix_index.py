@@ -28,6 +28,8 @@ class Matrix(NamedTuple):
 
     @classmethod
     def read(cls, dataset: Dataset, job: str) -> Matrix:
+        if dataset.sparse() is not None:
+            raise TypeError(f"{job} needs the distance of every pair, which a sparse matrix lacks.")
         if not isinstance(dataset, ArrayDataset) or on_gpu(dataset.values):
             needed = len(dataset) * dataset.row_bytes
             require_memory(needed, f"{job} reads the whole matrix, which", "pass the rows and a metric instead")

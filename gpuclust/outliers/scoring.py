@@ -152,10 +152,10 @@ def _affinities(model: Any, X: Any) -> Any:
 
 
 def _to_one_another(model: Any, X: Any) -> Array:
-    rows = X if scipy.sparse.issparse(X) else model._dataset(X, reset=False)
+    rows = model._input(X, reset=False)
     if rows.shape[0] < 2:
         raise ValueError(f"This {type(model).__name__} scores rows by their neighbours in X; pass all the rows.")
-    max_rank = _fewest_listed(X) if scipy.sparse.issparse(X) else rows.shape[0]
+    max_rank = _fewest_listed(rows) if scipy.sparse.issparse(rows) else rows.shape[0]
     return k_distances(rows, min(NEIGHBORS, max_rank), _metric_of(model), device=model.device)
 
 

@@ -119,7 +119,7 @@ class RowKeeper(Estimator):
 
     def _link(self, X: Any, core: np.ndarray, min_samples: int, alpha: float = 1.0, mutual: bool = False) -> Links:
         """On the host. Under "precomputed", X holds the distances from the new rows to the fitted ones."""
-        k = min_samples if scipy.sparse.issparse(X) else min(min_samples + SPARE, len(core))
+        k = min_samples if self._precomputed and scipy.sparse.issparse(X) else min(min_samples + SPARE, len(core))
         linker = _Linker(core, min_samples, k, alpha, mutual)
         with self._predicting() as backend:
             if self._precomputed:

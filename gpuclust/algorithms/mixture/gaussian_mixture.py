@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 from scipy.linalg import solve_triangular
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -174,6 +175,9 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def predict_proba(self, X: Any) -> Array:
         """The (n, n_components) responsibilities."""
+        if scipy.sparse.issparse(X):
+            # scikit-learn's class refuses too, and its check_estimator takes any that does not for a classifier.
+            raise TypeError("predict_proba takes no sparse matrix; pass X.toarray(), or use predict_table.")
         return like_input(self._map(X, _probabilities)[0], X)
 
     def score_samples(self, X: Any) -> Array:
