@@ -15,7 +15,8 @@ import typer
 
 import gpuclust
 from gpuclust.cli import commands
-from gpuclust.cli.mechanism import COMMANDS, Stopped, printable
+from gpuclust.cli.mechanism import COMMANDS, Stopped
+from gpuclust.cli.terminal import printable
 from gpuclust.errors import DeviceError
 from gpuclust.io.urls import redact
 

@@ -23,6 +23,7 @@ from inspect import Parameter
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from gpuclust.cli import options
+from gpuclust.cli.terminal import printable
 from gpuclust.config import config_context
 
 if TYPE_CHECKING:
@@ -98,6 +99,7 @@ def estimator_command(
     graph: bool = False,
     categorical: Literal["encode", "strings"] | None = None,
     extras: Callable[[Any, Output], None] | None = None,
+    job: Callable[..., Any] | None = None,
 ) -> Callable[[Function], Function]:
     """Register a function that returns an unfitted estimator, as a subcommand that fits it and writes the results.
 
@@ -111,6 +113,7 @@ def estimator_command(
                  With "strings", the estimator gets an object array in which those columns (by default, all that
                  hold text) are strings and the others floats.
     extras       is called with the fitted model and the Output, to add files or entries of run.json
+    job          makes the object that runs the fit, in place of FitJob
     """
 
     def register(function: Function) -> Function:
@@ -140,7 +143,7 @@ def estimator_command(
 
             model = function(**{key: values[key] for key in own})
             shared = {key: value for key, value in values.items() if key in FitJob.__dataclass_fields__}
-            return FitJob(model, categories_as=categorical, extras=extras, **shared).run()
+            return (job or FitJob)(model, categories_as=categorical, extras=extras, **shared).run()
 
         COMMANDS[name] = Command(name, inspect.getdoc(function) or "", parameters, body, fits=True)
         return function
@@ -247,8 +250,3 @@ def _print_summary(summary: str | None, account: list[str], is_table: bool) -> N
         lines[-1:-1] = told
     if lines:
         print("\n".join(lines))
-
-
-def printable(text: str) -> str:
-    """One line for the terminal. Messages quote users' files, whose control codes must not reach it."""
-    return "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split()))

@@ -11,10 +11,10 @@ from sklearn.base import is_classifier
 
 from gpuclust.cli.clusters import cluster_table
 from gpuclust.cli.inputs import Input
-from gpuclust.cli.mechanism import printable
 from gpuclust.cli.names import Names, level_table, name_columns, names_of
 from gpuclust.cli.output import MODEL, Output
 from gpuclust.cli.schema import schema_of
+from gpuclust.cli.terminal import printable
 from gpuclust.metrics.earth import EARTH_RADIUS_METRES, locate_groups
 from gpuclust.metrics.groups import Groups, distance_to_means
 
