@@ -11,18 +11,14 @@ import numpy as np
 import gpuclust
 from gpuclust.backend import get_backend
 from gpuclust.cli.folder import local_path
-from gpuclust.cli.ids import with_rows_inside
 from gpuclust.cli.inputs import Input
 from gpuclust.cli.output import Output
 from gpuclust.cli.results import fitted_figures, metric_of, reserve_results, write_results
-from gpuclust.config import require_memory
 from gpuclust.data.checkpoint import checkpointing
-from gpuclust.data.dataset import Dataset
+from gpuclust.data.sampling import take_rows
 from gpuclust.errors import RowError
 from gpuclust.io.shards import is_located
 from gpuclust.sklearn_private import check_parameters
-
-SAMPLE_BLOCK_BYTES = 2**23
 
 
 @dataclass
@@ -134,18 +130,6 @@ class FitJob:
                 raise
             raise RowError(int(chosen[error.row]), error.cause) from None
         return self.model.predict_table(rows)
-
-
-def take_rows(rows: Dataset | np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """The rows with the ascending numbers `chosen`, in their own dtype, in one pass."""
-    if isinstance(rows, np.ndarray):
-        return rows[chosen]
-    require_memory(len(chosen) * rows.row_bytes, f"A sample of {len(chosen):,} rows", "take a smaller one")
-    taken, filled = np.empty((len(chosen), rows.shape[1]), rows.dtype), 0
-    for block, inside in with_rows_inside(rows.blocks(max(1, SAMPLE_BLOCK_BYTES // rows.row_bytes)), chosen):
-        taken[filled : filled + len(inside)] = block[inside]
-        filled += len(inside)
-    return taken
 
 
 def set_known_parameters(model: Any, **values: Any) -> None:

@@ -9,8 +9,10 @@ from gpuclust.data.dataset import Dataset
 BLOCK_BYTES = 2**23
 
 
-def take_rows(dataset: Dataset, chosen: np.ndarray) -> np.ndarray:
+def take_rows(dataset: Dataset | np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """The rows with the ascending numbers `chosen`, on the host and in their own dtype, in one pass."""
+    if isinstance(dataset, np.ndarray):
+        return dataset[chosen]
     require_memory(len(chosen) * dataset.row_bytes, f"A sample of {len(chosen):,} rows", "take a smaller one")
     taken, start = np.empty((len(chosen), dataset.shape[1]), dataset.dtype), 0
     for block in dataset.blocks(max(1, min(BLOCK_BYTES, memory_budget() // 8) // dataset.row_bytes)):

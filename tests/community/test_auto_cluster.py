@@ -99,7 +99,9 @@ def test_a_few_distinct_rows(counts):
 def test_a_given_graph_spares_the_search(digits, fitted, monkeypatch):
     graph = gpuclust.neighbor_graph(digits[0], 20, "cosine")
     monkeypatch.setattr(auto_fit, "neighbor_graph", None)
-    assert adjusted_rand_score(fitted.labels_, AutoCluster().fit(digits[0], graph=graph).labels_) > 0.9
+    model = AutoCluster().fit(digits[0], graph=graph)
+    assert adjusted_rand_score(fitted.labels_, model.labels_) > 0.9
+    np.testing.assert_array_equal(model.graph_.indices, graph.indices[:, :15])
 
 
 def test_recut_after_load(digits, fitted, tmp_path):

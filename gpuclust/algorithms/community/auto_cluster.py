@@ -10,11 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import Estimator, like_input, require_rows
 from gpuclust.algorithms.community.auto_fit import Fit, fit_points
+from gpuclust.algorithms.community.budget import rows_within_budget
 from gpuclust.algorithms.community.leaf_tree import LeafTree
 from gpuclust.algorithms.community.prototypes import Prototypes
 from gpuclust.backend.protocol import Backend
-from gpuclust.config import format_size, memory_budget, require_memory
-from gpuclust.data.binding import all_points, open_executor, resident_bytes
+from gpuclust.config import format_size, memory_budget
+from gpuclust.data.binding import all_points, open_executor
 from gpuclust.data.dataset import ArrayDataset, Dataset
 from gpuclust.data.sampling import take_rows
 from gpuclust.data.seeds import generator
@@ -25,9 +26,6 @@ from gpuclust.sklearn_private import Interval, StrOptions
 
 # Each level has about this many times the clusters of the one before, down to clusters of about this many rows.
 LEVEL_RATIO, MIN_MEAN_SIZE = 2, 20
-# For each fitted row: the graph in its forms, and the diffused rows. For each row of the input: the results.
-WORK_BYTES, RESULT_BYTES = 2400, 64
-MIN_SAMPLE = 1000
 
 
 class AutoCluster(ClusterMixin, Estimator):
@@ -62,6 +60,8 @@ class AutoCluster(ClusterMixin, Estimator):
         A row's strength, in (0, 1]: the vote for its cluster among itself and its nearest rows.
     outlier_scores_ : array of shape (n,)
         In [0, 1], rising with the distance to the nearest rows. About 2% of rows are above 0.5.
+    graph_ : KnnGraph or None
+        The graph of all rows, for a map. None after `load`, or if a sample or only the distinct rows were searched.
     n_sampled_ : int
         The rows that were fitted: n, unless they were sampled.
     device_ : str
@@ -78,6 +78,8 @@ class AutoCluster(ClusterMixin, Estimator):
     3
     """
 
+    _prototypes: tuple[Any, ...]  # the fields of Prototypes
+    _voting_leaves: np.ndarray | None  # the leaves of the rows that have voters, if those are a sample
     _saved = saved(
         "n_clusters_",
         "level_",
@@ -125,9 +127,12 @@ class AutoCluster(ClusterMixin, Estimator):
             else:
                 fit = self._fit_sample(dataset, backend, random)
             self._leaves, self._linkage = fit.tree.leaves.astype(np.min_scalar_type(fit.tree.size)), fit.tree.linkage
-            self._chosen_count, self._voters, self._prototypes = fit.count, fit.voters, tuple(fit.prototypes)
+            self._chosen_count = fit.n_clusters
+            self._voters = fit.voters
+            self._prototypes = tuple(fit.prototypes)
             self.outlier_scores_ = fit.outlier_scores
-            self._cut(self.n_clusters or fit.count)
+            self._cached_graph = fit.graph
+            self._cut(self.n_clusters or fit.n_clusters)
         return self
 
     def recut(self, n_clusters: int | None = None, *, level: int | None = None) -> Self:
@@ -187,6 +192,11 @@ class AutoCluster(ClusterMixin, Estimator):
         return self._votes(self._leaves) if self._voting_leaves is None else self._leaf_strengths()[self._leaves]
 
     @property
+    def graph_(self) -> KnnGraph | None:
+        check_is_fitted(self)
+        return getattr(self, "_cached_graph", None)
+
+    @property
     def max_clusters_(self) -> int:
         return self._tree.size
 
@@ -222,7 +232,7 @@ class AutoCluster(ClusterMixin, Estimator):
         # A voter whose leaf is now empty votes as the row itself does.
         voters = np.where(np.isin(fit.voters, kept), fit.voters, voting[:, None])
         self._voting_leaves = renamed[voting]
-        count = len(np.unique(fit.tree.cut(fit.count)[kept]))
+        count = len(np.unique(fit.tree.cut(fit.n_clusters)[kept]))
         return Fit(tree, count, renamed[voters], scores, fit.prototypes.take(kept))
 
     def _cut(self, count: int, level_counts: np.ndarray | None = None) -> None:
@@ -266,20 +276,6 @@ class AutoCluster(ClusterMixin, Estimator):
         with self._predicting() as backend:
             executor = self._executor(X, backend, reset=False, unit_rows=self.metric == "cosine")
             return Prototypes(*self._prototypes).nearest(executor)
-
-
-def rows_within_budget(dataset: Dataset, backend: Backend) -> int:
-    """How many rows AutoCluster can fit at once: all of them, or the size of its sample."""
-    n, budget = len(dataset), min(memory_budget(), backend.memory_budget())
-    # The search keeps a quantized copy of the rows, and the leaves' means take about as much.
-    work = WORK_BYTES + 4 * dataset.shape[1]
-    if n * (work + RESULT_BYTES) + resident_bytes(dataset, backend) <= budget:
-        return n
-    per_row = work + dataset.row_bytes + backend.points_bytes(dataset.shape[1], dataset.dtype, False)[0]
-    least = min(n, MIN_SAMPLE)
-    job = f"AutoCluster on a sample of {least:,} of {n:,} rows"
-    require_memory(n * RESULT_BYTES + least * per_row, job, "raise the budget", budget)
-    return min(n, (budget - n * RESULT_BYTES) // per_row)
 
 
 def _is_whole(value: Any) -> bool:

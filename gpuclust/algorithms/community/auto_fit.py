@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.algorithms.community.copies import find_copies
-from gpuclust.algorithms.community.diffusion import diffuse, project
+from gpuclust.algorithms.community.diffusion import Projection, diffuse, project
 from gpuclust.algorithms.community.leaf_tree import LeafTree, build_tree, polish
 from gpuclust.algorithms.community.leiden_steps import Graph, aggregate
 from gpuclust.algorithms.community.level_choice import NEIGHBORS, choose_count, neighbors_for
@@ -27,10 +27,11 @@ VOTERS, OUTLIER_NEIGHBORS = 8, 3
 
 class Fit(NamedTuple):
     tree: LeafTree
-    count: int  # of the clusters at the chosen level
+    n_clusters: int  # at the chosen level
     voters: np.ndarray  # (n, VOTERS or fewer): the leaves of each row's nearest rows
     outlier_scores: np.ndarray
     prototypes: Prototypes
+    graph: KnnGraph | None = None  # of all rows, if they were all searched
 
 
 def fit_points(
@@ -57,7 +58,7 @@ def fit_points(
     searches_all = distinct >= (1 - MAX_COPIES) * n
     if knn is None or not searches_all:
         values = points.values if searches_all else points.values[backend.asarray(rows)]
-        knn = neighbor_graph(values, k, metric, random_state=seed, device=backend.name, verbose=verbose)
+        knn = neighbor_graph(values, k, metric, random_state=seed, device=backend.name, verbose=verbose).to_host()
     graph = Graph.from_sparse(fuzzy_graph(knn))
     neighbors, distances = knn.indices, knn.distances
     if searches_all and distinct < n:
@@ -74,19 +75,38 @@ def fit_points(
         if distinct <= NEIGHBORS and n >= MIN_REPEATS * distinct:
             count = distinct
         else:
-            few_features = points.shape[1] <= MAX_VALLEY_FEATURES
-            count, strong = choose_count(tree, graph, projection, diffused, few_features, backend)
-            if strong or not few_features:
-                tree = polish(tree, count, diffused, projection.spherical, backend)
-            else:
-                tree = polish(tree, min(OVERSEGMENTATION * count, tree.size), diffused, False, backend)
-                pieces, radii = min(OVERSEGMENTATION * count, tree.size), distances.mean(axis=1, dtype=np.float64)
-                tree, count = join_without_valleys(tree, pieces, neighbors, radii, points.shape[1], diffused, backend)
-            count = min(count, tree.size)
+            tree, count = _settle_level(
+                tree, graph, projection, diffused, neighbors, distances, points.shape[1], backend
+            )
         progress(1)
         prototypes = fit_prototypes(points, rows, tree.leaves, backend, random)
 
     isolation = distances[:, :OUTLIER_NEIGHBORS].mean(axis=1, dtype=np.float64)
     scores = outlier_scores(isolation, threshold_of(isolation))
     voters = tree.leaves.astype(np.min_scalar_type(tree.size))[neighbors[:, :VOTERS]]
-    return Fit(tree._replace(leaves=tree.leaves[groups]), count, voters[groups], scores[groups], prototypes)
+    tree = tree._replace(leaves=tree.leaves[groups])
+    return Fit(tree, count, voters[groups], scores[groups], prototypes, knn if searches_all else None)
+
+
+def _settle_level(
+    tree: LeafTree,
+    graph: Graph,
+    projection: Projection,
+    diffused: Points,
+    neighbors: np.ndarray,
+    distances: np.ndarray,
+    n_features: int,
+    backend: Backend,
+) -> tuple[LeafTree, int]:
+    """The tree, mended at the chosen cut, and the number of clusters there."""
+    few_features = n_features <= MAX_VALLEY_FEATURES
+    count, strong = choose_count(tree, graph, projection, diffused, few_features, backend)
+    by_valleys = few_features and not strong
+    if by_valleys:
+        count = min(OVERSEGMENTATION * count, tree.size)
+    polished = polish(tree, count, diffused, projection.spherical, backend)
+    count = min(count, polished.size)
+    if not by_valleys:
+        return polished, count
+    radii = distances.mean(axis=1, dtype=np.float64)
+    return join_without_valleys(polished, count, neighbors, radii, n_features, diffused, backend)

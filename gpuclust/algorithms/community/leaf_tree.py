@@ -46,7 +46,8 @@ class LeafTree(NamedTuple):
         names[old_numbers] = np.arange(len(old_numbers))
         merges = self.merges(names)
         kept = merges.min(axis=1) >= 0
-        return LeafTree(numbered, linkage_from_merges(*merges[kept].T, self.linkage[kept, 2])), old_numbers
+        linkage = linkage_from_merges(merges[kept, 0], merges[kept, 1], self.linkage[kept, 2])
+        return LeafTree(numbered, linkage), old_numbers
 
     def merges(self, names: np.ndarray | None = None) -> np.ndarray:
         """For each merge, the highest-numbered leaf on either side, or the highest of their `names`."""

@@ -144,7 +144,12 @@ class Leiden(ClusterMixin, RowKeeper):
             return scipy.sparse.csr_matrix((1, 1))
         if graph is not None:
             return fuzzy_graph(given_graph(graph, X, k, self._metric()))
-        options = {"recall": self.recall, "random_state": seed, "device": self.device, "verbose": bool(self.verbose)}
+        options: dict[str, Any] = {
+            "recall": self.recall,
+            "random_state": seed,
+            "device": self.device,
+            "verbose": bool(self.verbose),
+        }
         return fuzzy_graph(neighbor_graph(X, k, self._metric(), **options))
 
 

@@ -26,6 +26,8 @@ NEIGHBORS = 15
 SAMPLE_ROWS, SAMPLE_STEPS = 3000, 6
 COUNTS_PER_DOUBLING = 4
 SMOOTHING = 1.2  # the standard deviation over which scores are averaged, in counts tried
+# Under this silhouette there is too little structure to prefer a few broad clusters to modularity's own choice.
+WEAK = 0.3
 # Below this silhouette, clusters may hold topics that overlap. The lower it is, the finer step 2 may go.
 DISTINCT, MAX_FINER = 0.7, 1.73
 # Kaufman and Rousseeuw's "strong structure" of 0.7, for squared distances. Cuts that reach it come before all others.
@@ -34,6 +36,7 @@ STRONG = 1 - (1 - 0.7) ** 2
 STRONG_IN_FEW_FEATURES = 0.83
 # Clusters count if their silhouette closes this much of the gap between a Gaussian's and 1. It allows for chance.
 NULL_MARGIN = 0.08
+MAX_NULL_SCALE = 128  # The sample has too few rows to judge many more clusters.
 
 
 def neighbors_for(n: int) -> int:
@@ -59,7 +62,8 @@ def choose_count(
         return Choice(1)
     rows = np.sort(random.choice(graph.size, min(graph.size, SAMPLE_ROWS), replace=False))
     sample = projection.take(rows, backend)
-    walked = diffuse(sample, _own_graph(sample, backend), backend, SAMPLE_STEPS)
+    sample_graph = _own_graph(sample, backend)
+    walked = diffuse(sample, sample_graph, backend, SAMPLE_STEPS)
     on_sample = Silhouettes(walked, tree.leaves[rows], backend, random)
     on_all = Silhouettes(diffused, tree.leaves, backend, random)
     between_leaves = aggregate(graph, tree.leaves)
@@ -74,17 +78,15 @@ def choose_count(
 
     scores = [(max(silhouette(k), 0) + max(on_sample(cut(k)), 0)) * quality(k) for k in counts]
     scale = counts[_smoothed(scores).argmax()]
-    if not few_features:
-        # A Gaussian with a long axis has good halves too, so the finer cuts are compared as well.
-        compared = counts[(scale / 2 < counts) & (counts <= 8 * scale)][:: COUNTS_PER_DOUBLING // 2]
-        null = _gaussian_silhouette(sample, compared, backend, random)
-        if np.mean([on_sample(cut(k)) for k in compared]) < null + NULL_MARGIN * (1 - null):
-            return Choice(1)
+    if not few_features and _splits_like_a_gaussian(sample, sample_graph, counts, scale, backend, random):
+        return Choice(1)
+    if on_sample(cut(scale)) < WEAK:
+        scale = max(scale, max(counts, key=quality))
     # The chance that two rows lie in different clusters takes away the silhouette's bias toward very few.
     apart = [1 - (np.bincount(cut(k), between_leaves.masses / graph.masses.sum()) ** 2).sum() for k in counts]
-    scores = _smoothed([silhouette(k) for k in counts] * np.array(apart))
+    finer = _smoothed([silhouette(k) for k in counts] * np.array(apart))
     finest = scale * np.clip((DISTINCT / max(silhouette(scale), 0.1)) ** 2, 1, MAX_FINER)
-    return Choice(int(counts[np.where((scale <= counts) & (counts <= finest), scores, -np.inf).argmax()]))
+    return Choice(int(counts[np.where((scale <= counts) & (counts <= finest), finer, -np.inf).argmax()]))
 
 
 def _smoothed(scores: np.ndarray | list[float]) -> np.ndarray:
@@ -107,15 +109,21 @@ def _own_graph(projection: Projection, backend: Backend) -> Graph:
     )
 
 
-def _gaussian_silhouette(
-    projection: Projection, counts: np.ndarray, backend: Backend, random: np.random.Generator
-) -> float:
-    """The mean silhouette that the same steps give one Gaussian of the same size and covariance, as in SigClust."""
-    rows = to_host(projection.rows)
+def _splits_like_a_gaussian(
+    sample: Projection, graph: Graph, counts: np.ndarray, scale: int, backend: Backend, random: np.random.Generator
+) -> bool:
+    """Whether the same steps give one Gaussian of the sample's size and covariance as good cuts, as in SigClust."""
+    # A Gaussian with a long axis has good halves too, so finer cuts are compared as well.
+    scale = min(scale, MAX_NULL_SCALE)
+    counts = counts[(scale / 2 < counts) & (counts <= 4 * scale)][::2]
+
+    def mean_silhouette(rows: Projection, graph: Graph) -> float:
+        tree = build_tree(diffuse(rows, graph, backend), graph, backend, random)
+        silhouette = Silhouettes(diffuse(rows, graph, backend, SAMPLE_STEPS), tree.leaves, backend, random)
+        return float(np.mean([silhouette(tree.cut(min(count, tree.size))) for count in counts]))
+
+    rows = to_host(sample.rows)
     drawn = rows.mean(axis=0) + rows.std(axis=0) * random.standard_normal(rows.shape, np.float32)
-    gaussian = projection._replace(rows=backend.asarray(drawn))
-    graph = _own_graph(gaussian, backend)
-    tree = build_tree(diffuse(gaussian, graph, backend), graph, backend, random)
-    walked = diffuse(gaussian, graph, backend, SAMPLE_STEPS)
-    silhouette = Silhouettes(walked, tree.leaves, backend, random)
-    return float(np.mean([silhouette(tree.cut(min(count, tree.size))) for count in counts]))
+    gaussian = sample._replace(rows=backend.asarray(drawn))
+    null = mean_silhouette(gaussian, _own_graph(gaussian, backend))
+    return mean_silhouette(sample, graph) < null + NULL_MARGIN * (1 - null)

@@ -66,7 +66,8 @@ def join_without_valleys(
     leaf_of_piece = np.unique(piece_of_leaf, return_index=True)[1]
     leaf_of_group = leaf_of_piece[np.unique(groups, return_index=True)[1]]
     merges = [tree.merges()[: tree.size - count], leaf_of_piece[np.array(joins)], leaf_of_group[above.merges()]]
-    return tree._replace(linkage=linkage_from_merges(*np.concatenate(merges).T, tree.linkage[:, 2])), above.size
+    first, second = np.concatenate(merges).T
+    return tree._replace(linkage=linkage_from_merges(first, second, tree.linkage[:, 2])), above.size
 
 
 def _upper_quartiles(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
