@@ -55,6 +55,12 @@ def test_finds_the_number_of_distinct_clusters(n, centers):
     assert adjusted_rand_score(classes, AutoCluster().fit_predict(X)) == 1
 
 
+def test_a_stray_row_leaves_the_clusters_alone():
+    X, classes = topics(1200, 4)
+    labels = AutoCluster(metric="euclidean").fit_predict(np.vstack([X, X[:1] * 1e6]))
+    assert adjusted_rand_score(classes, labels[:-1]) > 0.99
+
+
 def test_both_backends(device):
     X, classes = topics(270, 3, 20, spread=2)
     model = AutoCluster(device=device).fit(X)

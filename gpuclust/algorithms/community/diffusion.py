@@ -19,6 +19,8 @@ from gpuclust.centroids.steps import squared_lengths
 
 MAX_COMPONENTS, PCA_ROWS = 63, 4096
 STEPS = 4
+# Rows farther from the centre than this many times the 99th percentile are drawn in to that distance.
+MAX_REACH = 3
 # Above this many features, diffused rows are compared by their direction from the mean: rows on a border shrink
 # toward the mean, and would otherwise gather there as a cluster of their own.
 MAX_SPATIAL_FEATURES = 16
@@ -48,6 +50,10 @@ def project(points: Points, rows: np.ndarray, backend: Backend) -> Projection:
     """The given rows of the points, centred, on the principal axes of a sample of them."""
     chosen = np.sort(np.random.default_rng(0).choice(rows, min(len(rows), PCA_ROWS), replace=False))
     sample = to_host(points.take(backend.asarray(chosen)))
+    # A stray row far from all others must not set the axes or the scale, nor drag its neighbours away in the walk.
+    lengths = np.linalg.norm(sample - np.median(sample[:: len(sample) // 256 + 1], axis=0), axis=1)
+    reach = MAX_REACH * float(np.quantile(lengths, 0.99, method="higher")) or np.inf
+    sample = sample[lengths <= reach]
     mean = sample.mean(axis=0)
     sample -= mean
     scale = np.abs(sample).max() or 1.0
@@ -66,6 +72,8 @@ def project(points: Points, rows: np.ndarray, backend: Backend) -> Projection:
             block = slice(start, min(start + step, some.stop))
             values = points.take(numbers[block])
             values -= centre
+            lengths = backend.xp.sqrt(squared_lengths(backend.xp, values))
+            values *= (1 / backend.xp.maximum(lengths / reach, 1))[:, None]
             projected[block, :count] = values @ basis
 
     backend.by_blocks(fill, len(rows), max(n_features // 4, 1))
