@@ -25,8 +25,8 @@ from gpuclust.catalogue import ESTIMATORS
 from gpuclust.cli.main import main
 
 # As in entrypoint.sh.
-AVX2 = {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
-VNNI = {"NUMBA_CPU_NAME": "x86-64-v4", "NUMBA_CPU_FEATURES": "+avx2,+fma,+avx512vnni"}
+AVX2 = {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": "+avx2,+f16c,+fma"}
+VNNI = {"NUMBA_CPU_NAME": "x86-64-v4", "NUMBA_CPU_FEATURES": "+avx2,+f16c,+fma,+avx512vnni"}
 GRID_METHODS = {"STING", "WaveCluster", "CLIQUE"}
 VARIANTS = {
     "KMeans": [{"n_clusters": 64}, {"algorithm": "lloyd"}, {"metric": "cosine"}],

@@ -32,4 +32,4 @@ def cpu_filter_name() -> str:
     from gpuclust.backend.cpu.filters import has_int8_filter
     from gpuclust.backend.cpu.int8_tile import WIDE_SUMS
 
-    return "int8 (AVX-512 VNNI)" if WIDE_SUMS else "int8 (AVX2)" if has_int8_filter() else "float32 (BLAS)"
+    return "int8 (VNNI)" if WIDE_SUMS else "int8 (AVX2)" if has_int8_filter() else "float32 (BLAS)"

@@ -12,13 +12,14 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpuclust.host.jit import REORDER, cgutils, kernel
+from gpuclust.host.jit import REORDER, cgutils, cpu_features, kernel
 from gpuclust.host.simd import I32, I64, prefetch
 
 DTYPES = ("float64", "float32", "float16", "bfloat16", "uint8", "int8", "uint16", "int16", "int32", "int64")
 CODES = len(DTYPES)  # The kind of the int8 filter's codes: bytes that stand for their value minus 128.
 CODE_ZERO = 128
 F32, F64 = ir.FloatType(), ir.DoubleType()
+CONVERTS_FLOAT16 = "+f16c" in cpu_features()
 
 
 class Rows(NamedTuple):
@@ -55,6 +56,8 @@ def _emit_widened(builder: Any, kind: str, address: Any, index: Any) -> Any:
         return convert(fetch(ir.IntType(8 * np.dtype(kind).itemsize)), F64)
     if kind in ("float64", "float32"):
         return fetch(F64) if kind == "float64" else builder.fpext(fetch(F32), F64)
+    if kind == "float16" and CONVERTS_FLOAT16:
+        return builder.fpext(builder.fpext(fetch(ir.HalfType()), F32), F64)
     bits = builder.shl(builder.zext(fetch(ir.IntType(16)), I32), I32(16))
     if kind == "bfloat16":
         return builder.fpext(builder.bitcast(bits, F32), F64)

@@ -127,8 +127,8 @@ print(has_int8_filter(), (model.labels_ == np.square(gaps).sum(axis=2).argmin(ax
     assert result.stdout.split() == ["False", "True"], result.stderr
 
 
-@pytest.mark.skipif(not WIDE_SUMS, reason="this CPU has no AVX-512 VNNI")
-def test_avx2_and_vnni_give_the_same_estimates(tmp_path):
+@pytest.mark.skipif(not WIDE_SUMS, reason="this CPU has no VNNI")
+def test_avx2_and_vnni_give_the_same_estimates():
     program = """
 import hashlib, numpy as np
 from gpuclust.backend.cpu.int8_tile import WIDE_SUMS
@@ -137,12 +137,14 @@ X = np.random.default_rng(0).integers(-99, 99, (512, 300))
 found = CpuPoints(X).quantized().estimate_nearest(X[:70] / 2.0, detail=2)
 print(WIDE_SUMS, hashlib.sha256(found.labels.tobytes() + found.second.tobytes()).hexdigest())
 """
-    fewer = ",".join(name.replace("+avx512", "-avx512") for name in FEATURES)
-    wide, short = (
-        subprocess.check_output([sys.executable, "-c", program], env=os.environ | more, text=True).split()
-        for more in ({}, {"NUMBA_CPU_FEATURES": fewer, "NUMBA_CACHE_DIR": str(tmp_path)})
+    without_avx512 = ",".join(FEATURES).replace("+avx512", "-avx512")
+    own, narrower, short = (
+        subprocess.check_output(
+            [sys.executable, "-c", program], env=os.environ | {"NUMBA_CPU_FEATURES": features}, text=True
+        ).split()
+        for features in (",".join(FEATURES), without_avx512, without_avx512.replace("+avxvnni", "-avxvnni"))
     )
-    assert (wide[0], short[0]) == ("True", "False") and wide[1] == short[1]
+    assert (own[0], short[0]) == ("True", "False") and own[1] == narrower[1] == short[1]
 
 
 def test_cached_code_runs_in_a_new_process_without_slow_imports():

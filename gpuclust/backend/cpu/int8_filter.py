@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.int8_tile import STEP, WIDE_SUMS, bound_tile
+from gpuclust.backend.cpu.int8_tile import STEP, TERMS, TILE_PANELS, WIDE_SUMS, bound_tile
 from gpuclust.backend.cpu.tile import PADDING, PANEL, ROWS, Workspace
 from gpuclust.host.jit import kernel
 from gpuclust.host.memory import aligned_zeros
@@ -43,12 +43,14 @@ from gpuclust.host.simd import (
     splat,
     store,
 )
+from gpuclust.host.threads import map_rows
 
 CHUNK = 128
 HALF_LENGTH = 176.9
 PAIR_SUM = 126.9
 SLACK = 2.0**-17
-SCALE, SQUARE, LENGTH, ERROR = range(4)  # the terms that go with each vector's codes
+SCALE, SQUARE, LENGTH, ERROR = range(TERMS)
+PADDING_BITS = int(np.float32(PADDING).view(np.int32))
 
 
 class Int8Filter(NamedTuple):
@@ -103,58 +105,88 @@ def encode(
             low = lane(squares, 0) + lane(squares, 1) + lane(squares, 4) + lane(squares, 5)
             half = max(half, max(low, lane_sum(squares) - low))
         code_scale = np.float32(max(np.sqrt(half) / HALF_LENGTH, lane_max(pair) / PAIR_SUM))
-        inverse, errors = splat(np.float32(1) / code_scale), zero
+        inverse = splat(np.float32(1) / code_scale)
+        errors = others = zero  # Two sums take turns, so that neither waits for its last addition.
         for u in range(0, padded, 8):
             ratios = load(scaled, u) * inverse
             whole = nearest_whole(ratios)
-            errors = multiply_add(ratios - whole, ratios - whole, errors)
+            errors, others = others, multiply_add(ratios - whole, ratios - whole, errors)
             store(codes, i * padded + u, whole + splat(np.float32(CODE_ZERO)))
         length = np.sqrt(square) * (1 + 2.0**-20)
         terms[i, SCALE], terms[i, SQUARE], terms[i, LENGTH] = code_scale, square * (1 - SLACK) - TINY, length
         # Raised by what float32 loses in summing the errors, and in rounding and scaling the values.
-        terms[i, ERROR] = code_scale * np.sqrt(lane_sum(errors)) * (1 + padded * 2.0**-23) + length * 2.0**-20
+        terms[i, ERROR] = code_scale * np.sqrt(lane_sum(errors + others)) * (1 + padded * 2.0**-23) + length * 2.0**-20
 
 
 def against_columns(
-    codes: np.ndarray, terms: np.ndarray, column_codes: np.ndarray, column_terms: np.ndarray, chunks: int
+    codes: np.ndarray,
+    terms: np.ndarray,
+    column_codes: np.ndarray,
+    column_terms: np.ndarray,
+    chunks: int,
+    order: np.ndarray | None = None,
 ) -> Int8Filter:
-    """A filter of encoded rows against encoded columns."""
+    """A filter of encoded rows against encoded columns, which it holds in the given `order`."""
     overflows = not column_terms[:, SQUARE].min() > OVERFLOW / 2
-    greatest = np.full(4, np.inf, np.float32) if overflows else column_terms.max(axis=0)
-    return Int8Filter(codes, terms, pack(column_codes, column_terms, chunks), greatest, chunks, 1.0)
+    greatest = np.array([np.inf if overflows else term.max() for term in column_terms.T], np.float32)
+    return Int8Filter(codes, terms, pack(column_codes, column_terms, chunks, order), greatest, chunks, 1.0)
 
 
 def empty_panels(count: int, padded_width: int, chunks: int) -> np.ndarray:
     """Zeroed panels for `count` vectors."""
-    shape = (-(-count // PANEL), 4 + chunks + padded_width // STEP, PANEL)
+    shape = (-(-count // PANEL), TERMS + (1 if WIDE_SUMS else chunks) + padded_width // STEP, PANEL)
     return aligned_zeros(np.int32, *shape)
 
 
-def pack(codes: np.ndarray, terms: np.ndarray, chunks: int) -> np.ndarray:
-    """Lay vectors out as the panels that `bound_tile` reads. The columns that pad the last one never win."""
-    panels = empty_panels(len(codes), codes.shape[1], chunks)
-    panels[-1, 1] = np.float32(PADDING).view(np.int32)
-    pack_into(codes.view(np.int32), terms.view(np.int32), chunks, panels)
+def pack(codes: np.ndarray, terms: np.ndarray, chunks: int, order: np.ndarray | None = None) -> np.ndarray:
+    """Lay vectors out as the panels that `bound_tile` reads."""
+    chosen = np.arange(len(codes)) if order is None else order
+    panels = empty_panels(len(chosen), codes.shape[1], chunks)
+
+    def pack_part(start: int, stop: int) -> None:
+        pack_columns(codes, terms, chosen[start:stop], chunks, panels[start // PANEL :])
+
+    map_rows(pack_part, len(chosen), codes.shape[1] / 2 + 20, align=PANEL)
     return panels
 
 
 @kernel(allocates=False)
-def pack_into(words: np.ndarray, terms: np.ndarray, chunks: int, panels: np.ndarray) -> None:
-    """The loop of `pack`, on int32 views of the codes and terms."""
+def pack_columns(codes: np.ndarray, terms: np.ndarray, chosen: np.ndarray, chunks: int, panels: np.ndarray) -> None:
+    """Write the chosen vectors to the first panels. The columns that pad the last one never win."""
+    words, term_bits = codes.view(np.int32), terms.view(np.int32)
+    # Sums of 32 bits need no chunks.
+    chunks = 1 if WIDE_SUMS else chunks
     steps = words.shape[1] // chunks
-    for j in range(len(words)):
-        panel, column = j // PANEL, j % PANEL
-        for term in range(4):
-            panels[panel, term, column] = terms[j, term]
+    for c in range(-(-len(chosen) // PANEL) * PANEL):
+        j, ahead = chosen[min(c, len(chosen) - 1)], chosen[min(c + 4, len(chosen) - 1)]
+        prefetch(np.int64(codes.ctypes.data) + ahead * codes.shape[1], codes.shape[1])
+        prefetch(np.int64(terms.ctypes.data) + ahead * terms.strides[0], 1)
+        panel, column = c // PANEL, c % PANEL
+        for term in range(TERMS):
+            panels[panel, term, column] = term_bits[j, term]
+        if c >= len(chosen):
+            panels[panel, SQUARE, column] = PADDING_BITS
         for chunk in range(chunks):
-            first, halves = 4 + chunk * (steps + 1), 0
+            line = TERMS + chunk * (steps + 1)
+            low = high = np.int32(-2 * steps * CODE_ZERO)
             for step in range(steps):
-                word = words[j, chunk * steps + step]
-                panels[panel, first + 1 + step, column] = word ^ 0x80808080
-                halves += (word & 0x00FF00FF) + (word >> 8 & 0x00FF00FF)
-            low, high = (halves & 0xFFFF) - 2 * steps * CODE_ZERO, (halves >> 16) - 2 * steps * CODE_ZERO
+                word = words[j, np.uint64(chunk * steps + step)]
+                low = np.int32(low + (word & 0xFF) + (word >> 8 & 0xFF))
+                high = np.int32(high + (word >> 16 & 0xFF) + (word >> 24 & 0xFF))
+            for step in range(steps):
+                word = words[j, np.uint64(chunk * steps + step)]
+                panels[panel, np.uint64(line + 1 + step), column] = word ^ 0x80808080
             low, high = -CODE_ZERO * low, -CODE_ZERO * high
-            panels[panel, first, column] = low + high if WIDE_SUMS else (low & 0xFFFF) | (high << 16)
+            panels[panel, line, column] = low + high if WIDE_SUMS else (low & 0xFFFF) | (high << 16)
+
+
+_IN_ORDER = np.arange(PANEL)
+
+
+@kernel(allocates=False)
+def pack_into(words: np.ndarray, terms: np.ndarray, chunks: int, panels: np.ndarray) -> None:
+    for first in range(0, len(words), PANEL):
+        pack_columns(words[first:].view(np.uint8), terms[first:], _IN_ORDER, chunks, panels[first // PANEL :])
 
 
 @kernel(allocates=False)
@@ -173,16 +205,21 @@ def int8_bounds(prefilter: Int8Filter, rows: np.ndarray, first: int, last: int, 
         spread = 4 * (error * greatest[LENGTH] + (length + error) * greatest[ERROR])
         spread += 4 * (SLACK * (length**2 + greatest[LENGTH] ** 2) + TINY)
         work.widths[r] = spread if square > OVERFLOW / 2 else np.inf
-    steps = codes.shape[1] // (STEP * prefilter.chunks)
-    for j in range(first, last, PANEL):
-        panel = np.int64(prefilter.panels.ctypes.data) + j // PANEL * prefilter.panels.strides[0]
+    panels, chunks = prefilter.panels, 1 if WIDE_SUMS else prefilter.chunks
+    steps, j = codes.shape[1] // (STEP * chunks), first
+    while j < last:
+        n_panels = TILE_PANELS if last - j > (TILE_PANELS - 1) * PANEL else 1
+        panel = np.int64(panels.ctypes.data) + j // PANEL * panels.strides[0]
         for r in range(0, count, ROWS):
             bound_tile(
                 np.int64(addresses.ctypes.data) + 8 * r,
                 np.int64(row_terms.ctypes.data) + 16 * r,
                 panel,
-                prefilter.chunks,
+                panels.strides[0],
+                n_panels,
+                chunks,
                 steps,
                 np.int64(bounds.ctypes.data) + r * bounds.strides[0] + 4 * (j - first),
                 bounds.strides[0],
             )
+        j += n_panels * PANEL

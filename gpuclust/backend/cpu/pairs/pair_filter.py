@@ -80,8 +80,8 @@ class PairFilter:
         if self.kind == "float32":
             return float32_filter(columns.rows, columns.rows, order, *self.points.scaling), 0.0
         codes, terms, error = self._coded(columns)
-        placed = codes.take(order, axis=0), terms.take(order, axis=0)
-        return int8_filter.against_columns(codes, terms, *placed, int8_filter.layout(self.n_features)[0]), error
+        chunks = int8_filter.layout(self.n_features)[0]
+        return int8_filter.against_columns(codes, terms, codes, terms, chunks, order), error
 
     def _coded(self, points: CpuRows) -> _Coded:
         return self._own_codes if points is self.points else self._encode(points)
