@@ -1,30 +1,30 @@
-"""Dropping near-duplicate embeddings."""
+"""Dropping near-duplicate embeddings, and those that match another set."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from gpuclust.algorithms.base import generator
 from gpuclust.backend import get_backend
-from gpuclust.backend.arrays import to_host
-from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
-from gpuclust.curation.links import HELD_FRACTION, approximate_roots, exact_roots, measure_recall
-from gpuclust.curation.rule import MAX_BLOCK, Groups, Matches, apply_rule, rows_within
+from gpuclust.curation.against import match_against
+from gpuclust.curation.approximate import ApproximateSearch
+from gpuclust.curation.exact import ExactSearch
+from gpuclust.curation.preference import as_scores, preferred_order
+from gpuclust.curation.rule import Matches, limit_of
+from gpuclust.curation.thresholds import Job, Outcome
 from gpuclust.data.binding import all_points, open_executor, resident_bytes
-from gpuclust.data.dataset import Dataset
-from gpuclust.data.executor import Executor, ResidentExecutor
+from gpuclust.data.checkpoint import require_same
+from gpuclust.data.dataset import Dataset, digest
+from gpuclust.data.executor import ResidentExecutor
 from gpuclust.data.inputs import as_dataset
+from gpuclust.data.seeds import generator
+from gpuclust.host.sorted_keys import NO_ROW
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import Interval, StrOptions, validate_params
-
-# A similarity this far below a threshold still meets it. That covers float64's rounding, and at a threshold of 1
-# also copies that were scaled and rounded to float32, whose similarity is within 1e-14 of 1.
-ROUNDING = 1e-13
+from gpuclust.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions, validate_params
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +35,18 @@ class Duplicates:
     ----------
     keep : bool array
     duplicate_of : int64 array
-        For a dropped row, the most similar of the kept earlier rows, with ties to the lower. -1 for a kept row.
+        For a row that duplicates another of X, the most similar of the kept rows that were preferred to it. Else -1.
+    match : int64 array
+        For a row that matches `against`, the most similar row of that set, with ties to the lower. Else -1.
     similarity : float64 array
-        The cosine similarity to that row. NaN for a kept row.
+        The cosine similarity to the row that `duplicate_of` or `match` names. NaN for a kept row.
+    threshold : float
+        The one that was given or, under `target_size`, found.
     dropped_at : dict
         For the threshold and each of `other_thresholds`, ascending, the number of rows that it drops.
     recall, recall_bound : float
-        The share of duplicates that were dropped, as measured on a sample, and a lower bound on it with 95%
-        confidence. Both are 1 in the exact mode.
+        The fraction of the duplicates within X that were dropped, as measured on a sample, and a lower bound on it
+        with 95% confidence. Both are 1 in the exact mode.
     device : str
     """
 
@@ -53,15 +57,21 @@ class Duplicates:
     recall: float
     recall_bound: float
     device: str
+    match: np.ndarray
+    threshold: float
 
 
 @validate_params(
     {
         "threshold": [Interval(Real, -1, 1, closed="both")],
-        "mode": [StrOptions({"exact", "approximate"})],
+        "within": ["boolean"],
+        "prefer": [StrOptions({"first", "central", "outlying"}), "array-like"],
+        "target_size": [POSITIVE_INTEGER, None],
+        "mode": [StrOptions({"exact", "approximate"}), None],
+        "recall": [Interval(Real, 0, 1, closed="right"), None],
         "other_thresholds": ["array-like"],
-        "n_clusters": [Interval(Integral, 1, None, closed="left"), None],
-        "probes": [Interval(Integral, 1, None, closed="left")],
+        "n_clusters": [POSITIVE_INTEGER, None],
+        "probes": [POSITIVE_INTEGER],
         "random_state": ["random_state"],
         "verbose": ["verbose"],
     },
@@ -71,7 +81,12 @@ def deduplicate(
     X: Any,
     threshold: float = 0.95,
     *,
-    mode: str = "exact",
+    against: Any = None,
+    within: bool = True,
+    prefer: Any = "first",
+    target_size: int | None = None,
+    mode: str | None = None,
+    recall: float | None = None,
     other_thresholds: Iterable[float] = (),
     n_clusters: int | None = None,
     probes: int = 2,
@@ -86,9 +101,22 @@ def deduplicate(
     X : array or Dataset of shape (n, d)
     threshold : float, default=0.95
         1 drops only copies, scaled ones included.
-    mode : {"exact", "approximate"}, default="exact"
+    against : array or Dataset of shape (m, d), default=None
+        First drop each row of X that is that similar to any row of this set. This search is exact in either mode.
+    within : bool, default=True
+        False compares X with `against` alone, and not with itself.
+    prefer : {"first", "central", "outlying"} or array of shape (n,), default="first"
+        The order in which rows are taken, and so which duplicate stays: the first, the nearest to its k-means centre,
+        the farthest from it, or the one with the highest score. Ties go to the first.
+    target_size : int, default=None
+        Find a threshold that keeps this many rows, within 1%, unless even a threshold of 1 keeps fewer.
+        `threshold` then serves only for `against`: a row that matches at it is dropped whatever is found.
+    mode : {"exact", "approximate"}, default=None
         "exact" considers every pair, and holds all rows. "approximate" compares only rows that share one of
         their nearest k-means centres, and streams. It may keep a duplicate, but drops no row without a true match.
+        None is "exact", unless `recall` is below 1.
+    recall : float, default=None
+        For "approximate": raise `probes` until a sample shows that this fraction of the duplicates is dropped.
     other_thresholds : sequence of float, default=()
         Thresholds at which to count the rows that would be dropped.
     n_clusters : int, default=None
@@ -106,67 +134,86 @@ def deduplicate(
     >>> from gpuclust import deduplicate
     >>> deduplicate([[1, 0], [0, 1], [2, 0.1]], 0.99).duplicate_of.tolist()
     [-1, -1, 0]
+    >>> deduplicate([[1, 0], [0, 1]], 0.99, against=[[1, 1], [0.1, 3]]).match.tolist()
+    [-1, 1]
     """
     others = list(other_thresholds)
     if bad := [other for other in others if not (isinstance(other, Real) and -1 <= other <= 1)]:
         raise ValueError(f"Each of other_thresholds must be a cosine similarity from -1 to 1, not {bad[0]!r}.")
-    thresholds = sorted(map(float, {threshold, *others}))
-    dataset, backend, random = as_dataset(X), get_backend(device), generator(random_state)
-    with backend.active(), progress_bar("deduplicating", 1.1, verbose) as progress:
-        # Groups may be too wide but never too narrow, so they get more room for rounding than the rule does.
-        widest = _limit(thresholds[0] - ROUNDING)
-        if mode == "exact":
-            executor, roots = _join_exactly(dataset, backend, widest, progress)
+    threshold, others, exact = float(threshold), list(map(float, others)), is_exact(mode, recall)
+    dataset, reference = as_dataset(X), None if against is None else as_dataset(against)
+    _check_sets(dataset, reference, within, target_size)
+    prefer = prefer if isinstance(prefer, str) else as_scores(prefer, len(dataset))
+    settings = {"threshold": threshold, "within": within, "target_size": target_size, "mode": exact, "recall": recall}
+    settings |= {"other_thresholds": others, "n_clusters": n_clusters, "probes": probes, "random_state": random_state}
+    require_same("deduplication", lambda: _describe(settings, dataset, reference, prefer))
+    backend, random = get_backend(device), generator(random_state)
+    with backend.active():
+        if within and exact:
+            executor: Any = _all_rows(dataset, backend)
         else:
-            executor = open_executor(dataset, backend, unit_rows=True)
-            roots = approximate_roots(executor, widest, n_clusters, probes, random, progress)
-        found, dropped_at = _apply_thresholds(executor, roots, thresholds, float(threshold))
-        keep = found.rows < 0
-        recall = (1.0, 1.0) if mode == "exact" else measure_recall(executor, keep, _limit(threshold), random)
-    # The clip undoes ROUNDING, so that no reported similarity is below the threshold.
-    similarity = np.where(keep, np.nan, np.clip(1 - found.reduced / 2, float(threshold), 1))
-    return Duplicates(keep, found.rows, similarity, dropped_at, *recall, backend.name)
+            executor = open_executor(dataset, backend, unit_rows=True, one_pass=not within)
+        job = Job(executor, Matches.none(len(dataset)), np.arange(len(dataset)), None, random, verbose)
+        if reference is not None:
+            widest = limit_of(-1 if target_size else min([threshold, *others]))
+            with progress_bar("Matching", 1, verbose) as progress:
+                job.leaks = match_against(executor, reference, widest, progress)
+        if within:
+            job.order = preferred_order(executor, prefer, random)
+            many_limits = len({threshold, *others}) > 2
+            job.search = (
+                ExactSearch(executor)
+                if exact
+                else ApproximateSearch(executor, n_clusters, probes, recall, many_limits, random)
+            )
+        outcome = job.solve(dataset, threshold, others, target_size)
+    return _result(outcome, backend.name)
 
 
-def _limit(threshold: float) -> float:
-    """The squared distance between unit rows of this similarity."""
-    return 2 * (1 - float(threshold) + ROUNDING)
+def is_exact(mode: str | None, recall: float | None) -> bool:
+    if mode == "exact" and recall is not None and recall < 1:
+        raise ValueError(f"A recall of {recall} is for the approximate mode; leave out the mode or the recall.")
+    return recall == 1 or (mode != "approximate" and recall is None)
 
 
-def _join_exactly(
-    dataset: Dataset, backend: Backend, limit: float, progress: Callable[[float], None]
-) -> tuple[Executor, np.ndarray]:
+def _check_sets(dataset: Dataset, reference: Dataset | None, within: bool, target_size: int | None) -> None:
+    n, d = dataset.shape
+    if reference is None and not within:
+        raise ValueError("With neither `within` nor `against`, there is nothing to compare the rows with.")
+    if reference is not None and reference.shape[1] != d:
+        raise ValueError(
+            f"The rows have {d} columns, but those to match them against have {reference.shape[1]}; "
+            "embed both sets with the same model."
+        )
+    if target_size is not None and target_size > n:
+        raise ValueError(f"target_size={target_size} is more than the {n} rows.")
+    if within and n >= NO_ROW:
+        raise ValueError(f"Deduplication takes fewer than {NO_ROW:,} rows; split the input.")
+
+
+def _describe(settings: dict[str, Any], dataset: Dataset, reference: Dataset | None, prefer: Any) -> dict[str, str]:
+    """What must be the same for a run to be resumed."""
+    plain = {name: repr(value) for name, value in settings.items() if not isinstance(value, np.random.RandomState)}
+    return plain | {
+        "the input": dataset.fingerprint(),
+        "against": reference.fingerprint() if reference else "",
+        "prefer": prefer if isinstance(prefer, str) else digest([prefer]),
+    }
+
+
+def _all_rows(dataset: Dataset, backend: Backend) -> ResidentExecutor:
     job, instead = f"Exact deduplication of {len(dataset):,} rows", "use the approximate mode, which streams"
     require_memory(resident_bytes(dataset, backend), job, instead, backend.memory_budget())
-    points = all_points(dataset, backend, unit_rows=True)
-    roots = backend.pairs.index(points, Metric("cosine")).components(limit / 2, progress=progress).roots
-    return ResidentExecutor(backend, points, dataset.dtype, None), to_host(roots)
+    return ResidentExecutor(backend, all_points(dataset, backend, unit_rows=True), dataset.dtype, None)
 
 
-def _apply_thresholds(
-    executor: Executor, roots: np.ndarray, thresholds: list[float], chosen: float
-) -> tuple[Matches, dict[float, int]]:
-    """The matches of all rows at the `chosen` one of the ascending thresholds, and the rows that each drops."""
-    result, dropped_at, groups = Matches.none(len(roots)), {}, Groups.of(roots)
-    for threshold, higher in zip(thresholds, [*thresholds[1:], None], strict=True):
-        found = apply_rule(executor, groups, _limit(threshold))
-        dropped_at[threshold] = int(np.count_nonzero(found.rows >= 0))
-        if threshold == chosen:
-            result.rows[groups.rows], result.reduced[groups.rows] = found
-        if higher is not None:
-            groups = _split_costly(executor, groups, found, _limit(higher - ROUNDING))
-    return result, dropped_at
-
-
-def _split_costly(executor: Executor, groups: Groups, found: Matches, limit: float) -> Groups:
-    """The groups for a higher threshold. The rule costs rows x kept rows, so groups with many of both are split."""
-    sizes, kept = np.diff(groups.edges), np.diff(np.append(0, np.cumsum(found.rows < 0))[groups.edges])
-    costly = np.flatnonzero((sizes * kept > MAX_BLOCK**2) & (sizes <= rows_within(HELD_FRACTION, executor)))
-    if not len(costly):
-        return groups
-    roots = np.arange(executor.shape[0])
-    roots[groups.rows] = np.repeat(groups.rows[groups.edges[:-1]], sizes)
-    for group in costly:
-        rows = groups.rows[groups.edges[group] : groups.edges[group + 1]]
-        roots[rows] = rows[exact_roots(executor.backend, executor.take(rows), limit)]
-    return Groups.of(roots)
+def _result(outcome: Outcome, device: str) -> Duplicates:
+    trial, dropped_at, recalls = outcome
+    keep = (trial.within.rows < 0) & (trial.leaks.rows < 0)
+    # The clip undoes the allowance for rounding, so that no reported similarity is below its threshold.
+    lowest = np.where(trial.leaks.rows < 0, trial.threshold, trial.leak_threshold)
+    similarity = np.clip(1 - np.minimum(trial.within.reduced, trial.leaks.reduced) / 2, lowest, 1)
+    similarity[keep] = np.nan
+    return Duplicates(
+        keep, trial.within.rows, similarity, dropped_at, *recalls, device, trial.leaks.rows, trial.threshold
+    )

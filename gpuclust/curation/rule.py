@@ -1,7 +1,7 @@
-"""The rule: in row order, a row is dropped if a kept earlier row is within the limit.
+"""The rule: rows are taken in order of preference, and a row is dropped if a kept earlier row is within the limit.
 
 Rows that no chain of close pairs joins cannot affect each other, so the rule is applied group by group.
-Limits and measures are squared distances between unit rows.
+Limits and reduced distances are squared distances between unit rows.
 """
 
 from collections.abc import Iterator
@@ -12,33 +12,44 @@ import numpy as np
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend, Detail, Points
 from gpuclust.config import memory_budget
+from gpuclust.data.checkpoint import remembered
 from gpuclust.data.executor import Executor
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import squared_distance
 from gpuclust.host.threads import map_rows
 
-# Up to this many rows, measuring each against the kept ones costs less than setting up a screened search.
+# A similarity this far below a threshold still meets it. That covers float64's rounding, and at a threshold of 1
+# also copies that were scaled and rounded to float32, whose similarity is within 1e-14 of 1.
+ROUNDING = 1e-13
+# Up to this many rows, comparing each with the kept ones directly costs less than setting up a filtered search.
 LEAF = 96
-# Rows in hand at a time: at most, and at least. They and their narrow copies take this share of the budget.
-MAX_BLOCK, MIN_BLOCK, BLOCK_FRACTION = 4096, 2 * LEAF, 1 / 8
+MAX_BLOCK = 4096  # The rule reads at most this many rows at a time.
+# A search may hold this fraction of the budget in rows, or else this many rows.
+HELD_FRACTION = 1 / 4
+MIN_HELD_ROWS = 256
+
+
+def limit_of(threshold: float) -> float:
+    """The squared distance between unit rows of this similarity."""
+    return 2 * (1 - float(threshold) + ROUNDING)
 
 
 class Groups(NamedTuple):
-    """Group g is rows[edges[g] : edges[g + 1]], ascending. Each has at least two rows."""
+    """Group g is rows[edges[g] : edges[g + 1]], in order of preference. Each has at least two rows."""
 
     rows: np.ndarray
     edges: np.ndarray
 
     @classmethod
-    def of(cls, roots: np.ndarray) -> "Groups":
-        """The groups of rows that share a value of `roots`, which is below their number."""
+    def of(cls, rows: np.ndarray, roots: np.ndarray) -> "Groups":
+        """The groups of `rows` whose `roots` are equal."""
         sizes = np.bincount(roots)
-        rows = np.flatnonzero(sizes[roots] > 1)
-        return cls(rows[np.argsort(roots[rows], kind="stable")], np.append(0, sizes[sizes > 1].cumsum()))
+        shared = np.flatnonzero(sizes[roots] > 1)
+        return cls(rows[shared[np.argsort(roots[shared], kind="stable")]], np.append(0, sizes[sizes > 1].cumsum()))
 
 
 class Matches(NamedTuple):
-    """For each row, the nearest kept earlier row that is within the limit, with ties to the lower; or -1."""
+    """For each row, the nearest kept earlier row that is within the limit, with ties to the earlier; or -1."""
 
     rows: np.ndarray  # int64
     reduced: np.ndarray  # float64; infinite for -1
@@ -51,30 +62,33 @@ class Matches(NamedTuple):
         return Matches(self.rows[start:stop], self.reduced[start:stop])
 
 
-def rows_within(fraction: float, executor: Executor) -> int:
-    """How many rows, as float64 with a narrow copy, fit in this share of the budget."""
-    return int(fraction * min(memory_budget(), executor.backend.memory_budget()) / (10 * executor.shape[1] + 64))
+def held_rows(executor: Executor) -> int:
+    """How many rows a search may hold, as float64 with a quantized copy. A resumed run keeps its first answer."""
+    room = HELD_FRACTION * min(memory_budget(), executor.backend.memory_budget())
+    return int(remembered("held rows", max(MIN_HELD_ROWS, int(room / (10 * executor.shape[1] + 64)))))
 
 
-def runs_of(edges: np.ndarray, most: int) -> Iterator[np.ndarray]:
-    """The edges of consecutive groups that have at most `most` rows together, or of one that has more."""
+def runs_of(edges: np.ndarray, max_rows: int) -> Iterator[slice]:
+    """Slices of `edges` for consecutive groups that have at most `max_rows` together, or for one that has more."""
     first = 0
     while first < len(edges) - 1:
-        last = max(first + 1, int(np.searchsorted(edges, edges[first] + most, "right")) - 1)
-        yield edges[first : last + 1]
+        last = max(first + 1, int(np.searchsorted(edges, edges[first] + max_rows, "right")) - 1)
+        yield slice(first, last + 1)
         first = last
 
 
-def apply_rule(executor: Executor, groups: Groups, limit: float) -> Matches:
-    """The matches of `groups.rows`, in that order."""
-    found, block = Matches.none(len(groups.rows)), max(MIN_BLOCK, min(MAX_BLOCK, rows_within(BLOCK_FRACTION, executor)))
-    for edges in runs_of(groups.edges, block):
-        rows, part = groups.rows[edges[0] : edges[-1]], found.part(edges[0], edges[-1])
+def apply_rule(executor: Executor, groups: Groups, limit: float, found: Matches, held: int) -> None:
+    """Settle the rows of `groups`. `found` is for all rows, and may hold matches with earlier rows outside them."""
+    block = min(MAX_BLOCK, held // 2)
+    for run in runs_of(groups.edges, block):
+        edges = groups.edges[run]
+        rows = groups.rows[edges[0] : edges[-1]]
+        part = Matches(found.rows[rows], found.reduced[rows])
         if len(rows) > block:
             _apply_in_blocks(executor, rows, block, limit, part)
         else:
             _apply_to_many(executor.backend, executor.take(rows), rows, edges - edges[0], limit, part)
-    return found
+        found.rows[rows], found.reduced[rows] = part
 
 
 def _apply_in_blocks(executor: Executor, rows: np.ndarray, block: int, limit: float, found: Matches) -> None:
@@ -126,7 +140,7 @@ def _apply_to_one(backend: Backend, vectors: Array, rows: np.ndarray, limit: flo
 
 
 def _offer(points: Points, rows: Array | None, kept: Array, numbers: np.ndarray, limit: float, found: Matches) -> None:
-    """Match rows of `points` to these kept vectors where that is an improvement. Offers must come in row order."""
+    """Match rows of `points` to these kept vectors where that is an improvement. Earlier rows must come first."""
     nearest, reduced = map(to_host, points.nearest(kept, rows, Detail.DISTANCES)[:2])
     better = (reduced <= limit) & (reduced < found.reduced)
     found.rows[better], found.reduced[better] = numbers[nearest[better]], reduced[better]
@@ -141,6 +155,6 @@ def _leaves(
             # Every earlier kept row has been offered to j by now, so its fate is settled.
             if found.rows[j] < 0:
                 for i in range(j + 1, stops[group]):
-                    measure = squared_distance(vectors[i], vectors[j])
-                    if measure <= limit and measure < found.reduced[i]:
-                        found.rows[i], found.reduced[i] = rows[j], measure
+                    reduced = squared_distance(vectors[i], vectors[j])
+                    if reduced <= limit and reduced < found.reduced[i]:
+                        found.rows[i], found.reduced[i] = rows[j], reduced

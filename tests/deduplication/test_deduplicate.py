@@ -7,39 +7,8 @@ import pytest
 
 from gpuclust import config_context, deduplicate, open_dataset
 from gpuclust.cli.main import main
-from gpuclust.curation import links, rule
-
-
-def unit(X):
-    X = np.asarray(X, np.float64)
-    return X / np.linalg.norm(X, axis=1, keepdims=True)
-
-
-def by_definition(X, threshold):
-    X, matches = unit(X), np.full(len(X), -1)
-    for row in range(1, len(X)):
-        similarity = np.where(matches[:row] < 0, X[:row] @ X[row], -np.inf)
-        if similarity.max() >= threshold - 1e-13:
-            matches[row] = similarity.argmax()
-    return matches
-
-
-def with_near_copies(n, d, seed=0):
-    """A third of the rows are near others, at similarities from about 0.88 to 1."""
-    random = np.random.default_rng(seed)
-    X = unit(random.standard_normal((n, d)))
-    for row in random.choice(n, n // 3, replace=False):
-        X[row] = X[random.integers(n)] + random.uniform(0, 0.5) * X[row]
-    return X.astype(np.float32)
-
-
-def assert_sound(X, found, threshold):
-    dropped = np.flatnonzero(~found.keep)
-    matches = found.duplicate_of[dropped]
-    assert (matches < dropped).all() and found.keep[matches].all()
-    np.testing.assert_allclose(found.similarity[dropped], (unit(X)[dropped] * unit(X)[matches]).sum(axis=1), atol=1e-12)
-    assert (found.similarity[dropped] >= threshold).all()
-    assert np.isnan(found.similarity[found.keep]).all() and (found.duplicate_of[found.keep] == -1).all()
+from gpuclust.curation import approximate, recall, rule
+from tests.deduplication.reference import assert_sound, by_definition, with_near_copies
 
 
 def test_only_kept_rows_drop_others(device):
@@ -105,7 +74,7 @@ def test_approximate_mode_streams_and_exact_mode_says_so(tmp_path):
 
 @pytest.mark.parametrize("sample", [100, 32])
 def test_reported_recall_is_the_true_one(monkeypatch, sample):
-    monkeypatch.setattr(links, "RECALL_ROWS_PER_ROOT", sample)
+    monkeypatch.setattr(recall, "ROWS_PER_ROOT", sample)
     X = with_near_copies(3000, 64)
     found = deduplicate(X, 0.88, mode="approximate", probes=1, n_clusters=12)
     truth = found.dropped_at[0.88] / np.count_nonzero(by_definition(X, 0.88) >= 0)
@@ -119,6 +88,42 @@ def test_a_bucket_beyond_the_budget_is_searched_in_full():
     with config_context(memory="700kB"):
         found = deduplicate(X, mode="approximate", n_clusters=1)
     np.testing.assert_array_equal(found.duplicate_of, by_definition(X, 0.95))
+
+
+@pytest.mark.parametrize("scan", ["resident", "streamed"])
+@pytest.mark.parametrize("candidates", ["all rows", "rows with neighbors"])
+@pytest.mark.parametrize(("d", "threshold"), [(3, 0.99), (8, 0.5), (40, 0.95)])
+def test_blocks_in_one_bucket_match_the_definition(monkeypatch, force_route, scan, candidates, d, threshold):
+    monkeypatch.setattr(approximate, "BLOCK_ROWS", 100)
+    force_route("duplicate scan", scan)
+    force_route("duplicate candidates", candidates)
+    X = with_near_copies(750, d)
+    X[310:350] = X[310] + 0.2 * X[310:350]  # A clump that overflows the lists.
+    found = deduplicate(X, threshold, mode="approximate", n_clusters=1)
+    np.testing.assert_array_equal(found.duplicate_of, by_definition(X, threshold))
+
+
+def test_blocks_on_each_device(monkeypatch, device):
+    monkeypatch.setattr(approximate, "BLOCK_ROWS", 64)
+    X = with_near_copies(200, 24)
+    found = deduplicate(X, recall=0.999, n_clusters=6, other_thresholds=[0.98, 0.99], device=device)
+    np.testing.assert_array_equal(found.duplicate_of, by_definition(X, 0.95))
+
+
+@pytest.mark.parametrize(("threshold", "wanted"), [(0.88, 0.9), (0.88, 0.99), (0.95, 0.999)])
+def test_recall_is_reached(threshold, wanted):
+    X = with_near_copies(3000, 64)
+    found = deduplicate(X, threshold, recall=wanted, probes=1)
+    assert_sound(X, found, threshold)
+    assert found.recall >= wanted
+    assert np.mean(~found.keep[by_definition(X, threshold) >= 0]) >= wanted - 0.01
+
+
+def test_a_measured_shortfall_adds_probes(monkeypatch):
+    monkeypatch.setattr(approximate, "probes_for_recall", lambda *arguments: arguments[-1])
+    X = with_near_copies(3000, 64)
+    assert deduplicate(X, 0.88, mode="approximate", probes=1).recall < 0.95
+    assert deduplicate(X, 0.88, recall=0.99, probes=1).recall >= 0.99
 
 
 def test_threads_and_row_lengths_change_nothing():

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
 import gpuclust
+from gpuclust.cli import options
 from gpuclust.cli.mechanism import command
-from gpuclust.cli.options import Device, Quiet, Seed
 
 if TYPE_CHECKING:
     from gpuclust.cli.inputs import Input
     from gpuclust.cli.output import Output
+    from gpuclust.curation.deduplicate import Duplicates
 
 USUAL_THRESHOLDS = (0.9, 0.95, 0.98, 0.99, 1.0)
+PREFERENCES = ("first", "central", "outlying")
 
 
 @command("dedup")
@@ -24,9 +26,33 @@ def dedup(
     threshold: Annotated[
         float, Option(min=-1, max=1, help="The least cosine similarity of a duplicate. 1 drops only copies.")
     ] = 0.95,
+    against: Annotated[
+        list[str] | None,
+        Option(metavar="INPUT", help="Also drop rows that match any of these, such as a test set. It may be repeated."),
+    ] = None,
+    against_column: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="The embedding column of --against. [default: as in INPUT]")
+    ] = None,
+    against_id: Annotated[
+        str | None, Option(metavar="NAME", help="The column that names the rows of --against. [default: as in INPUT]")
+    ] = None,
+    within: Annotated[bool, Option("--within/--no-within", help="Whether to compare INPUT with itself.")] = True,
+    prefer: Annotated[
+        str,
+        Option(metavar="NAME", help="The duplicate that stays: first, central, outlying, or the highest in a column."),
+    ] = "first",
+    target_size: Annotated[
+        int | None, Option(min=1, metavar="N", help="Find the threshold that keeps N rows, within 1%.")
+    ] = None,
     mode: Annotated[
-        Literal["exact", "approximate"], Option(help="approximate searches neighbouring k-means clusters, and streams.")
-    ] = "exact",
+        Literal["exact", "approximate"] | None,
+        Option(
+            help="approximate searches neighbouring k-means clusters, and streams. [default: exact, or by --recall]"
+        ),
+    ] = None,
+    recall: Annotated[
+        float | None, Option(min=0, max=1, help="Search approximately, until this share of the duplicates is found.")
+    ] = None,
     other_thresholds: Annotated[
         str | None,
         Option(
@@ -36,37 +62,93 @@ def dedup(
     ] = None,
     k: Annotated[int | None, Option("-k", "--clusters", min=1, help="Clusters of the approximate mode.")] = None,
     probes: Annotated[int, Option(min=1, help="The most clusters that a row joins in the approximate mode.")] = 2,
-    seed: Seed = 0,
-    device: Device = "auto",
-    quiet: Quiet = False,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    scheduler: options.Scheduler = None,
+    resume: options.Resume = False,
+    checkpoint_seconds: options.CheckpointSeconds = 10,
+    quiet: options.Quiet = False,
 ) -> str:
-    """Drop near-duplicate embeddings: each row that is similar enough to a kept earlier row."""
-    import numpy as np
+    """Drop near-duplicate embeddings: each row that is similar enough to a kept earlier row, or to another set."""
+    from gpuclust.curation.deduplicate import is_exact
 
-    others = [usual for usual in USUAL_THRESHOLDS if mode == "exact" or usual > threshold]
+    if not against and (against_column or against_id or not within):
+        raise ValueError("--against-column, --against-id and --no-within need --against.")
+    mode = "exact" if is_exact(mode, recall) else "approximate"
+    others = [usual for usual in USUAL_THRESHOLDS if (mode == "exact" or usual > threshold) and not target_size]
     others = others if other_thresholds is None else _parse_numbers(other_thresholds)
-    out.reserve("keep.parquet", "duplicates.parquet", "thresholds.csv")
-    settings = {"mode": mode, "other_thresholds": others, "n_clusters": k, "probes": probes}
-    rows = source.rows("cosine")
+    settings: dict[str, Any] = {"mode": mode, "other_thresholds": others, "n_clusters": k, "probes": probes}
+    settings |= {"within": within, "target_size": target_size, "recall": recall}
+    if prefer not in PREFERENCES:
+        source.shards.require_scalar(prefer)
+        source.set_aside.append(prefer)
+    rows, reference, sets = source.rows("cosine"), None, {}
+    if against:
+        reference = _open_reference(source, against, against_column, against_id)
+        out.protected += [shard.file.url for shard in reference.shards.all]
+        sets["against"] = reference.rows("cosine")
+    sets["prefer"] = prefer if prefer in PREFERENCES else source.numbers(prefer)
+    out.reserve("keep.parquet", "duplicates.parquet", "thresholds.csv", *(["matches.parquet"] if against else []))
+    checkpoint = gpuclust.checkpointing(out.folder / ".checkpoint", resume=resume, seconds=checkpoint_seconds)
+    out.until_published.enter_context(checkpoint)
     with out.timing("deduplicate"):
-        found = gpuclust.deduplicate(rows, threshold, **settings, random_state=seed, device=device, verbose=not quiet)
-    n, kept, dropped = len(rows), np.flatnonzero(found.keep), np.flatnonzero(~found.keep)
-    counts = np.array(list(found.dropped_at.values()))
+        found = gpuclust.deduplicate(
+            rows, threshold, **sets, **settings, random_state=seed, device=device, verbose=not quiet
+        )
     with out.timing("write"):
-        out.write_table("keep.parquet", source.id_columns(kept))
-        matches = {"duplicate_of": source.ids(found.duplicate_of[dropped]), "similarity": found.similarity[dropped]}
-        out.write_table("duplicates.parquet", {**source.id_columns(dropped), **matches})
-        table = {"threshold": np.array(list(found.dropped_at)), "dropped": counts, "kept": n - counts}
-        out.write_table("thresholds.csv", table)
-    quality = {"kept": len(kept), "dropped": len(dropped), "recall": found.recall, "recall_bound": found.recall_bound}
-    parameters = {"threshold": threshold, "metric": "cosine", **settings}
+        _write(found, source, reference, out)
+    n, kept = len(rows), int(found.keep.sum())
+    quality = {"kept": kept, "dropped": n - kept, "recall": found.recall, "recall_bound": found.recall_bound}
+    parameters = {"threshold": found.threshold, "metric": "cosine", "prefer": prefer, **settings}
     out.record.update(parameters=parameters, seed=seed, device=found.device, quality=quality)
     seconds = out.record["timings"]["deduplicate"]
-    lines = [f"Kept {len(kept):,} of {n:,} rows at {threshold:g} ({mode}, {found.device}, {seconds:.2f} s)."]
-    if mode == "approximate":
+    lines = [f"Kept {kept:,} of {n:,} rows at {found.threshold:g} ({mode}, {found.device}, {seconds:.2f} s)."]
+    if target_size and abs(kept - target_size) > 0.01 * target_size:
+        lines += [f"No threshold keeps {target_size:,} rows; this one comes nearest."]
+    if reference:
+        reference.require_unchanged()
+        quality["matched"] = int((found.match >= 0).sum())
+        out.record["against"] = reference.record()
+        lines += [f"{quality['matched']:,} rows match one of the {len(reference):,} in {reference.shards.name}."]
+    if mode == "approximate" and within:
         lines += [f"Recall on a sample: {found.recall:.4f}, and at least {found.recall_bound:.4f} with 95% confidence."]
     lines += [f"  {level:<6g} drops {count:,} ({count / n:.2%})" for level, count in found.dropped_at.items()]
     return "\n".join([*lines, f"Results are in {out.folder}."])
+
+
+def _open_reference(source: Input, locations: list[str], columns: list[str] | None, id_column: str | None) -> Input:
+    """The set of --against. It takes INPUT's columns and id where it has them, and else finds its own."""
+    from gpuclust.cli.ids import Ids
+    from gpuclust.cli.inputs import Input
+
+    alike: dict[str, Any] = {"skip_invalid": source.skip_invalid, "standardize": source.standardize}
+    find_id = source.find_id or source.id_column is not None
+    reference = Input(locations, columns, id_column, find_id=find_id, reading=source.shards.options, **alike)
+    reference.scaling = source.scaling
+    known = reference.shards.columns
+    if not columns and source.features != [""] and all(name in known for name in source.features):
+        reference.columns = source.features
+    if id_column is None and source.id_column in known:
+        reference.all_ids = Ids(reference.shards, source.id_column)
+    return reference
+
+
+def _write(found: Duplicates, source: Input, reference: Input | None, out: Output) -> None:
+    import numpy as np
+
+    kept, dropped, matched = map(np.flatnonzero, (found.keep, found.duplicate_of >= 0, found.match >= 0))
+    out.write_table("keep.parquet", {"id": source.ids(kept), "row": source.among_all(kept)})
+    columns = {"duplicate_of": source.ids(found.duplicate_of[dropped]), "similarity": found.similarity[dropped]}
+    if source.all_ids.repeat:
+        columns["duplicate_of_row"] = source.among_all(found.duplicate_of[dropped])
+    out.write_table("duplicates.parquet", source.id_columns(dropped) | columns)
+    if reference:
+        rows = found.match[matched]
+        columns = {"match": reference.ids(rows), "match_row": reference.among_all(rows)}
+        columns["similarity"] = found.similarity[matched]
+        out.write_table("matches.parquet", source.id_columns(matched) | columns)
+    thresholds, counts = np.array(list(found.dropped_at)), np.array(list(found.dropped_at.values()))
+    out.write_table("thresholds.csv", {"threshold": thresholds, "dropped": counts, "kept": len(source) - counts})
 
 
 def _parse_numbers(text: str) -> list[float]:
