@@ -30,14 +30,14 @@ def concept_labels(sampler: Sampler, rows: np.ndarray, quota: int) -> np.ndarray
     k = min(max(CENTRES_PER_CONCEPT * wanted, MIN_CENTRES), sampler.max_centres, len(rows))
     if quota in (1, len(rows)):
         return np.zeros(len(rows), np.int64)
-    centres, typical = sampler.kmeans(sampler.training_rows(rows, k), k)
+    centres, typical = sampler.kmeans(rows, k)
     if len(centres) == 1:
         return np.zeros(len(rows), np.int64)
     # The mean of many rows is nearer to everything than any of them is, so a typical row stands in for each centre.
     index = backend.pairs.index(backend.points(sampler.executor.take(typical)), Metric())
     linkage = chain_linkage(host_distances(index, backend), True, quiet)
     count = _separated_count(linkage, quota) or min(max(wanted, 2), max(k // 4, 2), len(centres))
-    return cut_by_count(linkage, count)[sampler.labels(rows, backend.asarray(centres))]
+    return cut_by_count(linkage, count)[sampler.labels(rows, centres)]
 
 
 def _separated_count(linkage: np.ndarray, max_count: int) -> int | None:

@@ -24,3 +24,10 @@ def split_by(rows: np.ndarray, labels: np.ndarray, quotas: np.ndarray) -> list[t
     """The rows of each label whose quota is not 0, with that quota."""
     groups = np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1])
     return [(group, int(quota)) for group, quota in zip(groups, quotas, strict=True) if quota]
+
+
+def filled_up(chosen: np.ndarray, rows: np.ndarray, quota: int, random: np.random.Generator) -> np.ndarray:
+    """The rows `chosen`, with random others of `rows` if they are fewer than the quota."""
+    if len(chosen) >= quota:
+        return chosen
+    return np.union1d(chosen, random.choice(np.setdiff1d(rows, chosen), quota - len(chosen), replace=False))

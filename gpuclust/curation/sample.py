@@ -6,13 +6,15 @@ import numpy as np
 
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
+from gpuclust.backend.protocol import Array
 from gpuclust.curation.concepts import concept_labels
-from gpuclust.curation.quotas import even_quotas, split_by
+from gpuclust.curation.quotas import even_quotas, filled_up, split_by
 from gpuclust.curation.representatives import Sampler
 from gpuclust.data.binding import open_executor
 from gpuclust.data.executor import Chunk
 from gpuclust.data.inputs import as_dataset
 from gpuclust.data.seeds import generator
+from gpuclust.neighbors.ivf import copy_signatures
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import POSITIVE_INTEGER, StrOptions, validate_params
 
@@ -40,6 +42,8 @@ def sample(
     verbose: bool | int = 0,
 ) -> np.ndarray:
     """The numbers of n distinct rows of X, ascending, as a NumPy array of int64.
+
+    Exact copies of a row count as one, and a second is taken only if there are too few other rows.
 
     Parameters
     ----------
@@ -70,23 +74,26 @@ def sample(
     backend, random = get_backend(device), generator(random_state)
     with backend.active(), progress_bar("Sampling", n, verbose) as progress:
         executor = open_executor(dataset, backend, unit_rows=metric == "cosine")
-        executor.map(_read)
-        sampler = Sampler(executor, random, progress)
-        shares = _even_shares(np.arange(len(dataset)), classes, int(n), random)
-        if method == "balanced":
-            by_concept = (
-                _even_shares(rows, concept_labels(sampler, rows, quota), quota, random) for rows, quota in shares
-            )
-            shares = [share for within_class in by_concept for share in within_class]
-        return np.sort(np.concatenate([sampler.representatives(rows, quota) for rows, quota in shares]))
+        # This pass also refuses a bad row, whether or not it would have been drawn.
+        (signatures,) = executor.map(_signatures)
+        sampler, chosen = Sampler(executor, int(n), random, progress), []
+        for members, quota in _even_shares(np.arange(len(dataset)), classes, int(n), random):
+            distinct = members[np.sort(np.unique(signatures[members], return_index=True)[1])]
+            rows = filled_up(distinct, members, quota, random)
+            shares = [(rows, quota)]
+            if method == "balanced":
+                shares = _even_shares(rows, concept_labels(sampler, rows, quota), quota, random)
+            chosen += [sampler.representatives(*share) for share in shares]
+        return np.sort(np.concatenate(chosen))
 
 
-def _read(_chunk: Chunk) -> tuple[np.ndarray]:
-    """A step that only has every row read, so that a bad one is refused whether or not it would be drawn."""
-    return (np.empty(0),)
+def _signatures(chunk: Chunk) -> tuple[Array]:
+    return (copy_signatures(chunk.backend, chunk.points),)
 
 
-def _even_shares(rows: np.ndarray, labels: np.ndarray, n: int, random: np.random.Generator) -> list[Any]:
+def _even_shares(
+    rows: np.ndarray, labels: np.ndarray, n: int, random: np.random.Generator
+) -> list[tuple[np.ndarray, int]]:
     """The rows and the quota of each label that gets any."""
     return split_by(rows, labels, even_quotas(np.bincount(labels), n, random))
 

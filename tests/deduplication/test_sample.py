@@ -34,18 +34,23 @@ def test_exactly_n_distinct_rows(method, distinct):
         assert len(np.unique(X[rows], axis=0)) == min(n, distinct)
 
 
-@pytest.mark.parametrize("route", ["k-means", "coarse clusters"])
 @pytest.mark.parametrize("d", [2, 32])
-def test_representative_is_in_proportion(force_route, route, d):
-    force_route("sample", route)
+def test_representative_is_in_proportion(d):
     X, labels = blobs([1600, 300, 100], d)
-    np.testing.assert_allclose(np.bincount(labels[sample(X, 100)]), [80, 15, 5], atol=6)
+    np.testing.assert_allclose(np.bincount(labels[sample(X, 100)]), [80, 15, 5], atol=2)
 
 
 @pytest.mark.parametrize(("n", "expected"), [(8, [2, 2, 2, 2]), (60, [15, 15, 15, 15]), (200, [60, 60, 60, 20])])
 def test_balanced_gives_even_shares(n, expected):
     X, labels = blobs([2000, 400, 100, 20])
     assert np.bincount(labels[sample(X, n, "balanced")]).tolist() == expected
+
+
+@METHODS
+def test_copies_count_once(method):
+    X = blobs([400])[0]
+    X[1::2] = X[1]
+    assert (sample(X, 50, method) % 2).sum() <= 1
 
 
 @METHODS
