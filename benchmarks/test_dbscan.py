@@ -26,7 +26,7 @@ def against_scikit_learn(compare, job, X, eps, min_samples, metric="euclidean", 
 
 @pytest.mark.parametrize(
     ("name", "components", "eps", "target"),
-    [("cities", None, 0.2, 2), ("cities", None, 0.05, None), ("cities", None, 2.0, None), ("glosses", 5, 0.04, None)],
+    [("cities", None, 0.2, 2), ("cities", None, 0.05, 2), ("cities", None, 2.0, 2), ("glosses", 5, 0.04, None)],
 )
 def test_few_dimensions(compare, name, components, eps, target):
     import dbscan

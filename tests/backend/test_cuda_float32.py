@@ -6,6 +6,7 @@ import pytest
 from gpuclust.backend import get_backend
 from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.backend.protocol import Detail
+from gpuclust.backend.routes import FORCED
 
 pytestmark = pytest.mark.cuda
 RANDOM = np.random.default_rng
@@ -61,6 +62,7 @@ def test_the_nearest_centre(cuda, force_route, case, d, k):
 )
 def test_the_searches(cuda, force_route, metric, d, case):
     n, metric, xp = 100 if d < 8 else 40, parse_metric(metric), cuda.xp
+    force_route("dbscan", "search")
     index = cuda.pairs.index(cuda.points(hard_rows(case, n, d), metric.unit_rows), metric)
 
     def job():
@@ -111,9 +113,10 @@ PLANE, WIDE = RANDOM(0).normal(size=(1100, 2)), near_bisectors(200, 64)
     ],
     ids=["nearest centre", "tree, neighbours", "tree, components", "refining top-2", "refining a mask"],
 )
-def test_a_card_with_slow_float64_does_less_of_it_and_waits_no_more(emulator, X, job, fraction):
+def test_a_card_with_slow_float64_does_less_of_it_and_waits_no_more(emulator, monkeypatch, X, job, fraction):
     from tests.emulator.plug import forget_card
 
+    monkeypatch.setitem(FORCED, "dbscan", "search")
     emulator.counts_float64, counts = True, []
     for emulator.float64_slowness in (2, 64):
         forget_card()

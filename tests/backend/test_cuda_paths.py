@@ -220,6 +220,7 @@ def searches(backend, X, radius, rows, with_components):
 
 @pytest.mark.parametrize(("n", "d", "radius"), [(1500, 2, 0.12), (1100, 5, 1.0), (34_000, 2, 1.0), (700, 20, 4.0)])
 def test_deep_trees_and_many_ranges_of_columns(cuda, monkeypatch, n, d, radius):
+    monkeypatch.setattr("gpuclust.backend.cuda.tuning.dbscan_route", lambda *_: "search")
     monkeypatch.setattr("gpuclust.backend.cuda.tuning.MAX_COLUMNS", 256)
     monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 1000)
     monkeypatch.setattr("gpuclust.backend.cuda.tuning.QUERIES_BETWEEN_WAITS", 100)
@@ -230,7 +231,8 @@ def test_deep_trees_and_many_ranges_of_columns(cuda, monkeypatch, n, d, radius):
 
 
 @pytest.mark.parametrize("spread", [0, 0.1])
-def test_dense_blobs_are_joined_by_whole_nodes(cuda, spread):
+def test_dense_blobs_are_joined_by_whole_nodes(cuda, force_route, spread):
+    force_route("dbscan", "search")
     X, truth = make_blobs(2500, centers=[[0, 0], [9, 0], [0, 9]], cluster_std=spread, random_state=0)
     found = cuda.pairs.index(cuda.points(X), Metric()).components(2.0, 10)
     np.testing.assert_array_equal(found.roots.get(), np.unique(truth, return_index=True)[1][truth])

@@ -102,7 +102,7 @@ class Struct:
         self.packed = np.frombuffer(self.bytes, _opaque(len(self.bytes)))
 
 
-_SCALARS = {type(None): "Q", int: "q", np.int64: "q", np.int32: "i", float: "d", np.float64: "d"}
+_SCALARS = {type(None): "Q", int: "q", np.int64: "q", np.int32: "i", np.float32: "f", float: "d", np.float64: "d"}
 
 
 @cache

@@ -1,7 +1,7 @@
 """`PairPrimitives` on a GPU. Each search is a reduction over the candidates that a tree or brute force finds."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import cupy
@@ -10,6 +10,7 @@ import numpy as np
 from gpuclust.backend.cuda import tuning
 from gpuclust.backend.cuda.brute_force import BruteForceSearch
 from gpuclust.backend.cuda.distances import distances
+from gpuclust.backend.cuda.grid import CudaGridSearch
 from gpuclust.backend.cuda.launch import Kernel
 from gpuclust.backend.cuda.memory import contiguous
 from gpuclust.backend.cuda.points import CudaPoints
@@ -24,6 +25,7 @@ from gpuclust.backend.cuda.reductions import (
 )
 from gpuclust.backend.cuda.tree import Tree
 from gpuclust.backend.cuda.tree_search import search_tree
+from gpuclust.backend.grid import grid_components
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Components, Found, Progress, quiet
 from gpuclust.backend.protocol import Array
@@ -89,6 +91,11 @@ class CudaIndex:
         self, radius: float, least: float = 0, weights: Array | None = None, progress: Progress = quiet
     ) -> Components:
         n, limit = self.size, self.metric.limit(radius)
+        grid = partial(CudaGridSearch, self.points.rows, self.metric, limit, weights)
+        preferred = tuning.dbscan_route(self.points.shape[1], self.metric)
+        if found := grid_components(self, preferred, grid, limit, least, weights is not None, progress):
+            return found
+
         if least > (1 if weights is None else 0):
             sums = RadiusSums(n, self.points.rows, limit, contiguous(weights, np.float64), enough=least)
             self._search(None, cupy.arange(n), sums, lambda fraction: progress(fraction / 2))

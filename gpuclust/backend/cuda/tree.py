@@ -14,7 +14,7 @@ from gpuclust.backend.protocol import Array
 class Tree(Struct):
     def __init__(self, rows: Rows, metric: Metric) -> None:
         self.rows, self.metric, self.size = rows, metric, len(rows.values)
-        coordinates = _unit_vectors(rows.gather()) if metric.name == "haversine" else rows.gather()
+        coordinates = coordinates_of(rows, metric)
         self.order = _spatial_order(coordinates).astype(np.int32)
         coordinates = coordinates[self.order]
         lows, highs = _levels(coordinates, "min"), _levels(coordinates, "max")
@@ -58,7 +58,11 @@ class Tree(Struct):
         return cupy.concatenate(_levels(values[self.order], reduction))
 
 
-def _unit_vectors(places: Array) -> Array:
+def coordinates_of(rows: Rows, metric: Metric) -> Array:
+    """The rows in float64, or under haversine their unit vectors."""
+    places = rows.gather()
+    if metric.name != "haversine":
+        return places
     north, east = places[:, 0], places[:, 1]
     return cupy.stack([cupy.cos(north) * cupy.cos(east), cupy.cos(north) * cupy.sin(east), cupy.sin(north)], axis=1)
 

@@ -4,6 +4,7 @@ Every route of a job gives the same answer. The figures were measured on an H100
 """
 
 from gpuclust.backend.cuda.launch import Card, current_card, round_up
+from gpuclust.backend.grid import suits_grid
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.routes import take_route
 
@@ -65,6 +66,11 @@ def search_route(d: int, metric: Metric) -> str:
     if d <= MAX_TREE_FEATURES:
         return "tree"
     return "fp16 filter" if metric.squares else "tiles"
+
+
+def dbscan_route(d: int, metric: Metric) -> str:
+    """No card has timed the grid. It sorts once, where the tree sorts for each of its levels."""
+    return "grid" if suits_grid(d, metric) else "search"
 
 
 def distances_route(rows: int, columns: int, d: int, metric: Metric) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend
+from gpuclust.backend.routes import FORCED
 
 ROWS = 3000  # enough for several blocks, tiles of columns, and levels of the tree
 
@@ -28,6 +29,14 @@ def check_kernels(backend: Backend, rows: int | None = None) -> Iterator[tuple[s
     for module in pkgutil.iter_modules(__path__, f"{__name__}."):
         for name, run, tolerance in import_module(module.name).checks(rows or ROWS):
             yield name, _failure(backend, run, tolerance)
+
+
+def on_route(job: str, route: str, run: Callable[[Backend], Sequence[Array]], backend: Backend) -> Sequence[Array]:
+    FORCED[job] = route
+    try:
+        return run(backend)
+    finally:
+        del FORCED[job]
 
 
 def blobs(n: int, d: int) -> np.ndarray:

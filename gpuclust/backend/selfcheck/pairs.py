@@ -9,7 +9,7 @@ import numpy as np
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.backend.selfcheck import Check, blobs
+from gpuclust.backend.selfcheck import Check, blobs, on_route
 
 
 def search_checks(n: int) -> Iterator[Check]:
@@ -20,12 +20,15 @@ def search_checks(n: int) -> Iterator[Check]:
         ("cosine", 70, "tensor cores"),
         ("manhattan", 20, "tiles"),
     ):
-        yield Check(f"{metric} distances and searches, {route}", partial(_pairs, blobs(n, d) / 8, metric))
+        searches = partial(on_route, "dbscan", "search", partial(_pairs, blobs(n, d) / 8, metric))
+        yield Check(f"{metric} distances and searches, {route}", searches)
 
 
 def checks(n: int) -> Iterator[Check]:
     for metric in ("chebyshev", "minkowski"):
         yield Check(f"{metric} distances", partial(_distances, blobs(n, 20), metric))
+    for metric, d in (("euclidean", 2), ("euclidean", 3), ("haversine", 2)):
+        yield Check(f"DBSCAN on a grid, {metric}, {d} columns", partial(_grid, blobs(n, d) / 8, metric))
     yield Check("distances by products, float32", partial(_products, _copies(n, 40), np.float32), 1e-4)
     yield Check("distances by products, float64", partial(_products, _copies(n, 40), np.float64))
 
@@ -43,6 +46,14 @@ def _distances(values: np.ndarray, name: str, backend: Backend) -> list[Array]:
 
 def _products(values: np.ndarray, dtype: Any, backend: Backend) -> list[Array]:
     return [backend.pairs.index(backend.points(values), parse_metric("euclidean")).distances(dtype=dtype)]
+
+
+def _grid(values: np.ndarray, name: str, backend: Backend) -> list[Array]:
+    """Radii at which few, some and most of the cells are dense."""
+    index = backend.pairs.index(backend.points(values), parse_metric(name))
+    weights = backend.asarray(np.arange(len(values)) % 4 / 2)
+    cases = (0.02, None), (0.08, weights), (0.3, None)
+    return [column for radius, given in cases for column in index.components(radius, 5, given)]
 
 
 def _pairs(values: np.ndarray, name: str, backend: Backend) -> list[Array]:
