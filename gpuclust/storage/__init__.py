@@ -1,0 +1,1 @@
+"""Object stores and web servers: reading ahead, retrying, and writing."""
