@@ -10,7 +10,6 @@ import numpy as np
 
 import gpuclust
 from gpuclust.backend import get_backend
-from gpuclust.cli.folder import local_path
 from gpuclust.cli.inputs import Input
 from gpuclust.cli.output import Output
 from gpuclust.cli.results import fitted_figures, metric_of, reserve_results, write_results
@@ -76,7 +75,7 @@ class FitJob:
         check_parameters(model)
         get_backend(self.device)
         if self.graph is not None:
-            self.out.protected.append(str(local_path(self.graph, "The graph")))
+            self.out.input_file(self.graph)
         reserve_results(self.out, self.labels_format)
         if self.sample is None:
             return
@@ -117,7 +116,7 @@ class FitJob:
     def _fit(self, rows: Any, y: np.ndarray | None, weights: np.ndarray | None) -> dict[str, np.ndarray]:
         options: dict[str, Any] = {} if weights is None else {"sample_weight": weights}
         if self.graph is not None:
-            options["graph"] = gpuclust.KnnGraph.load(local_path(self.graph, "The graph"))
+            options["graph"] = gpuclust.KnnGraph.load(self.out.input_file(self.graph))
         if self.sample is None or not self._takes_sample:
             return self.model.fit_table(rows, y, **options)
         chosen = np.sort(np.random.default_rng(self.seed).choice(len(rows), self.sample, replace=False))

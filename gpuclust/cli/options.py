@@ -66,7 +66,9 @@ SkipInvalid = Annotated[
 ]
 Standardize = Annotated[bool, Option("--standardize", help="Give each column mean 0 and standard deviation 1.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the earlier run in OUT, of whatever kind it is.")]
-OutFolder = Annotated[str | None, Option("-o", "--output", "--out", metavar="OUT", help="The folder for the results.")]
+OutFolder = Annotated[
+    str | None, Option("-o", "--output", "--out", metavar="OUT", help="A folder or s3://... for the results.")
+]
 RunFolder = Annotated[str, Argument(metavar="OUT", help="The folder of a finished run.")]
 MovedInput = Annotated[
     list[str] | None,

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import math
-import os
-import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
@@ -17,17 +14,18 @@ from typing import Any, Self
 import numpy as np
 
 import gpuclust
-from gpuclust.atomic import keep_access
-from gpuclust.cli.folder import DRAFT, READY, REPLACED, locked, read_record, run_files
+from gpuclust.cli.drafts import drafting
+from gpuclust.cli.folder import identity, read_record, run_files, taken_names
 from gpuclust.cli.inputs import Input
 from gpuclust.config import chosen_memory, thread_count
 from gpuclust.io.locations import RECORD
 from gpuclust.io.urls import redact
 from gpuclust.io.write_tables import as_table, write_tables
 from gpuclust.progress import COMPILING
+from gpuclust.storage.mirror import LocalCopies
+from gpuclust.storage.paths import Location, as_path
 
 MODEL = "model.npz"
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Output:
@@ -39,70 +37,57 @@ class Output:
 
     def __init__(
         self,
-        folder: str | os.PathLike[str],
+        folder: Location,
         command: str,
         source: Input | None = None,
         *,
         fits: bool = False,
         overwrite: bool = False,
     ) -> None:
-        if "://" in str(folder):
-            raise ValueError(f"The output must be a local folder, not {folder}; copy it there afterwards.")
-        self.folder, self.command, self.source = Path(folder).expanduser(), command, source
+        self.folder = as_path(folder)  # Its files are written at `path(name)`, never directly.
+        self.command, self.source = command, source
         self.record: dict[str, Any] = {"timings": {}}  # entries of run.json
-        self.protected: list[str | None] = []  # local files that are read besides the source
+        self.protected: list[str | None] = []  # paths or URLs that are read besides the source
         self.sampled_rows: np.ndarray | None = None  # the input rows that a fit under --sample saw
         self.until_published = ExitStack()  # contexts that end well only if the files have been put in place
         self.fits, self._overwrite = fits, overwrite
-        self._draft = self.folder / DRAFT
+        self._copies = LocalCopies()
         self._started = time.perf_counter()
         self._compiled_before = COMPILING.seconds
         self._marked_invalid = False
 
     def __enter__(self) -> Self:
-        if self.folder.exists() and not self.folder.is_dir():
-            raise ValueError(f"{self.folder} is a file, but the output is a folder.")
         with ExitStack() as stack:
-            if not self.folder.exists():
-                stack.callback(self._remove_folder_if_empty)
-            self.folder.mkdir(parents=True, exist_ok=True)
-            if not os.access(self.folder, os.W_OK):
-                raise PermissionError(f"Cannot write to {self.folder}: permission denied.")
-            stack.enter_context(locked(self.folder))
+            self._draft = stack.enter_context(drafting(self.folder))
+            self.folder = self._draft.folder
             self._earlier = read_record(self.folder)
-            self._earlier_files = run_files(self.folder, self._earlier)
-            for abandoned in self.folder.glob(f"{DRAFT}*"):
-                shutil.rmtree(abandoned, ignore_errors=True)
-            self._draft.mkdir(mode=0o700)
-            stack.callback(shutil.rmtree, self._draft, ignore_errors=True)
+            self._earlier_files = run_files(self._earlier)
             self._held = stack.pop_all()
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        try:
-            with self._held, self.until_published:
-                if error is not None:
-                    raise error
-                self._publish()
-        except OSError as failure:
-            if failure.errno not in NO_ROOM:
-                raise
-            raise OSError(
-                f"Cannot write to {self.folder} ({os.strerror(failure.errno)}); any earlier results there are whole."
-            ) from failure
+        with self._held, self.until_published:
+            if error is not None:
+                raise error
+            self._publish()
+
+    def input_file(self, location: Location) -> Path:
+        """A local path to a file that the run reads besides its source, such as a model. It will not be replaced."""
+        path = as_path(location)
+        self.protected.append(str(path))
+        return self._copies.of(path)
 
     def reserve(self, *names: str) -> None:
         """Refuse now, before long work, if these files, or the removal of an earlier run, would destroy something."""
-        files = [shard.file.local_path for shard in self.source.shards.all] if self.source else []
+        files = [shard.file.url for shard in self.source.shards.all] if self.source else []
         if self.source and self.source.texts and self.source.texts.file:
-            files.append(self.source.texts.file.local_path)
-        read = {_identity(path) for path in (*files, *self.protected) if path} - {None}
-        for path in (*(self.folder / name for name in (RECORD, *names)), *self._earlier_files):
-            if not os.path.lexists(path):
-                continue
-            if _identity(path) in read:
+            files.append(self.source.texts.file.url)
+        read = {identity(path) for path in (*files, *self.protected) if path} - {None}
+        for name in taken_names(self.folder, (RECORD, *names, *self._earlier_files)):
+            path = self.folder / name
+            if identity(path) in read:
                 raise ValueError(f"{path} is an input of this run and would be replaced; choose another folder for -o.")
-            if path not in self._earlier_files or path.is_dir():
+            if name not in self._earlier_files or (isinstance(path, Path) and path.is_dir()):
                 raise ValueError(f"{path} is not from an earlier run; move it, or choose another folder for -o.")
         if self._earlier and not self._may_replace(self._earlier):
             raise ValueError(
@@ -112,7 +97,7 @@ class Output:
 
     def path(self, name: str) -> Path:
         """Where to write the file that will be OUT/name."""
-        return self._draft / name
+        return self._draft.workspace / name
 
     def write_table(self, name: str, columns: Mapping[str, Any]) -> None:
         """Write NumPy or Arrow columns as .parquet or .csv. NaN is written as a missing value."""
@@ -148,7 +133,7 @@ class Output:
     def _publish(self) -> None:
         if self.source and self.source.skip_invalid and not self._marked_invalid:
             self.write_table("invalid.parquet", {"id": self.source.invalid_ids()})
-        names = sorted(path.name for path in self._draft.iterdir())
+        names = sorted(path.name for path in self._draft.workspace.iterdir())
         self.record["timings"]["compile"] = round(COMPILING.seconds - self._compiled_before, 4)
         self.record["timings"]["total"] = round(time.perf_counter() - self._started, 4)
         record = {
@@ -163,27 +148,12 @@ class Output:
             "outputs": names,
         }
         self.path(RECORD).write_bytes(to_json(record, redact))
-        self.path(REPLACED).write_bytes(to_json([path.name for path in self._earlier_files]))
-        for path in self._draft.iterdir():
-            with path.open("rb+") as file:
-                keep_access(path, self.folder / path.name, self._earlier_files)
-                os.fsync(file.fileno())
+        for name in (*names, RECORD):
+            self._draft.store(name, self._earlier_files)
         self.reserve(*names)
         if self.source:
             self.source.require_unchanged()
-        self._draft.rename(self.folder / READY)
-
-    def _remove_folder_if_empty(self) -> None:
-        with suppress(OSError):
-            self.folder.rmdir()
-
-
-def _identity(path: str | Path) -> tuple[int, int] | None:
-    """What is the same for all names of one file."""
-    with suppress(OSError):
-        status = os.stat(path)
-        return status.st_dev, status.st_ino
-    return None
+        self._draft.commit(self._earlier_files)
 
 
 def to_json(value: Any, clean: Callable[[str], str] = str) -> bytes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,24 +14,26 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import gpuclust
-from gpuclust.atomic import atomic_write
 from gpuclust.backend.metric import Metric, parse_metric
-from gpuclust.cli.folder import PATIENCE_SECONDS, READY, local_path, locked, read_record, run_files
+from gpuclust.cli.folder import PATIENCE_SECONDS, locked, read_record, replace_file, run_files, taken_names
 from gpuclust.cli.ids import require_same_ids
 from gpuclust.cli.inputs import Input
 from gpuclust.cli.invalid import Skipped
 from gpuclust.cli.output import MODEL, to_json
 from gpuclust.cli.schema import rows_as_fitted
-from gpuclust.io.locations import RECORD, FileError
+from gpuclust.io.locations import READY, RECORD, FileError
 from gpuclust.io.options import ReadOptions
+from gpuclust.storage.mirror import LocalCopies
+from gpuclust.storage.paths import AnyPath, Location, as_path
 
 
 class Run:
     """The results in a folder. Each part is read when it is first used, and speaks of the valid rows alone."""
 
-    def __init__(self, folder: str | os.PathLike[str], moved_input: str | Sequence[str] | None = None) -> None:
-        folder = local_path(folder, "The run")
+    def __init__(self, folder: Location, moved_input: str | Sequence[str] | None = None) -> None:
+        folder = as_path(folder)
         self.folder = folder
+        self._copies = LocalCopies()
         self._moved_input = [moved_input] if isinstance(moved_input, str) else moved_input
         if (folder / READY).exists():
             with locked(folder, PATIENCE_SECONDS):
@@ -55,21 +56,24 @@ class Run:
         return self._table("clusters.parquet")
 
     @cached_property
-    def model_path(self) -> Path | None:
+    def model_path(self) -> AnyPath | None:
         """The run's own model, or the one that `predict` used. None if that has since been removed or replaced."""
         if MODEL in self.record["outputs"] or "model_sha256" not in self.record:
             return self._own(MODEL)
-        places = (Path(self.record["model"]), self.folder / self.record["model_relative"])
-        return next((path for path in places if path.is_file() and sha256(path) == self.record["model_sha256"]), None)
+        places = [as_path(self.record["model"])]
+        if isinstance(self.folder, Path) and self.record["model_relative"]:
+            places.append(self.folder / self.record["model_relative"])
+        present = (path for path in places if path.is_file())
+        return next((path for path in present if sha256(self._copies.of(path)) == self.record["model_sha256"]), None)
 
-    def require_model(self) -> Path:
+    def require_model(self) -> AnyPath:
         if self.model_path is None:
             raise ValueError(f"{self.folder} was labelled by {self.record['model']}, which has been moved or replaced.")
         return self.model_path
 
     @cached_property
     def model(self) -> Any:
-        model = gpuclust.load(self.require_model())
+        model = gpuclust.load(self._copies.of(self.require_model()))
         self.require_unchanged()
         return model
 
@@ -123,6 +127,10 @@ class Run:
         schema = self.model.input_schema if needs_model else then
         return rows_as_fitted(self.source, schema, self.metric)
 
+    def file(self, name: str) -> Path:
+        """A local path to one of the run's files. Call `require_unchanged` after reading it."""
+        return self._copies.of(self._own(name))
+
     def require_same_ids(self, source: Input) -> None:
         """Refuse a table that has the run's id column, but not its ids in their order."""
         name = self.record["input"]["id_column"]
@@ -151,7 +159,7 @@ class Run:
             raise ValueError(f"The run in {self.folder} was replaced while it was being read; try again.")
         return now
 
-    def add_file(self, name: str, contents: bytes) -> Path:
+    def add_file(self, name: str, contents: bytes) -> AnyPath:
         """Write OUT/name atomically, as a part of this run: a later run into the folder removes it with the rest."""
         path = self.folder / name
         if "source" in vars(self):
@@ -159,13 +167,11 @@ class Run:
         with locked(self.folder, PATIENCE_SECONDS):
             self.record = self.require_unchanged()
             if name not in self.record["outputs"]:
-                if os.path.lexists(path):
+                if taken_names(self.folder, [name]):
                     raise ValueError(f"{path} is not from this run; move it away first.")
                 self.record["outputs"].append(name)
-                with atomic_write(self.folder / RECORD) as file:
-                    file.write(to_json(self.record))
-            with atomic_write(path, run_files(self.folder, self.record)) as file:
-                file.write(contents)
+                replace_file(self.folder / RECORD, to_json(self.record))
+            replace_file(path, contents, run_files(self.record))
         return path
 
     def _open_input(self, then: dict[str, Any]) -> Input:
@@ -185,14 +191,14 @@ class Run:
                 remedy = "its password or signature is never recorded, so give the whole URL again with --input"
             raise ValueError(f"{str(error).rstrip('.')}; {remedy}.") from error
 
-    def _own(self, name: str) -> Path:
+    def _own(self, name: str) -> AnyPath:
         if name not in self.record["outputs"]:
             raise ValueError(f"{self.folder} holds the results of {self.record['command']}, which has no {name}.")
         return self.folder / name
 
     def _table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         try:
-            table = pq.ParquetFile(self._own(name)).read(columns)
+            table = pq.ParquetFile(self.file(name)).read(columns)
         except pa.ArrowException as error:
             raise ValueError(f"{self.folder / name} is damaged ({error}).") from error
         self.require_unchanged()

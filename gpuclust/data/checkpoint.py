@@ -6,7 +6,6 @@ each `resumable` loop then jumps to its last saved state.
 """
 
 import json
-import os
 import shutil
 import time
 import zipfile
@@ -14,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from fnmatch import fnmatch
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -24,6 +24,8 @@ import gpuclust
 from gpuclust.atomic import atomic_write
 from gpuclust.backend.arrays import on_gpu, to_host
 from gpuclust.backend.protocol import Backend
+from gpuclust.storage.mirror import Mirror
+from gpuclust.storage.paths import Location, RemotePath, as_path
 
 FACTS_FILE, LOOP_FILES, SCRATCH_FOLDERS = "checkpoint.json", "checkpoint-{}.npz", "checkpoint-{}.scratch"
 # Saves are spaced so that they take at most this fraction of the time.
@@ -40,6 +42,7 @@ class LoopState(SimpleNamespace):
 class _Checkpoint:
     def __init__(self, folder: Path, resume: bool, seconds: float) -> None:
         self.folder, self.seconds, self.due = folder, seconds, time.monotonic() + seconds
+        self.location: Path | RemotePath = folder  # as the user knows it
         self.owns_folder = resume and (folder / FACTS_FILE).exists()
         self.facts: dict[str, Any] = {}
         self.uses: Counter[str] = Counter()
@@ -57,7 +60,9 @@ class _Checkpoint:
         try:
             yield
         except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(f"The checkpoint in {self.folder} is damaged ({error}); run without resuming.") from error
+            raise ValueError(
+                f"The checkpoint in {self.location} is damaged ({error}); run without resuming."
+            ) from error
 
     def claim_folder(self) -> None:
         """Clear away the checkpoint of an earlier run, unless this run resumes it."""
@@ -69,13 +74,16 @@ class _Checkpoint:
     def save(self, path: Path, state: LoopState) -> None:
         started = time.monotonic()
         self.claim_folder()
+        self.write(path, state)
+        self.due = time.monotonic() + (
+            self.seconds and max(self.seconds, (time.monotonic() - started) / SAVING_FRACTION)
+        )
+
+    def write(self, path: Path, state: LoopState) -> None:
         with atomic_write(self.folder / FACTS_FILE) as file:
             file.write(json.dumps(self.facts).encode())
         with atomic_write(path) as file:
             np.savez(file, **dict(_tagged(name, value) for name, value in vars(state).items()))
-        self.due = time.monotonic() + (
-            self.seconds and max(self.seconds, (time.monotonic() - started) / SAVING_FRACTION)
-        )
 
     def restore(self, path: Path, state: LoopState, backend: Backend) -> None:
         readers: dict[str, Callable[[Any], Any]] = {
@@ -98,6 +106,35 @@ class _Checkpoint:
             self.folder.rmdir()
 
 
+class _RemoteCheckpoint(_Checkpoint):
+    """One in an object store, which is worked on in a local copy."""
+
+    def __init__(self, location: RemotePath, resume: bool, seconds: float) -> None:
+        self.mirror = Mirror(location)
+        if resume:
+            for name in self._stored():
+                self.mirror.fetch(name)
+        super().__init__(self.mirror.folder, resume, seconds)
+        self.location = location
+
+    def write(self, path: Path, state: LoopState) -> None:
+        super().write(path, state)
+        # The state comes last, so the store never has one that counts on files which have not arrived.
+        scratch = filter(Path.is_file, self.folder.glob(f"{SCRATCH_FOLDERS.format('*')}/**/*"))
+        for file in (*scratch, self.folder / FACTS_FILE, path):
+            self.mirror.send(file)
+
+    def remove(self) -> None:
+        # The facts go first, and without them nothing is resumed.
+        for name in sorted(self._stored(), key=lambda name: name != FACTS_FILE):
+            (self.mirror.remote / name).unlink()
+        super().remove()
+
+    def _stored(self) -> list[str]:
+        patterns = (FACTS_FILE, LOOP_FILES.format("*"), f"{SCRATCH_FOLDERS.format('*')}/*")
+        return [name for name in self.mirror.remote.names_below() if any(fnmatch(name, each) for each in patterns)]
+
+
 def _tagged(name: str, value: Any) -> tuple[str, Any]:
     if on_gpu(value) or isinstance(value, np.ndarray):
         return f"{'device' if on_gpu(value) else 'host'}.{name}", to_host(value)
@@ -114,13 +151,17 @@ def _outside_loops() -> _Checkpoint | None:
 
 
 @contextmanager
-def checkpointing(folder: str | os.PathLike[str], *, resume: bool = True, seconds: float = 10) -> Iterator[None]:
+def checkpointing(folder: Location, *, resume: bool = True, seconds: float = 10) -> Iterator[None]:
     """Save the progress of the fits inside to `folder` every `seconds`, and remove it when the block succeeds.
 
     With `resume`, a fit goes on from the checkpoint that it finds there, and ends with the result of an unbroken
     run. A checkpoint of other input or parameters is refused. Without `resume`, it is replaced.
+    `folder` may be in an object store, such as s3://bucket/job.
     """
-    checkpoint = _Checkpoint(Path(folder), resume, seconds)
+    path = as_path(folder)
+    checkpoint = (
+        _Checkpoint(path, resume, seconds) if isinstance(path, Path) else _RemoteCheckpoint(path, resume, seconds)
+    )
     token = _current.set(checkpoint)
     try:
         require_same("version", lambda: {"gpuclust's version": gpuclust.__version__})
@@ -143,7 +184,7 @@ def require_same(name: str, describe: Callable[[], dict[str, str]]) -> None:
         before = remembered(name, now)
         if changed := sorted(key for key in now.keys() | before.keys() if now.get(key) != before.get(key)):
             raise ValueError(
-                f"Cannot resume from {checkpoint.folder}, as these have changed: {', '.join(changed)}; "
+                f"Cannot resume from {checkpoint.location}, as these have changed: {', '.join(changed)}; "
                 "restore them, or run without resuming."
             )
 

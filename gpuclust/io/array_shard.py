@@ -19,6 +19,7 @@ from gpuclust.data.dataset import RawPart
 from gpuclust.errors import RowError
 from gpuclust.io.locations import File, FileError
 from gpuclust.io.shard import BLOCK_BYTES, Column, Kind, Shard
+from gpuclust.storage.read_ahead import expect
 
 PIECE_BYTES = 2**24
 VECTOR_NAME = re.compile(r"emb|vec|feat", re.IGNORECASE)  # All that is known of a pickled array is its name.
@@ -76,8 +77,14 @@ class RawArray(StoredArray):
 
     def blocks(self, max_rows: int, start: int, stop: int) -> Iterator[np.ndarray]:
         with self.stream() as stream:
+            self.expect(stream, start, stop)
             for first in range(start, stop, max_rows):
                 yield self._read(stream, first, min(max_rows, stop - first))
+
+    def expect(self, stream: BinaryIO, start: int, stop: int) -> None:
+        """Let a remote file start to fetch these rows."""
+        if not self.by_columns:
+            expect(stream, [[(self.offset + start * self.row_bytes, self.offset + stop * self.row_bytes)]])
 
     def _read(self, stream: BinaryIO, first: int, count: int) -> np.ndarray:
         if not self.by_columns:
@@ -185,6 +192,7 @@ class ArrayShard(Shard):
         array = self.arrays[names[0]]
         if type(array) is RawArray and self._place(names, out.dtype):
             with array.stream() as stream:
+                array.expect(stream, start, start + len(out))
                 array.fill(stream, array.offset + start * array.row_bytes, out)
         else:
             super().read_into(names, out, start, lenient)

@@ -18,6 +18,7 @@ from gpuclust.io.column_kinds import describe, dtype_of
 from gpuclust.io.locations import File
 from gpuclust.io.shard import BLOCK_BYTES, HEAD_ROWS, Column, Kind
 from gpuclust.io.table_shard import TableShard
+from gpuclust.storage.read_ahead import Range, expect
 
 PARQUET_BUFFER = 2**20
 MIN_EMBEDDING_WIDTH = 16  # Shorter lists of floats may be boxes or positions, beside an embedding in another form.
@@ -107,12 +108,12 @@ class TypedShard(TableShard):
 class ParquetShard(TypedShard):
     def __init__(self, file: File) -> None:
         super().__init__(file)
-        with self._opened() as parquet:
+        with self._opened() as (parquet, _):
             sizes = (parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups))
             self._adopt(parquet.schema_arrow, list(accumulate(sizes, initial=0)))
 
     @contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile]:
+    def _opened(self) -> Iterator[tuple[pq.ParquetFile, Any]]:
         # With a buffer, a row group of any size is decoded page by page.
         options = {"buffer_size": PARQUET_BUFFER, "pre_buffer": False, "page_checksum_verification": True}
         with (
@@ -120,16 +121,23 @@ class ParquetShard(TypedShard):
             pa.OSFile(self.file.local_path) if self.file.local_path else self.file.open() as stream,
             pq.ParquetFile(stream, **options) as parquet,
         ):
-            yield parquet
+            yield parquet, stream
 
     def stored_batches(
         self, names: Sequence[str], rows: int, start: int, stop: int
     ) -> Iterator[tuple[int, list[pa.Array]]]:
-        with self._opened() as parquet:
-            for group in self._covering(start, stop):
+        return ((first, _checked_columns(batch, names)) for first, batch in self._decoded(names, rows, start, stop))
+
+    def _decoded(self, names: Sequence[str], rows: int, start: int, stop: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+        wanted, groups = set(names), self._covering(start, stop)
+        in_order = [name for name in self._types if name in wanted]
+        with self._opened() as (parquet, stream):
+            if not self.file.local_path:
+                expect(stream, _chunk_ranges(parquet, wanted, groups))
+            for group in groups:
                 first = self.starts[group]
-                for batch in parquet.iter_batches(rows, [group], list(names), use_threads=False):
-                    yield first, _checked_columns(batch, names)
+                for batch in parquet.iter_batches(rows, [group], in_order, use_threads=False):
+                    yield first, batch
                     first += len(batch)
                 if first != self.starts[group + 1]:
                     raise ValueError(f"row group {group} does not have the rows that it claims")
@@ -183,6 +191,22 @@ class ArrowShard(TypedShard):
                 for row in range(max(start - first, 0), len(batch), rows):
                     yield first + row, _checked_columns(batch.slice(row, rows), names)
                     self._release(pages)
+
+
+def _chunk_ranges(parquet: pq.ParquetFile, names: set[str], groups: range) -> list[list[Range]]:
+    """Where these columns lie, as sequences that Arrow reads in order.
+
+    It reads each chunk that fits its buffer at once, and the larger chunks of a row group in turns.
+    """
+    leaves = [leaf for leaf, path in enumerate(parquet.reader.column_paths) if path[0] in names]
+    sequences: dict[int | None, list[Range]] = {}
+    for group in map(parquet.metadata.row_group, groups):
+        for leaf in leaves:
+            chunk = group.column(leaf)
+            start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+            size = chunk.total_compressed_size
+            sequences.setdefault(leaf if size > PARQUET_BUFFER else None, []).append((start, start + size))
+    return list(sequences.values())
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

@@ -16,6 +16,7 @@ from gpuclust.io.locations import FileError
 from gpuclust.io.shard import Column, Kind, Shard
 from gpuclust.io.shards import Shards
 from gpuclust.io.table_shard import TableShard
+from gpuclust.storage.read_ahead import remote_map
 
 
 class FileDataset(Dataset):
@@ -83,11 +84,13 @@ class FileDataset(Dataset):
 
     def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
         start, stop, _ = slice(start, stop).indices(len(self))
+        parts = []
         for shard in self.shards.filled:
             low, high = max(start, 0), min(stop, shard.rows)
             if low < high:
-                yield from shard.blocks(self.features, self.dtype, most_rows, low, high, self.lenient)
+                parts.append(shard.blocks(self.features, self.dtype, most_rows, low, high, self.lenient))
             start, stop = start - shard.rows, stop - shard.rows
+        return self.shards.in_turn(parts)
 
     def read(self) -> np.ndarray:
         """All rows as one matrix, read on all threads."""
@@ -101,7 +104,10 @@ class FileDataset(Dataset):
             shard, out, start = pieces[place]
             shard.read_into(self.features, out, start, self.lenient)
 
-        map_blocks(read_piece, len(pieces), 1)
+        if self.shards.first.file.local_path:
+            map_blocks(read_piece, len(pieces), 1)
+        else:
+            remote_map(lambda place: read_piece(place, place + 1), range(len(pieces)))
         self.require_unchanged()
         return whole
 

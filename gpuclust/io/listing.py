@@ -16,6 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 from gpuclust.errors import import_extra
 from gpuclust.io.locations import File, FileError, natural_key
 from gpuclust.io.urls import describe_error, redact
+from gpuclust.storage.retries import is_web, may_pass, with_retries
 
 HIDDEN, LINKED_TWICE = "hidden", "a link to what is read already"
 
@@ -33,8 +34,8 @@ def list_files(location: str, storage_options: Mapping[str, Any]) -> Listing:
     try:
         system, path = fsspec.url_to_fs(location, **storage_options)
         system.invalidate_cache()
-        if system.isfile(path):
-            return Listing([File.at(system, path)], None, {})
+        if info := _file_info(system, path):
+            return Listing([File.at(system, path, info)], None, {})
         is_folder = system.isdir(path)
         is_glob = not is_folder and has_magic(redact(path))
         listing = _search(system, path, is_glob) if is_folder or is_glob else None
@@ -47,6 +48,24 @@ def list_files(location: str, storage_options: Mapping[str, Any]) -> Listing:
         absent = "does not exist, or access to it is denied" if shown.startswith("http") else "does not exist"
         raise FileNotFoundError(f"{shown} {'matches no files' if is_glob else absent}.")
     return listing
+
+
+def _file_info(system: Any, path: str) -> dict[str, Any] | None:
+    """None unless it is a file. fsspec's `isfile` would say no when a store is busy, forbidden or out of reach."""
+    if not system.async_impl:
+        return dict(system.info(path)) if system.isfile(path) else None
+    try:
+        info = dict(with_retries(system, lambda: system.info(path)))
+    except FileNotFoundError as error:
+        if is_web(system) and may_pass(error):
+            raise ConnectionError(str(error.__cause__)) from None
+        return None
+    except PermissionError:
+        # With access to one prefix alone, S3 answers so for a key that is absent, as a folder's or a glob's is.
+        if has_magic(path) or system.isdir(path):
+            return None
+        raise
+    return info if info["type"] == "file" else None
 
 
 def _search(system: Any, path: str, is_glob: bool) -> Listing:

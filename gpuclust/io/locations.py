@@ -19,9 +19,11 @@ from fsspec.implementations.local import LocalFileSystem
 
 from gpuclust.errors import RowError
 from gpuclust.io.urls import describe_error, redact
+from gpuclust.storage.read_ahead import RemoteFile
+from gpuclust.storage.retries import with_retries
 
 RECORD = "run.json"
-REMOTE_READ_AHEAD = 2**20  # s3fs would fetch 50 MB to serve a header
+READY = ".gpuclust-ready"  # It is in a folder while results are being moved into place there.
 DECOMPRESSORS: dict[str, Any] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -51,7 +53,7 @@ class File(NamedTuple):
         if isinstance(system, LocalFileSystem):
             status = os.stat(path)  # Unlike fsspec, it follows links and has nanoseconds.
             return cls(system, path, status.st_size, str(status.st_mtime_ns), (status.st_ino, status.st_ctime_ns))
-        info = info or system.info(path)
+        info = info or with_retries(system, lambda: system.info(path))
         if info.get("size") is None:
             raise FileError(f"The server does not tell the size of {redact(path)}; download the file first.")
         return cls(system, path, info["size"], next((str(info[key]) for key in STAMPS if info.get(key)), ""))
@@ -92,8 +94,10 @@ class File(NamedTuple):
             with DECOMPRESSORS[self.compression](file) as plain:
                 yield plain
 
-    def _open_raw(self) -> BinaryIO:
-        return open(self.path, "rb") if self.local_path else self.system.open(self.path, block_size=REMOTE_READ_AHEAD)
+    def _open_raw(self) -> Any:
+        if self.local_path:
+            return open(self.path, "rb")
+        return RemoteFile(self.system, self.path, self.size) if self.system.async_impl else self.system.open(self.path)
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:
@@ -102,7 +106,7 @@ class File(NamedTuple):
             yield
         except (FileError, RowError, ImportError):
             raise
-        except (FileNotFoundError, PermissionError) as error:
+        except (FileNotFoundError, PermissionError, ConnectionError) as error:
             if self.local_path:
                 raise
             raise type(error)(f"Cannot read {self}: {describe_error(error, self.path)}.") from None
@@ -115,9 +119,12 @@ class File(NamedTuple):
         self.system.invalidate_cache(self.path)
         try:
             now = File.at(self.system, self.path)
-        except OSError:
-            # A signature may have expired during a long fit, which says nothing about the file.
-            return not self.url.startswith(("http://", "https://"))
+        except OSError as error:
+            if self.url.startswith(("http://", "https://")):
+                return False  # A signature may have expired during a long fit, which says nothing about the file.
+            if self.local_path or isinstance(error, FileNotFoundError):
+                return True
+            raise OSError(f"Cannot check that {self} is unchanged: {describe_error(error, self.path)}.") from None
         return (now.size, now.stamp, now.identity) != (self.size, self.stamp, self.identity)
 
     def __str__(self) -> str:

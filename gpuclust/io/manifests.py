@@ -11,7 +11,7 @@ from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from gpuclust.errors import import_extra
 from gpuclust.io.listing import Listing
-from gpuclust.io.locations import RECORD, File, FileError, files_of_run
+from gpuclust.io.locations import READY, RECORD, File, FileError, files_of_run
 from gpuclust.io.urls import redact
 
 # The entry that marks the folder of each table format whose log we cannot read.
@@ -30,8 +30,14 @@ INSIDE_TABLE = re.compile(r".*=.*|data|bucket-\d+")
 def unlisted_files(listing: Listing) -> dict[str, str]:
     """The paths that a manifest rules out, each with the reason."""
     system = listing.files[0].system
+    listed = {file.path for file in listing.files}
     reasons: dict[str, str] = {}
     for folder, names in _folders(system, listing):
+        if READY in names or f"{folder}/{READY}" in listed:
+            raise FileError(
+                f"gpuclust has not finished moving its results into {redact(folder)}; "
+                "wait, or if it was killed, run its command again."
+            )
         if "_delta_log" in names:
             live, reason = _live_delta_files(system, folder), "not in the Delta table's current version"
         elif kind := _unreadable_table(system, folder, names):

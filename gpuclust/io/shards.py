@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -20,10 +20,10 @@ from gpuclust.io.options import ReadOptions
 from gpuclust.io.shard import Column, Kind, Shard
 from gpuclust.io.side_files import Found, find_shards
 from gpuclust.io.urls import redact
+from gpuclust.storage.read_ahead import chain_ahead, files_ahead, remote_map
 
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-REMOTE_REQUESTS = 8
 NAMES_SHOWN = 20
 ID_NAMES = ("id", "_id", "ids")  # in any case, best first
 
@@ -131,7 +131,13 @@ class Shards:
     def values(self, name: str) -> Iterator[pa.Array]:
         """One column of all files, exactly as it is stored, in pieces of one type."""
         common = self.value_type(name)
-        return (piece.cast(common) for shard in self.filled for piece in shard.values(name))
+        return (piece.cast(common) for piece in self.in_turn(shard.values(name) for shard in self.filled))
+
+    def in_turn(self, parts: Iterable[Iterator[Any]]) -> Iterator[Any]:
+        """The items of each file's iterator in turn. Remote files are started while those before them are read."""
+        if self.first.file.local_path:
+            return chain.from_iterable(parts)
+        return chain_ahead(parts, files_ahead(max(shard.file.size for shard in self.filled)))
 
     def locate(self, error: RowError) -> RowError:
         if is_located(error):
@@ -188,7 +194,4 @@ def listing(names: Sequence[str]) -> str:
 
 def _for_each(function: Callable[[Any], Any], items: Sequence[Any], example: File) -> list[Any]:
     """Several at a time if the files are remote, as the time then goes in waiting."""
-    if example.local_path:
-        return list(map(function, items))
-    with ThreadPoolExecutor(REMOTE_REQUESTS) as pool:
-        return list(pool.map(function, items))
+    return list(map(function, items)) if example.local_path else remote_map(function, items)

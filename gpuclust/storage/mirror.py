@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from gpuclust.storage.paths import RemotePath
+from gpuclust.storage.paths import AnyPath, RemotePath
 
 
 class Mirror:
@@ -38,3 +38,17 @@ class Mirror:
 def _version(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_ino, status.st_mtime_ns
+
+
+class LocalCopies:
+    """Files that a library must open by a local path, wherever they are."""
+
+    def __init__(self) -> None:
+        self._mirrors: dict[RemotePath, Mirror] = {}
+
+    def of(self, path: AnyPath) -> Path:
+        if isinstance(path, Path):
+            return path
+        if path.parent not in self._mirrors:
+            self._mirrors[path.parent] = Mirror(path.parent)
+        return self._mirrors[path.parent].fetch(path.name)

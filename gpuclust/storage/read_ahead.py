@@ -8,9 +8,9 @@ from __future__ import annotations
 import io
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
@@ -139,17 +139,22 @@ class RemoteFile(io.RawIOBase):
                 file.seek(start)
                 return file.read(stop - start)
 
-        contents = with_retries(self._system, request)
+        try:
+            contents = with_retries(self._system, request)
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception as error:  # The fault is not the file's.
+            raise ConnectionError(getattr(error, "strerror", None) or str(error) or type(error).__name__) from error
         if len(contents) != stop - start:
             raise OSError(f"the server sent {len(contents):,} bytes of a range of {stop - start:,}")
         return contents
 
 
 def _pieces(ranges: Iterable[Range], step: int) -> list[Range]:
-    """The ranges, joined where they nearly touch and cut to at most `step` bytes."""
+    """The ranges, cut to at most `step` bytes. A short one joins the one before if they nearly touch."""
     joined: list[Range] = []
     for start, stop in sorted(ranges):
-        is_near = joined and start - joined[-1][1] <= MAX_GAP_BYTES
+        is_near = joined and stop - start <= FIRST_PIECE_BYTES and start - joined[-1][1] <= MAX_GAP_BYTES
         joined.append((joined.pop()[0] if is_near else start, stop))
     return [(first, min(first + step, stop)) for start, stop in joined for first in range(start, stop, step)]
 
@@ -160,10 +165,28 @@ def expect(stream: Any, sequences: Sequence[Sequence[Range]]) -> None:
         stream.expect(sequences)
 
 
+def remote_map(function: Callable[[Any], Item], items: Iterable[Any]) -> list[Item]:
+    """`function` of each item, several at a time whatever the number of cores, as the time goes in waiting."""
+    pool = ThreadPoolExecutor(REQUESTS, thread_name_prefix="gpuclust-remote")
+    try:
+        return [call.result() for call in [pool.submit(copy_context().run, function, item) for item in items]]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def files_ahead(file_bytes: int) -> int:
+    """How many files of this size to start early: at least one, and no more than two files' read-ahead holds."""
+    return min(max(2 * REQUESTS * piece_bytes() // max(file_bytes, 1), 1), REQUESTS)
+
+
 def chain_ahead(iterators: Iterable[Iterator[Item]], count: int) -> Iterator[Item]:
     """Like itertools.chain, while threads already fetch the first item of each of the next `count` iterators."""
+    return _chained(iterators, count, copy_context())  # The caller's budget, whichever thread iterates.
+
+
+def _chained(iterators: Iterable[Iterator[Item]], count: int, context: Context) -> Iterator[Item]:
     with ThreadPoolExecutor(count, thread_name_prefix="gpuclust-ahead") as pool:
-        starting = ((pool.submit(copy_context().run, list, islice(each, 1)), each) for each in iterators)
+        starting = ((pool.submit(context.copy().run, list, islice(each, 1)), each) for each in iterators)
         started = deque(islice(starting, count))
         while started:
             first, rest = started.popleft()

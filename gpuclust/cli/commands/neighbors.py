@@ -48,7 +48,7 @@ def neighbors(
     rows, asking, asked = source.rows(metric), source, None
     if queries:
         asking = _queries_like(source, queries)
-        out.protected += [shard.file.local_path for shard in asking.shards.all]
+        out.protected += [shard.file.url for shard in asking.shards.all]
         asked = asking.rows(metric)
         out.record["queries"] = asking.record()
     settings: dict[str, Any] = {"metric": metric, "p": p, "recall": recall}

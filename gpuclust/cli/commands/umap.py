@@ -36,15 +36,13 @@ def umap(
 ) -> str:
     """Map the rows into a few dimensions, keeping neighbours together."""
     from gpuclust.cli.embedding import EMBEDDING, write_embedding
-    from gpuclust.cli.folder import local_path
     from gpuclust.cli.output import MODEL
     from gpuclust.cli.results import save_model
 
     model = gpuclust.UMAP(n_neighbors, n_components, min_dist=min_dist, n_epochs=n_epochs, recall=recall)
     model.set_params(metric=metric, metric_kwds=None if p is None else {"p": p}, prediction_data=prediction_data)
     model.set_params(random_state=seed, device=device, verbose=not quiet)
-    graph_file = None if graph is None else local_path(graph, "The graph")
-    out.protected += [str(graph_file)] if graph_file else []
+    graph_file = None if graph is None else out.input_file(graph)
     out.reserve(EMBEDDING, MODEL)
     rows = source.rows(metric)
     with out.timing("fit"):
