@@ -12,10 +12,14 @@ from gpuclust.catalogue import ESTIMATORS, FUNCTIONS, SUBMODULES
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
+    from sklearn.cluster import cluster_optics_dbscan as cluster_optics_dbscan
+    from sklearn.cluster import get_bin_seeds as get_bin_seeds
+
     from gpuclust import metrics as metrics
     from gpuclust import outliers as outliers
     from gpuclust import plot as plot
     from gpuclust.algorithms.centroid.kmeans import KMeans as KMeans
+    from gpuclust.algorithms.centroid.mini_batch import MiniBatchKMeans as MiniBatchKMeans
     from gpuclust.algorithms.choose_k import choose_k as choose_k
     from gpuclust.algorithms.community.auto_cluster import AutoCluster as AutoCluster
     from gpuclust.algorithms.community.leiden import Leiden as Leiden
@@ -25,6 +29,17 @@ if TYPE_CHECKING:
     from gpuclust.algorithms.density.hdbscan import HDBSCAN as HDBSCAN
     from gpuclust.algorithms.density.mean_shift import MeanShift as MeanShift
     from gpuclust.algorithms.density.optics import OPTICS as OPTICS
+    from gpuclust.algorithms.functions import affinity_propagation as affinity_propagation
+    from gpuclust.algorithms.functions import cluster_optics_xi as cluster_optics_xi
+    from gpuclust.algorithms.functions import compute_optics_graph as compute_optics_graph
+    from gpuclust.algorithms.functions import dbscan as dbscan
+    from gpuclust.algorithms.functions import estimate_bandwidth as estimate_bandwidth
+    from gpuclust.algorithms.functions import k_means as k_means
+    from gpuclust.algorithms.functions import kmeans_plusplus as kmeans_plusplus
+    from gpuclust.algorithms.functions import linkage_tree as linkage_tree
+    from gpuclust.algorithms.functions import mean_shift as mean_shift
+    from gpuclust.algorithms.functions import spectral_clustering as spectral_clustering
+    from gpuclust.algorithms.functions import ward_tree as ward_tree
     from gpuclust.algorithms.graph.affinity_propagation import AffinityPropagation as AffinityPropagation
     from gpuclust.algorithms.graph.chameleon import Chameleon as Chameleon
     from gpuclust.algorithms.graph.kneighbors_transformer import KNeighborsTransformer as KNeighborsTransformer

@@ -4,6 +4,7 @@ ESTIMATORS = {
     "AutoCluster": "gpuclust.algorithms.community.auto_cluster",
     "Leiden": "gpuclust.algorithms.community.leiden",
     "KMeans": "gpuclust.algorithms.centroid.kmeans",
+    "MiniBatchKMeans": "gpuclust.algorithms.centroid.mini_batch",
     "GaussianMixture": "gpuclust.algorithms.mixture.gaussian_mixture",
     "KMedoids": "gpuclust.algorithms.prototype.kmedoids",
     "CLARANS": "gpuclust.algorithms.prototype.clarans",
@@ -46,6 +47,19 @@ FUNCTIONS = {
     "KnnGraph": "gpuclust.neighbors.knn_graph",
     "open_dataset": "gpuclust.io.open_dataset",
     "pairwise_distances": "gpuclust.neighbors.pairwise",
+    "affinity_propagation": "gpuclust.algorithms.functions",
+    "cluster_optics_xi": "gpuclust.algorithms.functions",
+    "compute_optics_graph": "gpuclust.algorithms.functions",
+    "dbscan": "gpuclust.algorithms.functions",
+    "estimate_bandwidth": "gpuclust.algorithms.functions",
+    "k_means": "gpuclust.algorithms.functions",
+    "kmeans_plusplus": "gpuclust.algorithms.functions",
+    "linkage_tree": "gpuclust.algorithms.functions",
+    "mean_shift": "gpuclust.algorithms.functions",
+    "spectral_clustering": "gpuclust.algorithms.functions",
+    "ward_tree": "gpuclust.algorithms.functions",
+    "cluster_optics_dbscan": "sklearn.cluster",
+    "get_bin_seeds": "sklearn.cluster",
 }
 
 SUBMODULES = ("metrics", "outliers", "plot")

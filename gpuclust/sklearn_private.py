@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import (
+    HasMethods,
     Interval,
     RealNotInt,
     StrOptions,
@@ -19,6 +20,7 @@ __all__ = [
     "OUTPUT_CONFIG",
     "POSITIVE",
     "POSITIVE_INTEGER",
+    "HasMethods",
     "Interval",
     "RealNotInt",
     "StrOptions",

@@ -36,10 +36,10 @@ def first_centres(
         odds = None if sample.weights is None else sample.weights / sample.weights.sum()
         centres = sample.take(random.choice(sample.shape[0], k, replace=sample.shape[0] < k, p=odds))
     elif thorough or k * sample.shape[0] * d < 2**26:
-        centres = kmeans_plus_plus(sample, k, random, 1 / 16 if thorough else 1 / 2, 2 + int(math.log(k)))
+        centres = sample.take(kmeans_plus_plus(sample, k, random, 1 / 16 if thorough else 1 / 2, 2 + int(math.log(k))))
     else:
         # A large fit moves badly placed centres, so more rounds and trials than these did not lower the loss.
-        centres = kmeans_plus_plus(sample, k, random, 2, 1, first=1 + k // 27)
+        centres = sample.take(kmeans_plus_plus(sample, k, random, 2, 1, first=1 + k // 27))
     probe = executor.backend.asarray(random.integers(sample.shape[0], size=256))
     return centres, float(sample.points.nearest(centres, probe, Detail.DISTANCES).squared.mean())
 
@@ -56,8 +56,8 @@ def _given_centres(init: Any, k: int, spherical: bool, executor: Executor) -> Ar
 
 def kmeans_plus_plus(
     sample: ResidentExecutor, k: int, random: np.random.Generator, growth: float, trials: int, first: int = 1
-) -> Array:
-    """k rows of the sample. After the `first`, a round adds the fraction `growth`, from `trials` candidates each."""
+) -> np.ndarray:
+    """The numbers of k rows. After the `first`, a round adds the fraction `growth`, from `trials` candidates each."""
     points, n = sample.points, sample.shape[0]
     weights = np.ones(n) if sample.weights is None else sample.weights
 
@@ -78,7 +78,7 @@ def kmeans_plus_plus(
             savings = np.bincount(nearest, np.maximum(squared - offered, 0) * weights, len(new))
             new = new[np.argsort(-savings, kind="stable")[:wanted]]
         chosen = np.concatenate([chosen, new])
-    return sample.take(chosen)
+    return chosen
 
 
 def _draw(odds: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

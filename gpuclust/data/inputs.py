@@ -53,7 +53,7 @@ def _as_matrix(X: Any) -> Any:
 
 
 def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
-    """None, or n finite float64 weights on the host that are not negative and not all zero."""
+    """n finite float64 weights on the host that are not negative and not all zero, or None if all are 1."""
     if sample_weight is None:
         return None
     weights = np.array(to_host(sample_weight), np.float64)
@@ -64,4 +64,4 @@ def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
         raise ValueError(f"sample_weight must be finite and not negative, but row {bad[0]} has {weights[bad[0]]}.")
     if not weights.any():
         raise ValueError("sample_weight is zero for every row; at least one weight must be non-zero.")
-    return weights
+    return None if (weights == 1).all() else weights

@@ -10,7 +10,11 @@ Each function takes `noise`, which says what the label -1 means in either labell
 import math
 from typing import Any
 
-from gpuclust.metrics.contingency import Contingency
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
+
+from gpuclust.metrics.contingency import Contingency, mutual_information
 
 AVERAGES: dict[str, Any] = {
     "arithmetic": lambda a, b: (a + b) / 2,
@@ -46,9 +50,43 @@ def pair_jaccard_score(labels_true: Any, labels_pred: Any, *, noise: str = "clus
     return both / (true + pred - both) if true + pred else 1.0
 
 
-def mutual_info_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> float:
-    """The mutual information, in nats."""
-    return Contingency(labels_true, labels_pred, noise).mutual_information()
+def mutual_info_score(labels_true: Any, labels_pred: Any, *, contingency: Any = None, noise: str = "cluster") -> float:
+    """The mutual information, in nats. A dense or sparse `contingency` matrix of counts replaces the labels."""
+    if contingency is None:
+        return Contingency(labels_true, labels_pred, noise).mutual_information()
+    if noise != "cluster":
+        raise ValueError(f"noise={noise!r} needs the labels: a contingency matrix does not say which rows are noise.")
+    counts = check_array(contingency, accept_sparse="csr", dtype=np.float64, ensure_non_negative=True)
+    rows, columns, cells = scipy.sparse.find(counts)
+    return mutual_information(cells, np.bincount(rows, cells)[rows], np.bincount(columns, cells)[columns])
+
+
+def homogeneity_completeness_v_measure(
+    labels_true: Any, labels_pred: Any, *, beta: float = 1.0, noise: str = "cluster"
+) -> tuple[float, float, float]:
+    """`homogeneity_score`, `completeness_score` and `v_measure_score` at once (Rosenberg and Hirschberg, 2007)."""
+    if not 0 <= beta < math.inf:
+        raise ValueError(f"beta must be finite and not negative, not {beta!r}.")
+    table = Contingency(labels_true, labels_pred, noise)
+    information = table.mutual_information()
+    homogeneity, completeness = (min(information / entropy, 1.0) if entropy else 1.0 for entropy in table.entropies())
+    weighted = beta * homogeneity + completeness
+    return homogeneity, completeness, (1 + beta) * homogeneity * completeness / weighted if weighted else 0.0
+
+
+def homogeneity_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> float:
+    """The mutual information over the entropy of the true labels: 1 if each cluster holds one class."""
+    return homogeneity_completeness_v_measure(labels_true, labels_pred, noise=noise)[0]
+
+
+def completeness_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> float:
+    """The mutual information over the entropy of the clusters: 1 if each class lies in one cluster."""
+    return homogeneity_completeness_v_measure(labels_true, labels_pred, noise=noise)[1]
+
+
+def v_measure_score(labels_true: Any, labels_pred: Any, *, beta: float = 1.0, noise: str = "cluster") -> float:
+    """The harmonic mean of homogeneity and completeness, in which completeness has the weight `beta`."""
+    return homogeneity_completeness_v_measure(labels_true, labels_pred, beta=beta, noise=noise)[2]
 
 
 def normalized_mutual_info_score(

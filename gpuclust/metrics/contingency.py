@@ -35,13 +35,18 @@ class Contingency:
 
     def mutual_information(self) -> float:
         rows, columns = np.divmod(self.keys, len(self.pred))
-        ratios = (self.cells * self.n) / (self.true[rows] * self.pred[columns])
-        return max(float((self.cells * np.log(ratios)).sum()) / self.n, 0.0)
+        return mutual_information(self.cells, self.true[rows], self.pred[columns])
 
     def expected_information(self) -> float:
         """The mean mutual information over all labellings with these sizes (Vinh, Epps and Bailey, 2010)."""
         sides = (np.unique(sizes, return_counts=True) for sizes in (self.true, self.pred))
         return float(_expected_information(self.n, *(part for side in sides for part in side)))
+
+
+def mutual_information(cells: np.ndarray, true: np.ndarray, pred: np.ndarray) -> float:
+    """In nats, from the size of each cell that is not empty, and the sizes of its two clusters."""
+    n = cells.sum()
+    return max(float((cells * np.log((cells * n) / (true * pred))).sum() / n), 0.0) if n else 0.0
 
 
 @kernel(allocates=False)
@@ -76,9 +81,9 @@ def _checked(labels_true: Any, labels_pred: Any, noise: str) -> list[np.ndarray]
         raise ValueError(f"labels_true has {len(both[0]):,} labels, but labels_pred has {len(both[1]):,}.")
     if noise == "exclude":
         kept = (both[0] != NOISE) & (both[1] != NOISE)
+        if not kept.any():
+            raise ValueError("There are no labels to compare but noise.")
         both = [labels[kept] for labels in both]
-    if not len(both[0]):
-        raise ValueError(f"There are no labels to compare{' but noise' * (noise == 'exclude')}.")
     if noise == "singletons":
         alone = -1 - np.arange(len(both[0]))
         both = [np.where(labels == NOISE, alone, rank_labels(labels)[1]) for labels in both]

@@ -177,7 +177,7 @@ def test_cuts_are_scikit_learns(cut):
         ({"n_clusters": None}, "Exactly one"),
         ({"metric": "cosine"}, "Ward linkage can only"),
         ({"linkage": "centroid", "metric": "manhattan"}, "Centroid linkage can only"),
-        ({"connectivity": np.eye(4)}, "connectivity"),
+        ({"connectivity": np.eye(3)}, "connectivity"),
         ({"n_clusters": 5}, "too few rows"),
     ],
 )

@@ -25,6 +25,7 @@ class Selection(NamedTuple):
     labels: np.ndarray  # for each row
     min_lambdas: np.ndarray  # for each label: the least lambda of a member
     max_lambdas: np.ndarray  # the lambda from which a member has probability 1
+    clusters: np.ndarray  # its cluster in the tree
 
 
 def condense(linkage: np.ndarray, min_cluster_size: int) -> CondensedTree:
@@ -78,7 +79,17 @@ def select(
     labels = number_by_first_row(groups)
     clusters = np.empty(labels.max() + 2, np.int64)
     clusters[labels] = groups
-    return Selection(labels, min_lambdas[clusters[:-1]], _max_lambdas(tree)[clusters[:-1]])
+    return Selection(labels, min_lambdas[clusters[:-1]], _max_lambdas(tree)[clusters[:-1]], clusters[:-1])
+
+
+def exemplars(tree: CondensedTree, labels: np.ndarray) -> list[np.ndarray]:
+    """For each label, the rows that stay longest in each leaf under its cluster."""
+    ends = np.zeros(len(tree.parents))
+    np.maximum.at(ends, tree.last_cluster, tree.lambdas)
+    ends[tree.parents[1:]] = np.nan
+    rows = np.flatnonzero(tree.lambdas == ends[tree.last_cluster])
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    return np.split(rows, np.searchsorted(labels[rows], np.arange(labels.max() + 1)))[1:]
 
 
 def probabilities(labels: np.ndarray, lambdas: np.ndarray, max_lambdas: np.ndarray) -> np.ndarray:

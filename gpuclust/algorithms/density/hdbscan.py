@@ -12,6 +12,7 @@ from gpuclust.algorithms.base import like_input, require_rows
 from gpuclust.algorithms.density import condensed_tree
 from gpuclust.algorithms.density.fitted_rows import SEARCH_CONSTRAINTS, RowKeeper, threads_for
 from gpuclust.algorithms.density.hierarchy import hierarchy
+from gpuclust.algorithms.density.tree_table import CondensedTreeTable
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Array, Backend
@@ -83,6 +84,10 @@ class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
     core_distances_ : array of shape (n,)
     linkage_matrix_ : array of shape (n - 1, 4)
         The whole hierarchy, in SciPy's form.
+    condensed_tree_ : CondensedTreeTable
+        With `to_numpy`, `to_pandas` and `plot`, as in the hdbscan package.
+    exemplars_, exemplar_indices_ : lists with an array for each cluster
+        The rows at its density peaks, and their numbers.
     centroids_, medoids_ : arrays of shape (clusters, d)
         With `store_centers`. Both weigh rows by their probabilities.
     recall_ : float
@@ -213,6 +218,24 @@ class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
             self._select(backend)
         return self
 
+    @property
+    def condensed_tree_(self) -> CondensedTreeTable:
+        check_is_fitted(self)
+        tree = self._condense()
+        return CondensedTreeTable(tree, self._selection(tree).clusters)
+
+    @property
+    def exemplar_indices_(self) -> list[np.ndarray]:
+        check_is_fitted(self)
+        return condensed_tree.exemplars(self._condense(), self.labels_)
+
+    @property
+    def exemplars_(self) -> list[np.ndarray]:
+        indices = self.exemplar_indices_
+        if self._rows is None:
+            raise AttributeError("exemplars_ needs the fitted rows, which were not kept; use exemplar_indices_.")
+        return [self._rows[rows] for rows in indices]
+
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> np.ndarray:
         """DBSCAN* labels (border rows are noise) at a distance, from the fitted hierarchy."""
         check_is_fitted(self)
@@ -243,15 +266,21 @@ class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
         if self.store_centers and self._precomputed:
             raise ValueError("Cannot store centers when using a precomputed distance matrix.")
 
-    def _select(self, backend: Backend) -> None:
-        tree = condensed_tree.condense(self.linkage_matrix_, self.min_cluster_size)
-        self.labels_, self._entries, self._peaks = condensed_tree.select(
+    def _condense(self) -> condensed_tree.CondensedTree:
+        return condensed_tree.condense(self.linkage_matrix_, self.min_cluster_size)
+
+    def _selection(self, tree: condensed_tree.CondensedTree) -> condensed_tree.Selection:
+        return condensed_tree.select(
             tree,
             self.cluster_selection_method == "leaf",
             self.allow_single_cluster,
             self.cluster_selection_epsilon,
             self.max_cluster_size,
         )
+
+    def _select(self, backend: Backend) -> None:
+        tree = self._condense()
+        self.labels_, self._entries, self._peaks, _ = self._selection(tree)
         self._levels, self.outlier_scores_ = tree.lambdas.copy(), condensed_tree.outlier_scores(tree)
         self.probabilities_ = condensed_tree.probabilities(self.labels_, tree.lambdas, self._peaks)
         for name in ("centroids_", "medoids_"):

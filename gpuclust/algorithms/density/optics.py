@@ -158,7 +158,7 @@ class OPTICS(ClusterMixin, RecallEstimator, RowKeeper):
         """
         with self._fitting() as backend, threads_for(self.n_jobs):
             index = self._open(X, backend)
-            self._min_samples = _count(self.min_samples, index.size, "min_samples")
+            self._min_samples = row_count(self.min_samples, index.size, "min_samples")
             self._check_extraction(index.size)
             graph = self._graph_for_tree(index, graph, self._min_samples)
             with progress_bar("OPTICS", 3, self.verbose) as progress:
@@ -200,7 +200,7 @@ class OPTICS(ClusterMixin, RecallEstimator, RowKeeper):
 
     def _check_extraction(self, n: int) -> None:
         if self.cluster_method == "xi":
-            _count(self.min_cluster_size or self.min_samples, n, "min_cluster_size")
+            row_count(self.min_cluster_size or self.min_samples, n, "min_cluster_size")
         elif self.eps is not None and self.eps > self.max_eps:
             raise ValueError(f"Specify an epsilon smaller than {self.max_eps}. Got {self.eps}.")
 
@@ -213,7 +213,7 @@ class OPTICS(ClusterMixin, RecallEstimator, RowKeeper):
             self._reaches = np.full(self.labels_.max() + 1, eps)
             self.__dict__.pop("cluster_hierarchy_", None)
             return
-        min_size = _count(self.min_cluster_size or self.min_samples, len(ordering), "min_cluster_size")
+        min_size = row_count(self.min_cluster_size or self.min_samples, len(ordering), "min_cluster_size")
         self.labels_, self.cluster_hierarchy_ = steep_clusters(
             ordering, reachability, self.predecessor_, self.xi, self._min_samples, min_size, self.predecessor_correction
         )
@@ -223,7 +223,7 @@ class OPTICS(ClusterMixin, RecallEstimator, RowKeeper):
         np.maximum.at(self._reaches, labels[inner], reachability[ordering[inner]])
 
 
-def _count(size: float, n: int, parameter: str) -> int:
+def row_count(size: float, n: int, parameter: str) -> int:
     """A number of rows that was given as such, or as a fraction of n."""
     count = int(size) if size > 1 else max(2, int(size * n))
     require_rows(n, count, parameter)

@@ -1,15 +1,20 @@
 """The AgglomerativeClustering estimator."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_memory
 
+import gpuclust
 from gpuclust.algorithms.approximate import RECALL_CONSTRAINTS, RecallEstimator
 from gpuclust.algorithms.hierarchical.centroid_linkage import MAX_FEATURES, centroid_linkage
 from gpuclust.algorithms.hierarchical.closest_pair import closest_pair_linkage
+from gpuclust.algorithms.hierarchical.connectivity import connected_edges
 from gpuclust.algorithms.hierarchical.dendrogram_estimator import DendrogramEstimator
 from gpuclust.algorithms.hierarchical.distance_matrix import host_distances
+from gpuclust.algorithms.hierarchical.graph_linkage import graph_linkage
 from gpuclust.algorithms.hierarchical.neighbor_chain import chain_linkage
 from gpuclust.algorithms.hierarchical.ward import ward_linkage
 from gpuclust.backend.arrays import to_host
@@ -24,7 +29,7 @@ from gpuclust.neighbors.index import open_index
 from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.neighbors.spanning_tree import spanning_tree
 from gpuclust.progress import progress_bar
-from gpuclust.sklearn_private import StrOptions
+from gpuclust.sklearn_private import HasMethods, StrOptions
 from gpuclust.structures.dendrogram import linkage_from_edges
 
 
@@ -43,8 +48,11 @@ class AgglomerativeClustering(DendrogramEstimator, RecallEstimator):
         The power of the "minkowski" metric.
     distance_threshold : float, default=None
         Clusters at or above this height are not merged.
-    memory, connectivity : None
-        scikit-learn's cache and connectivity constraints are not supported.
+    connectivity : array or sparse matrix of shape (n, n), or a callable that makes one of X, default=None
+        Only clusters with an entry other than zero between them may merge, and "single", "complete" and "average"
+        see those pairs alone. Memory is then linear in the entries. "hausdorff" does not take it.
+    memory : str or joblib.Memory, default=None
+        A cache of trees, for fits that differ only in their cut. `recut` needs none.
     compute_full_tree : "auto" or bool, default="auto"
     compute_distances : bool, default=False
         Both are accepted for scikit-learn's sake. The whole tree and its heights are always kept.
@@ -79,8 +87,8 @@ class AgglomerativeClustering(DendrogramEstimator, RecallEstimator):
         **DendrogramEstimator._parameter_constraints,
         **RECALL_CONSTRAINTS,
         "linkage": [StrOptions({"ward", "single", "complete", "average", "centroid", "hausdorff"})],
-        "memory": [None],
-        "connectivity": [None],
+        "memory": [str, HasMethods("cache"), None],
+        "connectivity": ["array-like", "sparse matrix", callable, None],
         "compute_full_tree": [StrOptions({"auto"}), "boolean"],
         "compute_distances": ["boolean"],
     }
@@ -93,8 +101,8 @@ class AgglomerativeClustering(DendrogramEstimator, RecallEstimator):
         metric: Any = "euclidean",
         p: float | None = None,
         distance_threshold: float | None = None,
-        memory: None = None,
-        connectivity: None = None,
+        memory: Any = None,
+        connectivity: Any = None,
         compute_full_tree: bool | str = "auto",
         compute_distances: bool = False,
         recall: float = 1.0,
@@ -121,9 +129,29 @@ class AgglomerativeClustering(DendrogramEstimator, RecallEstimator):
 
         For single linkage, `graph`, from `gpuclust.neighbor_graph` on X under the same metric, replaces the search.
         """
-        return self._fit(X, partial(self._build, graph))
+        return self._fit(X, partial(self._build if self.memory is None else self._build_cached, X, graph))
 
-    def _build(self, graph: KnnGraph | None, dataset: Dataset, metric: Metric, backend: Backend) -> np.ndarray:
+    def _build_cached(
+        self, X: Any, graph: KnnGraph | None, dataset: Dataset, metric: Metric, backend: Backend
+    ) -> np.ndarray:
+        def build() -> tuple[np.ndarray, int, float]:
+            return self._build(X, graph, dataset, metric, backend), self.n_connected_components_, self.recall_
+
+        settings = self.linkage, self.metric, self.p, self.connectivity, self.recall, self.random_state
+        key = gpuclust.__version__, to_host(dataset.read()), graph, settings
+        cached = check_memory(self.memory).cache(_call, ignore=["build"])
+        linkage, self.n_connected_components_, self.recall_ = cached(key, build)
+        return linkage
+
+    def _build(self, X: Any, graph: KnnGraph | None, dataset: Dataset, metric: Metric, backend: Backend) -> np.ndarray:
+        if self.linkage in ("ward", "centroid") and metric.name != "euclidean":
+            raise ValueError(
+                f"{self.linkage.capitalize()} linkage can only work with euclidean distances, not "
+                f"metric={self.metric!r}; use linkage='average', or for cosine, scale the rows to unit length."
+            )
+        if self.connectivity is not None:
+            self._require_exact(graph, "connectivity=None")
+            return self._merge_connected(X, dataset, metric, backend)
         if self.linkage != "single":
             self._require_exact(graph, f"linkage='single', not {self.linkage!r}")
             with progress_bar("AgglomerativeClustering", 1, self.verbose) as progress:
@@ -133,13 +161,23 @@ class AgglomerativeClustering(DendrogramEstimator, RecallEstimator):
         with progress_bar("Single linkage", 1, self.verbose) as progress:
             return linkage_from_edges(*spanning_tree(index, backend, progress=progress, graph=graph))
 
+    def _cut_by_height(self, height: float) -> np.ndarray:
+        if self.connectivity is None:
+            return super()._cut_by_height(height)
+        # Heights can descend. As in scikit-learn, there is one more cluster than merges at or above the height.
+        return self.cut(1 + int(np.count_nonzero(self.distances_ >= height)))
+
+    def _merge_connected(self, X: Any, dataset: Dataset, metric: Metric, backend: Backend) -> np.ndarray:
+        if self.linkage == "hausdorff":
+            raise ValueError("linkage='hausdorff' needs the distances between all rows, so it takes no connectivity.")
+        index = open_index(dataset, backend, metric, job="AgglomerativeClustering")
+        connectivity = self.connectivity(X) if callable(self.connectivity) else self.connectivity
+        edges, self.n_connected_components_ = connected_edges(connectivity, index, backend)
+        with progress_bar("AgglomerativeClustering", 1, self.verbose) as progress:
+            return graph_linkage(index, backend, edges, self.linkage, progress)
+
     def _merge(self, dataset: Dataset, metric: Metric, backend: Backend, progress: Progress) -> np.ndarray:
         n, job = len(dataset), f"{self.linkage.capitalize()} linkage"
-        if self.linkage in ("ward", "centroid") and metric.name != "euclidean":
-            raise ValueError(
-                f"{job} can only work with euclidean distances, not metric={self.metric!r}; use linkage='average', "
-                "or for cosine, scale the rows to unit length."
-            )
         if self.linkage == "ward":
             return ward_linkage(all_points(dataset, backend, job=job), backend, progress)
         if self.linkage == "centroid":
@@ -156,3 +194,8 @@ class AgglomerativeClustering(DendrogramEstimator, RecallEstimator):
         if self.linkage in ("complete", "average"):
             return chain_linkage(matrix, self.linkage == "average", progress)
         return closest_pair_linkage(matrix, self.linkage == "hausdorff", progress)
+
+
+def _call(key: Any, build: Callable[[], Any]) -> Any:
+    """joblib caches by a function's arguments, so `key` holds all that the result depends on."""
+    return build()

@@ -38,10 +38,10 @@ class DendrogramEstimator(ClusterMixin, Estimator):
             _require_one_cut(self.n_clusters, self.distance_threshold)
             dataset = self._dataset(X, reset=True)
             require_rows(len(dataset), self.n_clusters or 1)
+            self.n_leaves_, self.n_connected_components_ = len(dataset), 1
             self.linkage_matrix_ = build(dataset, parse_metric(self.metric, self.p), backend)
             self.children_ = self.linkage_matrix_[:, :2].astype(np.intp)
             self.distances_ = self.linkage_matrix_[:, 2].copy()
-            self.n_leaves_, self.n_connected_components_ = len(dataset), 1
             return self.recut(self.n_clusters, distance_threshold=self.distance_threshold)
 
     def recut(self, n_clusters: int | None = None, *, distance_threshold: float | None = None) -> Self:
@@ -58,8 +58,11 @@ class DendrogramEstimator(ClusterMixin, Estimator):
         validate_parameter_constraints(self._parameter_constraints, wanted, "cut")
         _require_one_cut(n_clusters, distance_threshold)
         if distance_threshold is not None:
-            return cut_by_height(self.linkage_matrix_, distance_threshold)
+            return self._cut_by_height(distance_threshold)
         return cut_by_count(self.linkage_matrix_, int(n_clusters or 1))
+
+    def _cut_by_height(self, height: float) -> np.ndarray:
+        return cut_by_height(self.linkage_matrix_, height)
 
 
 def _require_one_cut(n_clusters: int | None, distance_threshold: float | None) -> None:

@@ -298,9 +298,11 @@ class GaussianMixture(DensityMixin, Estimator):
             require_memory(n * k * dtype.itemsize, f"A table of {n:,} x {k:,} probabilities", "predict it in parts")
         return executor.map(partial(step, self._components.on_device(self._fitted_type, executor.backend), dtype))
 
+    def _n_parameters(self) -> int:
+        return parameter_count(len(self.means_), self.means_.shape[1], self._fitted_type)
+
     def _criterion(self, log_density: np.ndarray, cost_of_a_parameter: float) -> float:
-        parameters = parameter_count(len(self.means_), self.means_.shape[1], self._fitted_type)
-        return float(-2 * log_density.sum() + cost_of_a_parameter * parameters)
+        return float(-2 * log_density.sum() + cost_of_a_parameter * self._n_parameters())
 
 
 def _label(mixture: Mixture, dtype: np.dtype[Any], chunk: Chunk) -> tuple[Array, ...]:

@@ -101,8 +101,9 @@ def _from_random_rows(fitter: Fitter, k: int, random: np.random.RandomState) -> 
 
 
 def _from_kmeans_plus_plus(fitter: Fitter, k: int, random: np.random.RandomState) -> Components:
-    centres = kmeans_plus_plus(_sample(fitter, k, random), k, generator(random), 1 / 16, 2 + int(math.log(k)))
-    return _spikes(fitter, to_host(centres))
+    sample = _sample(fitter, k, random)
+    chosen = kmeans_plus_plus(sample, k, generator(random), 1 / 16, 2 + int(math.log(k)))
+    return _spikes(fitter, to_host(sample.take(chosen)))
 
 
 def _sample(fitter: Fitter, k: int, random: np.random.RandomState) -> ResidentExecutor:

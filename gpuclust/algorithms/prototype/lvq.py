@@ -211,7 +211,7 @@ class LVQ(ClassifierMixin, VectorQuantizer):
         centres = []
         for count, size, stop in zip(counts.tolist(), wanted.tolist(), wanted.cumsum().tolist(), strict=True):
             sample = ResidentExecutor(backend, backend.points(rows[stop - size : stop]), rows.dtype, None)
-            seeds = kmeans_plus_plus(sample, count, random, 1.0, 2)
+            seeds = sample.take(kmeans_plus_plus(sample, count, random, 1.0, 2))
             centres.append(lloyd(sample, seeds, SEED_ITERATIONS, 0, self._spherical, lambda _amount: None)[0])
         return xp.concatenate(centres)
 
