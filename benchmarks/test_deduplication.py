@@ -4,8 +4,8 @@ import faiss
 import numpy as np
 import pytest
 
-from benchmarks.real_sets import load
-from gpuclust import deduplicate
+from benchmarks.real_sets import FOLDER, load
+from gpuclust import deduplicate, neighbor_graph
 
 THRESHOLD = 0.95
 
@@ -101,3 +101,60 @@ def test_approximate(compare, n=1_000_000):
         )
 
     compare(f"Approximate deduplication, {n:,} x 384", approximate, None, None, quality)
+
+
+def test_against(compare, n=1_000_000, m=20_000):
+    X = noisy_glosses(n + m)[0]
+    X, test = X[:n], X[n:]
+
+    def peer():
+        index = faiss.IndexFlatIP(X.shape[1])
+        index.add(test)
+        edges, _, others = index.range_search(X, THRESHOLD - 1e-4)
+        return np.repeat(np.arange(n), np.diff(edges).astype(np.int64)), others
+
+    def quality(found, pairs):
+        ends = X[pairs[0]].astype(np.float64), test[pairs[1]].astype(np.float64)
+        similarity = (ends[0] * ends[1]).sum(axis=1) / np.prod(np.linalg.norm(ends, axis=2), axis=0)
+        np.testing.assert_array_equal(np.flatnonzero(~found.keep), np.unique(pairs[0][similarity >= THRESHOLD]))
+        return f"drops float64's {np.count_nonzero(~found.keep):,} rows"
+
+    def ours():
+        return deduplicate(X, THRESHOLD, against=test, within=False, device="cpu")
+
+    compare(f"Matching {n:,} x 384 against {m:,}", ours, "Faiss range search", peer, quality, 5)
+
+
+@pytest.mark.parametrize("others", [(), (0.98, 0.99, 1)], ids=["one threshold", "four thresholds"])
+def test_tokens_beside_the_neighbor_graph(compare, others, rows=None):
+    if not (FOLDER / "tokens.npy").exists():
+        pytest.skip(f"{FOLDER} has no tokens.npy")
+    X = load("tokens", rows)
+
+    def ours():
+        return deduplicate(X, THRESHOLD, recall=0.99, other_thresholds=others, device="cpu")
+
+    def quality(found, graph):
+        # Nearly every close pair is in the graph, so it shows the duplicates that were left.
+        close = graph.distances <= 1 - THRESHOLD
+        earlier = graph.indices < np.arange(len(X))[:, None]
+        missed = np.count_nonzero(found.keep & (close & earlier & found.keep[graph.indices]).any(axis=1))
+        recall = 1 - missed / (missed + np.count_nonzero(~found.keep))
+        assert recall >= 0.99
+        return f"recall {recall:.4f} by the graph, reported as {found.recall:.4f}"
+
+    job = f"Deduplication at recall 0.99 and {1 + len(others)} thresholds, {len(X):,} tokens"
+    compare(job, ours, "Our 15-neighbour graph", lambda: neighbor_graph(X, 15, "cosine", device="cpu"), quality, 1)
+
+
+@pytest.mark.parametrize("fraction", [0.9, 0.5])
+def test_target_size(compare, fraction, rows=None):
+    X = load("glosses", rows)
+    size = round(fraction * len(X))
+
+    def quality(found, _none):
+        assert abs(found.keep.sum() - size) <= size / 100
+        return f"keeps {found.keep.sum():,} at {found.threshold:.4f}"
+
+    job = f"Deduplicating {len(X):,} glosses to {size:,}"
+    compare(job, lambda: deduplicate(X, target_size=size, device="cpu"), None, None, quality)

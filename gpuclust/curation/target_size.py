@@ -50,12 +50,15 @@ def reach_size(target: int, predict: Callable[[float], int], run: Callable[[floa
             # The logarithm of the count is nearly linear in the angle. The clip makes every step narrow the interval.
             above, below = math.log(tried[low] / target), math.log(target / max(tried[high], 0.5))
             angle = low + (high - low) * min(max(above / (above + below), 0.2), 0.8)
-        elif step == 0:
-            angle = _predicted_angle(predict, target * predict(math.cos(angle)) / max(count, 1))
+            continue
+        # Aim off by the factor by which the prediction erred. Failing that, take ever longer steps.
+        aim = target * predict(math.cos(angle)) / max(count, 1)
+        if step == 0 and low < (corrected := _predicted_angle(predict, aim)) < high:
+            angle = corrected
+        elif count < target:
+            angle = angle * 0.9 if step < 2 else 0.0
         else:
-            angle = 0.0 if count < target else high
-        if angle in tried or not low <= angle <= high:
-            angle = 0.0 if count < target else (low + high) / 2
+            angle = min(max(angle, 1e-3) * (1 + 0.05 * 2**step), math.pi)
     assert best is not None
     return best[1]
 
