@@ -22,8 +22,8 @@ from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Executor
 
 BLOCK_ROWS = 1 << 13
-# A bucket of this many times the mean size, and more than a block, is mostly copies. Scanning it would be quadratic.
-CROWDED = 8
+# A bucket of this many times the usual size, and more than a block, is mostly copies. Scanning it would be quadratic.
+CROWDED = 4
 # On embeddings and images, trial pairs are missed 3 to 16 times as often as true duplicates are.
 TRIAL_PESSIMISM = 4
 BOUND_TOLERANCE = 0.01
@@ -102,7 +102,7 @@ class ApproximateSearch:
         """Each row's squared distance to the nearest other row, where that is within the limit; 0 if it is unknown."""
         labels, count = self.scan.labels, self.scan.count
         sizes = np.bincount(labels.ravel(), minlength=count + 1)
-        is_crowded = sizes > max(self.block, CROWDED * sizes[:count].mean())
+        is_crowded = sizes > max(self.block, CROWDED * labels.shape[1] * math.sqrt(len(labels)))
         is_crowded[count] = False
         unknown = is_crowded[labels].any(axis=1)
         state = LoopState(nearest=np.where(unknown, 0, np.inf))

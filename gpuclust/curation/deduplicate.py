@@ -144,9 +144,9 @@ def deduplicate(
     dataset, reference = as_dataset(X), None if against is None else as_dataset(against)
     _check_sets(dataset, reference, within, target_size)
     prefer = prefer if isinstance(prefer, str) else as_scores(prefer, len(dataset))
-    settings = {"threshold": threshold, "within": within, "target_size": target_size, "mode": exact, "recall": recall}
-    settings |= {"other_thresholds": others, "n_clusters": n_clusters, "probes": probes, "random_state": random_state}
-    require_same("deduplication", lambda: _describe(settings, dataset, reference, prefer))
+    settings: dict[str, Any] = {"threshold": threshold, "within": within, "target_size": target_size, "mode": exact}
+    settings |= {"other_thresholds": others, "n_clusters": n_clusters, "probes": probes, "recall": recall}
+    require_same("deduplication", lambda: _describe(settings, random_state, dataset, reference, prefer))
     backend, random = get_backend(device), generator(random_state)
     with backend.active():
         if within and exact:
@@ -191,10 +191,12 @@ def _check_sets(dataset: Dataset, reference: Dataset | None, within: bool, targe
         raise ValueError(f"Deduplication takes fewer than {NO_ROW:,} rows; split the input.")
 
 
-def _describe(settings: dict[str, Any], dataset: Dataset, reference: Dataset | None, prefer: Any) -> dict[str, str]:
+def _describe(
+    settings: dict[str, Any], random_state: Any, dataset: Dataset, reference: Dataset | None, prefer: Any
+) -> dict[str, str]:
     """What must be the same for a run to be resumed."""
-    plain = {name: repr(value) for name, value in settings.items() if not isinstance(value, np.random.RandomState)}
-    return plain | {
+    return {name: repr(value) for name, value in settings.items()} | {
+        "random_state": "" if isinstance(random_state, np.random.RandomState) else repr(random_state),
         "the input": dataset.fingerprint(),
         "against": reference.fingerprint() if reference else "",
         "prefer": prefer if isinstance(prefer, str) else digest([prefer]),

@@ -7,7 +7,7 @@ import pytest
 
 from gpuclust import config_context, deduplicate, open_dataset
 from gpuclust.cli.main import main
-from gpuclust.curation import approximate, recall, rule
+from gpuclust.curation import approximate, bucket_scan, recall, rule
 from tests.deduplication.reference import assert_sound, by_definition, with_near_copies
 
 
@@ -59,6 +59,20 @@ def test_half_the_rows_are_one_row_in_linear_memory(mode):
     tracemalloc.stop()
     assert found.keep[::2].all() and (found.duplicate_of[3::2] == 1).all()
     assert peak < 16e6, "the 18 million close pairs would take far more"
+
+
+def test_copies_of_few_rows_cost_few_pairs(monkeypatch, routes_taken):
+    monkeypatch.setattr(approximate, "BLOCK_ROWS", 200)
+    pairs, scan = [], bucket_scan._OnDevice.scan
+
+    def counted(self, asking, buckets, limit):
+        pairs.append(np.diff(asking.starts) @ np.diff(buckets.starts))
+        return scan(self, asking, buckets, limit)
+
+    monkeypatch.setattr(bucket_scan._OnDevice, "scan", counted)
+    found = deduplicate(np.tile(np.eye(2, 16), (5000, 1)), mode="approximate", other_thresholds=[0.99, 1])
+    assert found.dropped_at == dict.fromkeys([0.95, 0.99, 1], 9998)
+    assert routes_taken("duplicate candidates") == ["rows with neighbors"] and sum(pairs) < 20 * 10_000
 
 
 def test_approximate_mode_streams_and_exact_mode_says_so(tmp_path):

@@ -82,7 +82,8 @@ def dedup(
     if prefer not in PREFERENCES:
         source.shards.require_scalar(prefer)
         source.set_aside.append(prefer)
-    rows, reference, sets = source.rows("cosine"), None, {}
+    rows, reference = source.rows("cosine"), None
+    sets: dict[str, Any] = {}
     if against:
         reference = _open_reference(source, against, against_column, against_id)
         out.protected += [shard.file.url for shard in reference.shards.all]
