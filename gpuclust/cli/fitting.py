@@ -63,7 +63,10 @@ class FitJob:
         prefix = "sample_" if self._takes_sample else ""
         figures = {prefix + name: value for name, value in fitted_figures(model).items()}
         out.record["quality"] = figures | out.record.get("quality", {})
-        return write_results(model, rows, table, source, out, self.labels_format)
+        return self._write(rows, table)
+
+    def _write(self, rows: Any, table: dict[str, np.ndarray]) -> str:
+        return write_results(self.model, rows, table, self.source, self.out, self.labels_format)
 
     @property
     def _takes_sample(self) -> bool:
@@ -128,6 +131,10 @@ class FitJob:
             if is_located(error):
                 raise
             raise RowError(int(chosen[error.row]), error.cause) from None
+        return self._label(rows)
+
+    def _label(self, rows: Any) -> dict[str, np.ndarray]:
+        """The table of all rows, after a fit on a sample."""
         return self.model.predict_table(rows)
 
 

@@ -1,150 +1,101 @@
-import json
-import re
-import shutil
-import sys
+"""What the report holds. test_report_page.py reads it in a browser."""
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
-from playwright.sync_api import sync_playwright
+import scipy.sparse
+from scipy.spatial import cKDTree
+from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
-from sklearn.metrics import silhouette_score
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics.pairwise import haversine_distances
 
+import gpuclust
 from gpuclust.cli.main import main
-from gpuclust.cli.report.texts import shortened
+from gpuclust.plot.report import clustering, places
+from gpuclust.plot.report.api import report
+from gpuclust.plot.report.colours import colour_clusters
+from gpuclust.plot.report.excerpt import take_excerpt
 
-X, Y = make_blobs([150, 100, 50], centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
-MARKUP = "</script><img src=x onerror=\"document.title='ran'\"> <b>{{ 7*7 }}</b> &amp; <!-- né 猫"
 COLUMN = "<i>x</i>"
-# Playwright adds --headless, --no-sandbox and a new profile by itself.
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
-QUIET += " --disable-component-update --disable-sync"
+WIDE, CLASSES = make_blobs(600, 16, centers=6, random_state=0)
+TEXTS = [f"{('apple', 'boat', 'cello', 'dune', 'elk', 'fern')[label]} {row}" for row, label in enumerate(CLASSES)]
 
 
-@pytest.fixture
-def table():
-    texts = [f"{('apple', 'boat', MARKUP)[label]} {row}" for row, label in enumerate(Y)]
-    return pd.DataFrame({"key": 2**53 + 1 + np.arange(300), COLUMN: X[:, 0], "y": X[:, 1], "note": texts})
+def clusters_of(data):
+    return data["levels"][data["chosen"]]["clusters"]
 
 
-@pytest.fixture
-def out(table, tmp_path):
-    table.to_parquet(rows := tmp_path / "rows.parquet")
-    assert main(["kmeans", rows, "-k", 3, "--id", "key", "-o", tmp_path / "out", "-q"]) == 0
-    return tmp_path / "out"
+def ids_of(data, kind):
+    return [[data["rows"]["id"][place] for place in places] for places in clusters_of(data)[kind]]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET.split())
+def agreement(points, labels):
+    """The share of each point's 5 nearest on the map that have its label."""
+    return (labels[cKDTree(points).query(points, 6)[1][:, 1:]] == labels[:, None]).mean()
 
 
-@pytest.fixture
-def visit(browser):
-    """Opens a run's report, which must then raise no error and ask for nothing but itself."""
-    page, faults = browser.new_page(offline=True, viewport={"width": 1300, "height": 1300}), []
-    page.set_default_timeout(120_000)
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("request", lambda request: request.url.endswith("/report.html") or faults.append(request.url))
-
-    def open_report(folder):
-        page.goto((folder / "report.html").as_uri())
-        page.wait_for_selector("#map .point")
-        return page
-
-    yield open_report
-    page.close()
-    assert not faults
+def map_agreement(data, labels):
+    rows = data["rows"]
+    return agreement(np.column_stack([rows["x"], rows["y"]]), labels[np.array(rows["id"], int)])
 
 
-def data_of(folder):
-    page = (folder / "report.html").read_text("utf-8")
-    return json.loads(re.search(r'<script id="data" type="application/json">(.*?)</script>', page)[1])
-
-
-def column(page, number):
-    return page.locator(f"#clusters td:nth-child({number})").all_text_contents()
-
-
-def test_typical_and_outlying_rows_are_the_nearest_and_the_farthest(out, table):
+def test_typical_and_outlying_rows_are_the_nearest_and_the_farthest(out, table, data_of):
     assert main(["report", out, "--text", "note", "--examples", 3, "--map-rows", 20]) == 0
     data, labels = data_of(out), pd.read_parquet(out / "labels.parquet")
     for label, rows in labels.sort_values("distance").groupby("label"):
         for kind, ids in (("typical", rows["id"][:3]), ("outlying", rows["id"][:-4:-1])):
-            places = data["clusters"][kind][label]
-            assert [data["rows"]["id"][place] for place in places] == list(map(str, ids))
-            assert [data["rows"]["text"][place] for place in places] == table["note"][ids.index].tolist()
-            np.testing.assert_allclose([data["rows"]["x"][place] for place in places], X[ids.index, 0], rtol=1e-4)
-    assert len(data["sample"]) == 20
+            held = clusters_of(data)[kind][label]
+            assert ids_of(data, kind)[label] == list(map(str, ids))
+            assert [data["rows"]["text"][place] for place in held] == table["note"][ids.index].tolist()
+            np.testing.assert_allclose([data["rows"]["x"][at] for at in held], table[COLUMN][ids.index], atol=0.01)
+    assert (data["sampled"], sorted(clusters_of(data)["size"])) == (20, [50, 100, 150])
 
 
-def test_reading_sorting_and_searching_in_a_browser(out, visit):
-    assert main(["report", out, "--text", "note"]) == 0
-    page = visit(out)
-    assert f"{silhouette_score(X, Y):.3f}" in page.inner_text("#figures")
-    assert page.locator("#sizes .point").count() == 3
-    assert column(page, 2) == ["150", "100", "50"]
-    page.click("th[data-key=size]")
-    assert column(page, 2) == ["50", "100", "150"]
-    page.click("#clusters tr:nth-child(2)")
-    assert "100 rows" in page.inner_text("#detail-title")
-    for query, sizes in (("APPLE", ["150"]), ("猫 né", ["50"]), ("(.*", []), (f"#{column(page, 1)[1]}", ["100"])):
-        page.fill("#search", query)
-        assert column(page, 2) == sizes
-    page.fill("#search", str(2**53 + 1 + np.argmax(Y == 2)))
-    assert page.locator("#detail .text").first.text_content() == f"{MARKUP} {np.argmax(Y == 2)}"
-    page.click("#sizes .point", force=True)
-    assert "150 rows" in page.inner_text("#detail-title")
-    page.locator("#map .trace:nth-last-child(2) .point").first.hover(force=True)
-    page.wait_for_selector("#tip")
-    assert page.locator("#map .xtitle").text_content() == COLUMN
-    assert (page.title(), page.locator("body img, body b, body i").count()) == ("KMeans on rows.parquet", 0)
-
-
-def test_ten_thousand_clusters_are_paged(tmp_path, visit):
-    np.save(tmp_path / "rows.npy", np.repeat(np.argwhere(np.ones((100, 100))), 3, axis=0))
-    words = ["--cells", 1000, "--min-count", 1, "--min-cluster-size", 1, "-o", tmp_path / "out", "-q"]
-    assert main(["sting", tmp_path / "rows.npy", *words]) == main(["report", tmp_path / "out", "--map-rows", 500]) == 0
-    page = visit(tmp_path / "out")
-    page.click("#next")
-    assert column(page, 1) == list(map(str, range(15, 30)))
-    assert "of 10,000" in page.inner_text("#range")
-    page.fill("#search", "#9999")
-    assert page.inner_text("#detail-title") == "Cluster 9999: 3 rows"
-    assert page.locator("*").count() < 2000
+def test_hdbscan_has_the_typical_rows_of_its_files_and_a_fair_sample_of_noise(tmp_path, data_of):
+    noise = np.random.default_rng(0).uniform(-40, 40, (400, 16))
+    np.save(tmp_path / "rows.npy", np.vstack([WIDE, noise]))
+    assert main(["hdbscan", tmp_path / "rows.npy", "--min-cluster-size", 30, "-o", tmp_path / "out", "-q"]) == 0
+    assert main(["report", tmp_path / "out"]) == 0
+    data, files = data_of(tmp_path / "out"), pd.read_parquet(tmp_path / "out/clusters.parquet")
+    assert ids_of(data, "typical") == [list(map(str, ids)) for ids in files["typical_ids"]]
+    assert (clusters_of(data)["kind"][0], ids_of(data, "typical")[0], ids_of(data, "outlying")[0]) == ("noise", [], [])
+    first = np.array(data["rows"]["id"], int)[np.array(data["rows"]["cluster"]) == 0][:40]
+    assert first.min() < 700 and first.max() > 900
 
 
 @pytest.mark.parametrize(
-    ("words", "axis"),
+    ("words", "titles"),
     [
-        (["dbscan", "--eps", "60km", "--metric", "haversine", "--column", f"{COLUMN},y"], "longitude"),
-        (["dbscan", "--eps", 1e-9, "--column", "y"], "y"),
-        (["gmm", "-k", 3], COLUMN),
-        (["kmeans", "-k", 1, "--metric", "cosine"], COLUMN),
-        (["cobweb", "--column", "y,note"], "component 1"),
-        (["lvq", "--target", "note"], COLUMN),
+        (["dbscan", "--eps", "60km", "--metric", "haversine", "--column", f"{COLUMN},y"], ["longitude", "latitude"]),
+        (["dbscan", "--eps", 1e-9, "--column", "y"], ["y", "row"]),
+        (["gmm", "-k", 3, "--standardize"], [f"{COLUMN}, standardised", "y, standardised"]),
+        (["kmeans", "-k", 1, "--metric", "cosine"], [COLUMN, "y"]),
+        (["cobweb", "--column", "y,note"], None),
+        (["lvq", "--target", "note"], [COLUMN, "y"]),
     ],
     ids=["map points", "all noise", "probabilities", "one cluster", "nominal columns", "classes"],
 )
-def test_other_kinds_of_run(words, axis, table, tmp_path):
+def test_other_kinds_of_run(words, titles, table, tmp_path, data_of):
     table.assign(note=table["note"].str[:4]).to_parquet(rows := tmp_path / "rows.parquet")
     assert main([words[0], rows, *words[1:], "--id", "key", "-o", tmp_path / "out", "-q"]) == 0
     assert main(["report", tmp_path / "out"]) == 0
     data = data_of(tmp_path / "out")
-    assert data["axes"][0].startswith(axis)
-    assert sum(data["clusters"]["size"]) == len(data["rows"]["x"]) == 300
-    assert all(data["clusters"]["typical"])
+    assert data["axes"]["titles"] == titles
+    assert sum(clusters_of(data)["size"]) == len(data["rows"]["x"]) == 300
 
 
-def test_texts_from_other_files_must_match_the_labels(out, table, tmp_path, capsys):
+def test_texts_from_other_files_must_match_the_labels(out, table, tmp_path, capsys, data_of):
     (lines := tmp_path / "texts.txt").write_text("".join(f"{text}\r\n" for text in table["note"]), "utf-8")
     table.to_csv(same := tmp_path / "same.csv", index=False)
     for words in (["--text-file", lines], ["--text-file", same, "--text", "note"]):
         assert main(["report", out, *words]) == 0
-        assert data_of(out)["rows"]["text"] == table["note"].tolist()
+        rows = data_of(out)["rows"]
+        assert sorted(zip(map(int, rows["id"]), rows["text"], strict=True)) == list(
+            table.set_index("key")["note"].items()
+        )
     before = (out / "report.html").read_bytes()
     lines.write_text("one\ntwo\n")
     table[:299].to_parquet(short := tmp_path / "short.parquet")
@@ -152,7 +103,7 @@ def test_texts_from_other_files_must_match_the_labels(out, table, tmp_path, caps
     for words, message in (
         (["--text-file", lines], "has 2 lines, but there are 300 labels"),
         (["--text-file", short, "--text", "note"], "has 299 rows, but there are 300 labels"),
-        (["--text-file", turned, "--text", "note"], "where the labels have '9007199254740993'"),
+        (["--text-file", turned, "--text", "note"], "where the labels have 9007199254740993"),
         (["--input", turned, "--text", "note"], "where the labels have"),
         (["--text-file", same], "name its column"),
         (["--text", "absent"], "absent"),
@@ -162,12 +113,155 @@ def test_texts_from_other_files_must_match_the_labels(out, table, tmp_path, caps
     assert (out / "report.html").read_bytes() == before
 
 
-def test_long_texts_are_cut_to_keep_the_file_small():
-    assert shortened(["a" * 900]) == ["a" * 900]
-    assert 3e6 < len("".join(shortened(["é" * 5000] * 5000)).encode()) < 3.6e6
+@pytest.mark.parametrize("sample", [[], ["--sample", 300]], ids=["all rows", "a sample"])
+def test_auto_leaves_a_map_and_a_report_that_agree_with_its_files(sample, tmp_path, data_of):
+    pd.DataFrame({"embedding": list(WIDE), "body": TEXTS}).to_parquet(rows := tmp_path / "rows.parquet")
+    out = tmp_path / "out"
+    assert main(["auto", rows, "--text", "body", "-o", out, "-q", *sample]) == 0
+    data, labels = data_of(out), pd.read_parquet(out / "labels.parquet")
+    assert labels["label"].min() == 0
+    assert agreement(labels[["x", "y"]].to_numpy(), CLASSES) > 0.98
+    np.testing.assert_allclose(data["rows"]["x"], labels["x"][np.array(data["rows"]["id"], int)], atol=0.01)
+    names = pd.read_parquet(out / "levels.parquet").set_index(["level", "label"])["name"]
+    assert len(data["levels"]) == labels.columns.str.startswith("level_").sum() > 1
+    for number, level in enumerate(data["levels"]):
+        found = pd.DataFrame(level["clusters"]).astype({"label": int})
+        assert found["size"].tolist() == labels[f"level_{number}"].value_counts().sort_index().tolist()
+        assert all(names[number, row.label] == row.name for row in found.dropna(subset="name").itertuples())
+    assert {"apple", "fern"} <= set(clusters_of(data)["name"])
+    assert main(["report", out]) == 0 and data_of(out) == data
+    assert main(["cut", out, "--level", 0, "-o", tmp_path / "cut"]) == 0
+    assert pd.read_parquet(tmp_path / "cut/labels.parquet")[["x", "y"]].equals(labels[["x", "y"]])
 
 
-def test_without_plotly_the_error_gives_the_install_command(out, monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "plotly.offline", None)
-    assert main(["report", out]) == 1
-    assert 'pip install ".[plot]"' in capsys.readouterr().err
+def test_auto_searches_once_for_clusters_and_map(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpuclust.algorithms.manifold.umap.neighbor_graph", None)
+    np.save(tmp_path / "rows.npy", WIDE)
+    assert main(["auto", tmp_path / "rows.npy", "-o", tmp_path / "out", "-q"]) == 0
+    model = gpuclust.AutoCluster().fit(WIDE)
+    assert pd.read_parquet(tmp_path / "out/labels.parquet")["label"].tolist() == model.labels_.tolist()
+    assert report(WIDE, model, tmp_path / "report.html").exists()
+
+
+def test_the_demo_leaves_a_report_and_says_where(tmp_path, monkeypatch, capsys, data_of):
+    monkeypatch.chdir(tmp_path)
+    assert main(["demo", "-q"]) == 0
+    assert str((tmp_path / "gpuclust-demo/report.html").resolve()) in capsys.readouterr().out
+    assert any("seven" in name for name in clusters_of(data_of(tmp_path / "gpuclust-demo"))["name"])
+
+
+@pytest.mark.parametrize(
+    ("X", "model"),
+    [
+        (WIDE, gpuclust.KMeans(6, random_state=0)),
+        (WIDE, gpuclust.GaussianMixture(6, random_state=0)),
+        (WIDE, gpuclust.DBSCAN(20, metric="minkowski", p=1.5)),
+        (cdist(WIDE, WIDE), gpuclust.DBSCAN(7, metric="precomputed")),
+        (scipy.sparse.csr_matrix((pairs := cdist(WIDE, WIDE)) * (pairs < 8)), gpuclust.DBSCAN(7, metric="precomputed")),
+        (np.exp(-cdist(WIDE, WIDE)), gpuclust.SpectralClustering(6, affinity="precomputed", random_state=0)),
+        (pd.DataFrame({"a": WIDE[:, 0], "kind": CLASSES.astype(str)}), gpuclust.Cobweb()),
+        (WIDE, CLASSES),
+        (WIDE, [text.split()[0] for text in TEXTS]),
+        (WIDE, [CLASSES // 3, CLASSES]),
+    ],
+    ids=["k-means", "mixture", "p", "distances", "sparse", "similarities", "nominal", "labels", "words", "levels"],
+)
+def test_from_python_the_map_keeps_the_classes_apart(X, model, tmp_path, data_of):
+    model = model.fit(X) if hasattr(model, "fit") else model
+    assert report(X, model, tmp_path / "report.html", TEXTS) == tmp_path / "report.html"
+    data = data_of(tmp_path)
+    assert map_agreement(data, CLASSES) > 0.98
+    assert any("apple" in (name or "") for name in data["levels"][-1]["clusters"]["name"])
+
+
+@pytest.mark.parametrize("column", [list, np.array, lambda v: pd.Series(v, index=[2, 1, 0]), pl.Series, pa.array])
+def test_any_column_of_texts(column, tmp_path, data_of):
+    report(np.eye(3), [0, 0, 1], tmp_path / "report.html", column(["a\0<", None, "é"]), ids=column(["x", "y", "z"]))
+    rows = data_of(tmp_path)["rows"]
+    assert dict(zip(rows["id"], rows["text"], strict=True)) == {"x": "a\0<", "y": "", "z": "é"}
+
+
+@pytest.mark.parametrize("X", [np.ones((1, 5)), np.ones((40, 5)), np.ones((40, 2)), WIDE[:40, :2] * 1e-30])
+def test_degenerate_rows_get_a_finite_map(X, tmp_path, data_of):
+    report(X, np.arange(len(X)) % 2, tmp_path / "report.html")
+    assert len(np.unique(data_of(tmp_path)["rows"]["x"])) >= len(np.unique(X[:, 0]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"model": CLASSES[:5]}, ValueError, "5 labels for 600 rows"),
+        ({"model": gpuclust.KMeans(2)}, NotFittedError, "not fitted"),
+        ({"model": [CLASSES, CLASSES // 3]}, ValueError, "coarse to fine"),
+        ({"texts": TEXTS[:2]}, ValueError, "2 texts, but 600 rows"),
+        ({"texts": "body"}, TypeError, "a list or a column"),
+        ({"embedding": WIDE}, ValueError, r"shape \(600, 2\)"),
+        ({"X": np.where(np.arange(600)[:, None] == 7, np.nan, WIDE)}, ValueError, "Row 7"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_an_earlier_page(arguments, error, message, tmp_path):
+    (path := tmp_path / "report.html").write_text("earlier")
+    with pytest.raises(error, match=message):
+        report(**{"X": WIDE, "model": CLASSES, "path": path, **arguments})
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_cluster_across_the_date_line_is_located(tmp_path, data_of):
+    X = np.radians([[10, 179], [10, -179], [11, 180], [9, 180]])
+    report(X, [0] * 4, tmp_path / "report.html", metric="haversine")
+    found, metres = clusters_of(data_of(tmp_path)), haversine_distances(X, np.radians([[10, 180]])) * 6_371_009
+    np.testing.assert_allclose([found["latitude"][0], abs(found["longitude"][0])], [10, 180], atol=0.01)
+    np.testing.assert_allclose([found["radius_metres"][0], found["spread"][0]], [metres.max(), metres.mean()], 2e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_clusters_that_touch_differ_in_colour(seed):
+    points = np.random.default_rng(seed).random((20_000, 2))
+    labels = cKDTree(points[:300]).query(points)[1]
+    colours, beside = colour_clusters(points, labels, 300), labels[cKDTree(points).query(points, 3)[1]]
+    assert not ((beside != labels[:, None]) & (colours[beside] == colours[labels, None])).any()
+
+
+def test_long_texts_are_cut_and_then_rows_are_left_out():
+    assert take_excerpt({"text": ["a" * 900]}, 0).cut is None
+    cut = take_excerpt({"text": ["é" * 5000] * 100}, 0, 110_000)
+    assert (cut.count, cut.cut, cut.columns["text"][0].as_py()) == (100, 500, "é" * 500 + "…")
+    fewer = take_excerpt({"text": ["<" * 5000] * 100}, 0, 110_000)  # Each takes 6 bytes in the page.
+    assert fewer.cut == 250 and 65 < fewer.count < 110_000 / (250 * 6)
+
+
+def test_a_page_past_its_limits_keeps_true_sizes(tmp_path, monkeypatch, data_of):
+    monkeypatch.setattr(places, "MAX_ROWS", 1000)
+    monkeypatch.setattr(clustering, "DATA_BYTES", 200_000)
+    random = np.random.default_rng(0)
+    labels = random.geometric(0.01, 5000) - 2
+    report(random.random((5000, 2)), labels, tmp_path / "report.html", ["word " * 200] * 5000)
+    data, sizes = data_of(tmp_path), np.unique(labels, return_counts=True)[1]
+    assert len(str(data)) < 220_000 and data["sampled"] < len(data["rows"]["id"]) <= 1000
+    found = clusters_of(data)
+    assert found["size"][:-1] == [(labels == int(label)).sum() for label in found["label"][:-1]]
+    assert (found["kind"][0], found["kind"][-1], sum(found["size"])) == ("noise", "others", 5000)
+    assert len(found["size"]) - 1 + data["levels"][0]["others"] == len(sizes)
+
+
+@pytest.mark.parametrize("way", ["python", "row numbers", "ids"])
+def test_dropped_rows_stand_beside_the_kept(way, tmp_path, data_of):
+    random = np.random.default_rng(0)
+    X = np.repeat(random.normal(size=(30, 16)), 2, axis=0) + random.normal(0, 0.05, (60, 16))
+    texts, out = [f"text {row}" for row in range(60)], tmp_path / "out"
+    if way == "python":
+        out.mkdir()
+        report(X, gpuclust.deduplicate(X, 0.95), out / "report.html", texts)
+    else:
+        ids = {"id": [f"k{row}" for row in range(60)]} if way == "ids" else {}
+        pd.DataFrame({"embedding": list(X), "body": texts, **ids}).to_parquet(tmp_path / "rows.parquet")
+        assert (
+            main(["dedup", tmp_path / "rows.parquet", "-o", out, "-q"]) == main(["report", out, "--text", "body"]) == 0
+        )
+    data = data_of(out)
+    similarity = 1 - np.diag(cdist(X[::2], X[1::2], "cosine"))
+    order = np.argsort(similarity)
+    np.testing.assert_allclose(data["pairs"]["similarity"], similarity[order], atol=1e-6)
+    assert data["pairs"]["keptText"] == [texts[2 * pair] for pair in order]
+    assert data["pairs"]["droppedText"] == [texts[2 * pair + 1] for pair in order]
+    assert data["counts"] == np.histogram(similarity, data["edges"])[0].tolist() and sum(data["counts"]) == 30

@@ -13,12 +13,21 @@ Count = Annotated[
 ]
 
 
-@estimator_command("auto", graph=True)
+def _auto_job(*arguments: Any, **options: Any) -> Any:
+    from gpuclust.cli.auto_job import AutoJob
+
+    return AutoJob(*arguments, **options)
+
+
+@estimator_command("auto", graph=True, job=_auto_job)
 def auto(
     k: Count = None,
     metric: Annotated[Literal["cosine", "euclidean"], Option(help="cosine compares directions.")] = "cosine",
 ) -> Any:
-    """Clusters of embeddings without k, in nested levels. Past the memory budget it fits a sample."""
+    """Clusters of embeddings without k, in nested levels, with their names, a map and OUT/report.html.
+
+    Past the memory budget it fits a sample.
+    """
     return gpuclust.AutoCluster(k, metric=metric)
 
 

@@ -1,9 +1,9 @@
 """`gpuclust demo`."""
 
-from contextlib import nullcontext
+import os
+import tempfile
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -11,38 +11,41 @@ import gpuclust
 from gpuclust.cli.mechanism import command
 from gpuclust.cli.options import Device, Overwrite, Quiet, Seed
 
-DIGITS = 10
+FOLDER = "gpuclust-demo"
+WORDS = ("zeros", "ones", "twos", "threes", "fours", "fives", "sixes", "sevens", "eights", "nines")
 
 
 @command("demo")
 def demo(
     folder: Annotated[
-        Path | None, Option("-o", "--output", "--out", metavar="OUT", help="Keep the input and the results here.")
+        str | None, Option("-o", "--output", "--out", metavar="OUT", help=f"A local folder. [default: {FOLDER}]")
     ] = None,
     overwrite: Overwrite = False,
     seed: Seed = 0,
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> str:
-    """Run k-means from file to labels on 1,797 handwritten digits.
+    """Run `auto` from file to report on the pixels of 1,797 handwritten digits.
 
-    They are the UCI set by Alpaydin and Kaynak that comes with scikit-learn.
+    They are the UCI set by Alpaydin and Kaynak that comes with scikit-learn. Each gets a caption, made from its
+    true digit and its strokes, from which the clusters are named.
     """
-    from gpuclust.cli.fitting import FitJob
+    from gpuclust.cli.auto_job import REPORT, AutoJob
+    from gpuclust.cli.folder import local_path
     from gpuclust.cli.inputs import Input
     from gpuclust.cli.output import Output
 
-    with nullcontext(folder) if folder else TemporaryDirectory(prefix="gpuclust-demo-") as place:
-        path = Path(place) / "digits.parquet"
-        _write_digits(path)
-        model, source = gpuclust.KMeans(DIGITS), Input([str(path)], None, "id")
-        with Output(place, "kmeans", source, fits=True, overwrite=overwrite) as out:
-            summary = FitJob(model, source, out, seed=seed, device=device, quiet=quiet).run()
-        table = _commonest_digits(model.labels_.tolist(), source.column("digit").to_pylist())
-    *findings, where = summary.splitlines()
-    where = where if folder else "Add -o OUT to keep the files."
-    next_step = "On your own file: gpuclust kmeans embeddings.parquet -k 100 --id id -o OUT"
-    return "\n".join([*findings, "", *table, "", where, next_step])
+    folder = folder or (FOLDER if os.access(".", os.W_OK) else tempfile.mkdtemp(prefix=f"{FOLDER}-"))
+    place = local_path(folder, "The demo's folder")
+    _write_digits(path := place / "digits.parquet")
+    model, source = gpuclust.AutoCluster(), Input([str(path)], None, "id")
+    source.use_texts("caption", None)
+    with Output(place, "auto", source, fits=True, overwrite=overwrite) as out:
+        summary = AutoJob(model, source, out, seed=seed, device=device, quiet=quiet).run()
+    table = _commonest_digits(model.labels_.tolist(), source.column("digit").to_pylist())
+    where = f"Open the report in a browser: {(place / REPORT).resolve()}"
+    next_step = "On your own file: gpuclust auto embeddings.parquet --text COLUMN -o OUT"
+    return "\n".join([summary.splitlines()[0], "", *table, "", where, next_step])
 
 
 def _write_digits(path: Path) -> None:
@@ -54,20 +57,40 @@ def _write_digits(path: Path) -> None:
 
     pixels, digits = load_digits(return_X_y=True)
     ids = [f"image-{row:04}" for row in range(len(pixels))]
-    table = as_table({"id": ids, "digit": digits, "pixels": pixels.astype("float32")})
+    table = as_table(
+        {"id": ids, "digit": digits, "pixels": pixels.astype("float32"), "caption": _captions(pixels, digits)}
+    )
     if path.exists():
-        if not pq.ParquetFile(path).read().equals(table):
+        found = pq.ParquetFile(path).read()
+        if found.equals(table):
+            return
+        if not found.equals(table.drop_columns("caption")):  # as 0.2.0 wrote it
             raise ValueError(f"{path} is not the demo's own file; move it, or choose another folder for -o.")
-        return
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         pq.write_table(table, file)
+
+
+def _captions(pixels: Any, digits: Any) -> list[str]:
+    """Such as "sevens, bold, slanted": the digit, and whether the image has unusually much or little ink or slant."""
+    import numpy as np
+
+    ink = pixels.sum(axis=1)
+    down, across = np.divmod(np.arange(64), 8)
+    slant = (pixels @ down) * (pixels @ across) / ink**2 - pixels @ (down * across) / ink
+
+    def extremes(values: Any, low: str, high: str) -> Any:
+        least, most = np.quantile(values, [0.15, 0.85])
+        return np.select([values < least, values > most], [low, high], "")
+
+    parts = np.array(WORDS)[digits], extremes(ink, "thin", "bold"), extremes(slant, "backslanted", "slanted")
+    return [", ".join(filter(None, words)) for words in zip(*parts, strict=True)]
 
 
 def _commonest_digits(labels: list[int], digits: list[int]) -> list[str]:
     lines = ["cluster  images  commonest digit  its share"]
     for cluster in sorted(set(labels)):
         members = [digit for label, digit in zip(labels, digits, strict=True) if label == cluster]
-        top = max(range(DIGITS), key=members.count)
+        top = max(range(len(WORDS)), key=members.count)
         lines.append(f"{cluster:7}  {len(members):6}  {top:15}  {members.count(top) / len(members):9.0%}")
     return lines

@@ -88,6 +88,9 @@ def cut(
     if not has_levels:
         _write_tree(model, out)
     table = model.table() if has_levels else {"label": model.labels_}
+    if has_levels and len(model.labels_) < len(run.source):  # It was fitted under --sample.
+        table = model.predict_table(run.rows, unknown=False)
+    table |= {name: run.labels[name].to_numpy() for name in ("x", "y") if name in run.labels.column_names}
     return write_results(model, run.rows, table, run.source, out, labels_format)
 
 
