@@ -265,3 +265,15 @@ def test_dropped_rows_stand_beside_the_kept(way, tmp_path, data_of):
     assert data["pairs"]["keptText"] == [texts[2 * pair] for pair in order]
     assert data["pairs"]["droppedText"] == [texts[2 * pair + 1] for pair in order]
     assert data["counts"] == np.histogram(similarity, data["edges"])[0].tolist() and sum(data["counts"]) == 30
+
+
+def test_rows_that_match_another_set_are_marked(tmp_path, data_of):
+    X, other, out = np.eye(4)[[0, 1, 1, 2]], np.eye(4)[[3, 2]], tmp_path / "out"
+    np.save(tmp_path / "rows.npy", X), np.save(tmp_path / "other.npy", other)
+    (tmp_path / "texts.txt").write_text("a\nb\nc\nd\n")
+    assert main(["dedup", tmp_path / "rows.npy", "--against", tmp_path / "other.npy", "-o", out, "-q"]) == 0
+    assert main(["report", out, "--text-file", tmp_path / "texts.txt"]) == 0
+    report(X, gpuclust.deduplicate(X, against=other), tmp_path / "report.html", list("abcd"))
+    expected = {"droppedText": ["c", "d"], "keptText": ["b", ""], "keptId": ["1", "1"], "isMatch": [False, True]}
+    for folder in (out, tmp_path):
+        assert {name: data_of(folder)["pairs"][name] for name in expected} == expected

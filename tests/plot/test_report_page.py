@@ -83,15 +83,16 @@ def names(page):
 
 
 def marks(page):
-    """The centre and colour of each point that Plotly drew inside the map, and that no name covers."""
+    """The centre of each point that Plotly drew inside the map, and that no name covers."""
     settle(page)
     return page.evaluate("""() => {
         const box = (node) => node.getBoundingClientRect();
-        const covers = ({left, right, top, bottom}, x, y) => left - 2 < x && x < right + 2 && top - 2 < y && y < bottom + 2;
+        const covers = (b, x, y) => b.left - 2 < x && x < b.right + 2 && b.top - 2 < y && y < b.bottom + 2;
         const above = [...document.querySelectorAll("#names span, #zoom")].map(box);
         return [...document.querySelectorAll("#plot .point")]
-            .map((node) => [box(node).x + box(node).width / 2, box(node).y + box(node).height / 2, node.style.fill])
-            .filter(([x, y]) => covers(box(document.getElementById("map")), x, y) && !above.some((b) => covers(b, x, y)));
+            .map((node) => [box(node).x + box(node).width / 2, box(node).y + box(node).height / 2])
+            .filter(([x, y]) => covers(box(document.getElementById("map")), x, y))
+            .filter(([x, y]) => !above.some((b) => covers(b, x, y)));
     }""")
 
 
@@ -235,10 +236,12 @@ def test_a_sample_of_many_clusters_on_the_earth(has_gpu, tmp_path, visit):
     )
     report(X, np.arange(30_000) // 3, tmp_path / "report.html", metric="haversine", map_rows=500, examples=1)
     # The browser's WebGL in software stands in for a GPU's.
-    disguise = """const ask = HTMLCanvasElement.prototype.getContext, get = WebGLRenderingContext.prototype.getParameter;
+    disguise = """const ask = HTMLCanvasElement.prototype.getContext;
+        const get = WebGLRenderingContext.prototype.getParameter;
         HTMLCanvasElement.prototype.getContext = function (kind, options) {
             return ask.call(this, kind, {...options, failIfMajorPerformanceCaveat: false}); };
-        WebGLRenderingContext.prototype.getParameter = function (name) { return name === 37446 ? "GPU" : get.call(this, name); };"""
+        WebGLRenderingContext.prototype.getParameter = function (name) {
+            return name === 37446 ? "GPU" : get.call(this, name); };"""
     page = visit(tmp_path, script=disguise * has_gpu)
     assert names(page) and page.locator("#plot canvas").count() == 3 * has_gpu
     assert "A random sample of 500 of the 30,000 rows" in page.inner_text("#caption")

@@ -31,12 +31,13 @@ def demo(
     true digit and its strokes, from which the clusters are named.
     """
     from gpuclust.cli.auto_job import REPORT, AutoJob
-    from gpuclust.cli.folder import local_path
     from gpuclust.cli.inputs import Input
     from gpuclust.cli.output import Output
 
     folder = folder or (FOLDER if os.access(".", os.W_OK) else tempfile.mkdtemp(prefix=f"{FOLDER}-"))
-    place = local_path(folder, "The demo's folder")
+    if "://" in folder:
+        raise ValueError(f"The demo's folder must be on a local disk, not at {folder}.")
+    place = Path(folder).expanduser()
     _write_digits(path := place / "digits.parquet")
     model, source = gpuclust.AutoCluster(), Input([str(path)], None, "id")
     source.use_texts("caption", None)

@@ -50,7 +50,7 @@ def clustering_of_run(run: Run, source: Input) -> Clustering:
 def _stored_names(run: Run, levels: int) -> list[Names] | None:
     """Those that the run gave, so that the page agrees with its files."""
     if "levels.parquet" in run.record["outputs"]:
-        table = pq.ParquetFile(run.folder / "levels.parquet").read()
+        table = pq.ParquetFile(run.file("levels.parquet")).read()
     elif "name" in run.clusters.column_names and levels == 1:
         table = run.clusters.select(["label", "name", "keywords"])
     else:

@@ -17,9 +17,9 @@ from gpuclust.plot.report.duplicates import Pairs
 def pairs_of_run(run: Run, source: Input) -> Pairs:
     """The rows of duplicates.parquet, and then any of matches.parquet, which match a row of another set."""
     names = [name for name in ("duplicates.parquet", "matches.parquet") if name in run.record["outputs"]]
-    tables = [pq.ParquetFile(run.folder / name).read() for name in names]
+    tables = [pq.ParquetFile(run.file(name)).read() for name in names]
     within = tables[0]
-    with (run.folder / "thresholds.csv").open(newline="") as file:
+    with run.file("thresholds.csv").open(newline="") as file:
         dropped_at = {float(row["threshold"]): int(row["dropped"]) for row in csv.DictReader(file)}
     others = [as_text(table["duplicate_of" if table is within else "match"].combine_chunks()) for table in tables]
     similarity = np.concatenate([table["similarity"].to_numpy() for table in tables])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
@@ -197,7 +198,9 @@ def _pairs(found: Duplicates, n: int, ids: Reader, texts: Reader | None) -> Pair
     kept = found.duplicate_of[dropped]
 
     def kept_ids(places: np.ndarray) -> pa.Array:
-        return as_text(ids(kept[places]))
+        """A row of the other set has only its number there."""
+        own, others = as_text(ids(np.maximum(kept[places], 0))), as_text(pa.array(found.match[dropped[places]]))
+        return pc.if_else(kept[places] < 0, others, own)
 
     return Pairs(
         n,
