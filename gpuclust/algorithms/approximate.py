@@ -26,7 +26,8 @@ class RecallEstimator(Estimator):
         k = min(k, index.size - 1)
         if graph is not None and index.points is None:
             raise ValueError("graph= needs the rows that it was built from, but X holds precomputed distances.")
-        if not k or (graph is None and (self.recall == 1 or not index.metric.squares)):
+        has_approximate_search = index.metric.squares or index.metric.name == "correlation"
+        if not k or (graph is None and (self.recall == 1 or not has_approximate_search)):
             graph = None
         elif graph is not None:
             graph = given_graph(graph, index.points.values, k, index.metric)

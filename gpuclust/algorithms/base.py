@@ -133,12 +133,15 @@ class Estimator(BaseEstimator):
         return {**settings, "the method": type(self).__name__, "device": getattr(self, "device_", "").split(":")[0]}
 
     def _executor(
-        self, X: Any, backend: Backend, *, reset: bool, unit_rows: bool = False, sample_weight: Any = None
+        self, X: Any, backend: Backend, *, reset: bool, sample_weight: Any = None, **options: bool
     ) -> Executor:
-        """X for a method that works chunk by chunk: in many passes if `reset` (a fit), else in one."""
+        """X for a method that works chunk by chunk: in many passes if `reset` (a fit), else in one.
+
+        The `options` are `unit_rows` and `keep_sparse` of `open_executor`.
+        """
         dataset = self._dataset(X, reset=reset)
         weights = as_weights(sample_weight, len(dataset))
-        return open_executor(dataset, backend, unit_rows=unit_rows, weights=weights, one_pass=not reset)
+        return open_executor(dataset, backend, weights=weights, one_pass=not reset, **options)
 
     def _points(self, X: Any, backend: Backend, *, reset: bool, unit_rows: bool = False) -> Points:
         """X for a method that needs all rows at once."""

@@ -101,7 +101,7 @@ def choose_k(
         mixture._checked_start(*dataset.shape)
 
     with backend.active(), progress_bar("Choosing k", len(counts), verbose) as progress:
-        executor = open_executor(dataset, backend, unit_rows=parsed.unit_rows)
+        executor = open_executor(dataset, backend, unit_rows=parsed.unit_rows, keep_sparse=covariance_type is None)
         size = sample_size or max(SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * counts[-1])
         judge = _judge(criterion, executor, parsed, size, generator(seed))
 
@@ -149,7 +149,7 @@ def _judge(
     rows: Any = slice(None)
     if criterion == "silhouette" and metric.name == "euclidean":
         rows = np.sort(random.choice(n, min(size, n), replace=False))
-        index = index_of(backend.points(executor.take(rows).astype(result_dtype(executor.dtype))), backend, metric)
+        index = index_of(executor.subset(rows, result_dtype(executor.dtype)), backend, metric)
 
     def judge(model: KMeans) -> float:
         if criterion == "elbow":

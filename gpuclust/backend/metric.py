@@ -7,13 +7,19 @@ turns those that are kept into distances.
     euclidean               sum (a - b)^2                                   sqrt(m)
     sqeuclidean             sum (a - b)^2                                   m
     cosine                  sum (a - b)^2, of unit rows                     m / 2
+    correlation             sum (a - b)^2, of centred unit rows             m / 2
     manhattan               sum |a - b|                                     m
     chebyshev               max |a - b|                                     m
     minkowski               sum |a - b|^p                                   m^(1/p)
     haversine               4 (sin^2(dlat/2) + cos cos' sin^2(dlon/2))      2 asin(sqrt(m) / 2)
+    hamming                 the fraction of columns that differ             m
+    jaccard                 1 - |both| / |either|, of nonzero columns       m
+    bit_hamming             the number of bits that differ                  m
+    bit_jaccard             1 - |both| / |either|, of set bits              m
     precomputed, callable   the given value                                 m
 
-The reduced haversine distance is the squared chord between the two places on the unit sphere.
+The reduced haversine distance is the squared chord between the two places on the unit sphere. The last two
+built-in metrics take bytes of eight bits each, and are named and defined as in PyNNDescent.
 """
 
 import math
@@ -28,18 +34,20 @@ from gpuclust.backend.points_protocol import Array
 from gpuclust.sklearn_private import StrOptions
 
 ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev", "p": "minkowski"}
-NAMES = ("euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev", "minkowski", "haversine", "precomputed")
+MINKOWSKI_FAMILY = ("euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev", "minkowski")
+COUNTING = ("hamming", "jaccard", "bit_hamming", "bit_jaccard")
+NAMES = (*MINKOWSKI_FAMILY, "correlation", *COUNTING, "haversine", "precomputed")
 # For an estimator's `_parameter_constraints["metric"]`.
 METRIC_CONSTRAINT = [StrOptions({*NAMES, *ALIASES}), callable]
 
-_POWERS = {"manhattan": 1.0, "euclidean": 2.0, "chebyshev": math.inf}
+_POWERS = {"manhattan": 1.0, "euclidean": 2.0, "chebyshev": math.inf, **dict.fromkeys(COUNTING, 0.0)}
 
 
 class Metric(NamedTuple):
     """What `parse_metric` returns."""
 
     name: str = "euclidean"  # one of NAMES, or "callable"
-    p: float = 2.0  # the power of the differences in the reduced distance; infinite for their maximum
+    p: float = 2.0  # the power of the differences in the reduced distance; infinite for their maximum, 0 to count
     function: Callable[..., float] | None = None
 
     @property
@@ -52,11 +60,26 @@ class Metric(NamedTuple):
         """Whether the reduced distance is the squared Euclidean one between the Points, which filters can bound."""
         return self.name in ("euclidean", "sqeuclidean", "cosine")
 
+    @property
+    def counts(self) -> bool:
+        """Whether the distance comes from a count of the columns or bits that differ."""
+        return self.name in COUNTING
+
+    @property
+    def packed(self) -> bool:
+        """Whether each value is a byte of eight bits."""
+        return self.name.startswith("bit_")
+
+    @property
+    def takes_sparse(self) -> bool:
+        """Whether sparse rows can be compared without densifying them."""
+        return self.name in (*MINKOWSKI_FAMILY, "hamming", "jaccard")
+
     def distance(self, reduced: Array) -> Array:
         """The distances with these reduced distances, for NumPy or CuPy arrays. It may return its argument."""
         if self.name == "euclidean":
             return np.sqrt(reduced)
-        if self.name == "cosine":
+        if self.name in ("cosine", "correlation"):
             return np.minimum(reduced / 2, 2)
         if self.name == "haversine":
             return np.maximum(2 * np.arcsin(np.minimum(np.sqrt(reduced) / 2, 1)), reduced - 4)

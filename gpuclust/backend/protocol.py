@@ -19,8 +19,10 @@ from gpuclust.errors import DeviceError
 
 if TYPE_CHECKING:
     from gpuclust.backend.ann_protocol import AnnPrimitives
+    from gpuclust.backend.bits_protocol import BitPrimitives
     from gpuclust.backend.layout_protocol import LayoutPrimitives
     from gpuclust.backend.sparse_protocol import SparsePrimitives
+    from gpuclust.backend.sparse_rows_protocol import SparseRowPrimitives
 
 __all__ = ["LARGEST_VALUE", "Array", "Assignment", "Backend", "Detail", "NoGpuError", "Points"]
 
@@ -123,6 +125,16 @@ class Backend(ABC, Generic[OwnPoints]):
     @abstractmethod
     def sparse(self) -> SparsePrimitives:
         """Products with sparse matrices."""
+
+    @property
+    @abstractmethod
+    def sparse_rows(self) -> SparseRowPrimitives:
+        """Distances and sums of sparse rows."""
+
+    @property
+    @abstractmethod
+    def bits(self) -> BitPrimitives:
+        """Hamming distances between rows of bits."""
 
     @property
     @abstractmethod

@@ -13,7 +13,7 @@ BLOCK_BYTES = 64
 
 
 class Csr(NamedTuple):
-    """A square matrix in compressed sparse row form."""
+    """A matrix in compressed sparse row form."""
 
     starts: Array  # int64, one more than the rows
     columns: Array  # int32

@@ -9,6 +9,8 @@ import numpy as np
 
 from gpuclust.backend.arrays import on_gpu
 from gpuclust.backend.protocol import Backend, Points
+from gpuclust.backend.routes import take_route
+from gpuclust.backend.sparse_points import points_of
 from gpuclust.config import chosen_cluster, memory_budget, require_memory
 from gpuclust.data.checkpoint import remembered, require_same
 from gpuclust.data.dask_dataset import DaskArrayDataset
@@ -19,6 +21,7 @@ from gpuclust.errors import RowError
 
 # Rows are held whole if they leave the rest of the budget to the model.
 RESIDENT_FRACTION = 0.8
+MAX_SPARSE_DENSITY, FEW_VALUES = 1 / 8, 2**16
 
 
 def open_executor(
@@ -28,19 +31,35 @@ def open_executor(
     unit_rows: bool = False,
     weights: np.ndarray | None = None,
     one_pass: bool = False,
+    keep_sparse: bool = False,
 ) -> Executor:
-    """With `one_pass`, the executor keeps nothing for later passes, and only `map` and `fold` are fast."""
+    """With `one_pass`, the executor keeps nothing for later passes, and only `map` and `fold` are fast.
+
+    With `keep_sparse`, the caller's steps can work on SparsePoints.
+    """
     client = cluster_for(dataset)
     require_same(
         "executor",
         lambda: {"the weights": digest([] if weights is None else [weights]), "the use of Dask": str(not client)},
     )
+    if keep_sparse and stays_sparse(dataset, backend):
+        return ResidentExecutor(backend, _read_points(dataset, backend, unit_rows, True), dataset.dtype, weights)
     open_local = partial(_open_local, backend, unit_rows, one_pass)
     if client is None:
         return open_local(dataset, weights)
     from gpuclust.data.cluster import ClusterExecutor
 
     return ClusterExecutor(client, dataset, backend, weights, open_local)
+
+
+def stays_sparse(dataset: Dataset, backend: Backend) -> bool:
+    """Whether the rows are sparse, and not so few or so full that the dense kernels serve them better."""
+    if (matrix := dataset.sparse()) is None:
+        return False
+    is_full = len(dataset) * dataset.shape[1] <= max(matrix.nnz / MAX_SPARSE_DENSITY, FEW_VALUES)
+    budget = min(memory_budget(), backend.memory_budget())
+    preferred = "dense" if is_full and 2 * resident_bytes(dataset, backend) <= budget else "csr"
+    return take_route("sparse input", preferred, ("csr", "dense")) == "csr"
 
 
 def cluster_for(dataset: Dataset) -> Any:
@@ -67,8 +86,12 @@ def _open_local(
     return StreamedExecutor(dataset, backend, unit_rows, weights, one_pass, min(on_host, on_device))
 
 
-def all_points(dataset: Dataset, backend: Backend, *, unit_rows: bool = False, job: str = "This method") -> Points:
+def all_points(
+    dataset: Dataset, backend: Backend, *, unit_rows: bool = False, job: str = "This method", keep_sparse: bool = False
+) -> Points:
     """All rows on the device, checked, for a `job` that needs them at once. Past the budget it is refused."""
+    if keep_sparse and stays_sparse(dataset, backend):
+        return _read_points(dataset, backend, unit_rows, True)
     require_memory(
         resident_bytes(dataset, backend),
         f"{job} takes all {len(dataset):,} rows at once, which",
@@ -78,9 +101,9 @@ def all_points(dataset: Dataset, backend: Backend, *, unit_rows: bool = False, j
     return _read_points(dataset, backend, unit_rows)
 
 
-def _read_points(dataset: Dataset, backend: Backend, unit_rows: bool) -> Points:
+def _read_points(dataset: Dataset, backend: Backend, unit_rows: bool, sparse: bool = False) -> Points:
     try:
-        return backend.points(dataset.read(), unit_rows)
+        return points_of(dataset.sparse() if sparse else dataset.read(), backend, unit_rows)
     except RowError as error:
         raise dataset.locate(error) from None
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend, Points
+from gpuclust.backend.sparse_points import SparsePoints
 
 Statistics = TypeVar("Statistics", bound=tuple[Any, ...])
 # Row numbers that the batch sampler makes in one call, on the CPU.
@@ -58,6 +59,7 @@ class Executor(Batch):
     dtype: np.dtype[Any]
     weights: np.ndarray | None  # on the host
     keeps_memo = False
+    is_sparse = False  # whether its chunks have SparsePoints
     min_batch_rows = 1  # Batches of fewer rows would cost more to dispatch than to work on.
 
     @abstractmethod
@@ -82,7 +84,11 @@ class Executor(Batch):
         count = eligible if isinstance(eligible, int) else len(eligible)
         rows = np.sort(random.choice(eligible, min(size, count), replace=False, shuffle=False))
         weights = None if self.weights is None else self.weights[rows]
-        return ResidentExecutor(self.backend, self.backend.points(self.take(rows)), np.dtype(np.float64), weights)
+        return ResidentExecutor(self.backend, self.subset(rows), np.dtype(np.float64), weights)
+
+    def subset(self, rows: np.ndarray, dtype: Any = np.float64) -> Points:
+        """`take` as Points, which are sparse if the executor's are, and else of this dtype."""
+        return self.backend.points(self.take(rows).astype(dtype, copy=False))
 
 
 class ResidentExecutor(Executor):
@@ -92,7 +98,7 @@ class ResidentExecutor(Executor):
 
     def __init__(self, backend: Backend, points: Points, dtype: np.dtype[Any], weights: np.ndarray | None) -> None:
         self.backend, self.points, self.weights = backend, points, weights
-        self.shape, self.dtype = points.shape, dtype
+        self.shape, self.dtype, self.is_sparse = points.shape, dtype, isinstance(points, SparsePoints)
         self.chunk = Chunk(backend, points, None, None if weights is None else backend.asarray(weights), 0, {})
 
     def fold(self, step: Callable[[Chunk, Statistics], None], total: Statistics) -> Statistics:
@@ -106,6 +112,9 @@ class ResidentExecutor(Executor):
 
     def take(self, rows: np.ndarray) -> Array:
         return self.points.take(self.backend.asarray(rows, np.int64))
+
+    def subset(self, rows: np.ndarray, dtype: Any = np.float64) -> Points:
+        return self.points.subset(rows) if isinstance(self.points, SparsePoints) else super().subset(rows, dtype)
 
     def quantized(self, tolerance: float) -> ResidentExecutor:
         if not 0 < self.points.rounding <= tolerance:

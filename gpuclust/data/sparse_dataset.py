@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from gpuclust.config import require_memory
 from gpuclust.data.dataset import Dataset, digest
@@ -50,7 +51,10 @@ def as_csr(X: Any) -> Any:
     return matrix.astype(dtype, copy=False)
 
 
-def densify(matrix: Any) -> np.ndarray:
+def densify(matrix: Any) -> Any:
+    """A sparse matrix as an array, if the budget allows. Any other matrix is returned as it is."""
+    if not scipy.sparse.issparse(matrix):
+        return matrix
     n, d = matrix.shape
     require_memory(
         n * d * matrix.dtype.itemsize,

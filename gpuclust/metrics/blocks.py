@@ -10,6 +10,7 @@ from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.config import chosen_memory
 from gpuclust.metrics.partition import NOISE
+from gpuclust.neighbors.index import has_coordinates
 
 TILE_PAIRS, MIN_SIDE = 2048**2, 64
 # A distance, and the sums and masks over it when every row is in a cluster of its own.
@@ -46,7 +47,7 @@ def tile_sums(
     index: PairIndex, backend: Backend, rows: Block, columns: Block, dtype: np.dtype[Any], queries: Points | None = None
 ) -> TileSums:
     """The sums by cluster of the distances between `rows`, of the queries if given, and the index's `columns`."""
-    if index.metric.name == "euclidean":
+    if index.metric.name == "euclidean" and has_coordinates(index):
         left = index.points if queries is None else queries
         return backend.group_sums.euclidean_sums(left, rows.grouped, index.points, columns.grouped, dtype)
     distances = index.distances(rows.rows, columns.rows, queries, dtype)

@@ -66,4 +66,4 @@ def _score(
     backend, dataset = get_backend(device), as_dataset(X)
     partition = Partition.of(labels, len(dataset), noise, name)
     with backend.active():
-        return index(open_executor(dataset, backend, unit_rows=unit_rows), partition)
+        return index(open_executor(dataset, backend, unit_rows=unit_rows, keep_sparse=True), partition)

@@ -65,7 +65,7 @@ def distance_to_means(rows: Any, groups: Groups, metric: Any, device: str = "aut
     dataset: Dataset = SphereDataset(as_dataset(rows)) if metric == "haversine" else as_dataset(rows)
     spherical, backend = metric in ("cosine", "haversine"), get_backend(device)
     with backend.active():
-        executor = open_executor(dataset, backend, unit_rows=spherical, one_pass=True)
+        executor = open_executor(dataset, backend, unit_rows=spherical, one_pass=True, keep_sparse=True)
         _, squared = centroids(executor, Partition(groups.codes, groups.sizes), spherical)
     squared[~groups.is_cluster[groups.codes]] = np.nan
     if metric == "haversine":

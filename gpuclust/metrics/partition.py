@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
+from gpuclust.config import require_memory
 from gpuclust.data.executor import Chunk, Executor
 from gpuclust.errors import RowError
 
@@ -78,6 +79,9 @@ def centroids(executor: Executor, partition: Partition, spherical: bool = False)
     If `spherical`, the means are scaled to unit length.
     """
     xp, k = executor.backend.xp, len(partition.sizes)
+    if executor.is_sparse:  # Dense rows are at least as large as their centroids, and were checked.
+        job = f"Keeping {k:,} centroids of {executor.shape[1]:,} dimensions"
+        require_memory(3 * 8 * k * executor.shape[1], job, "raise the budget", executor.backend.memory_budget())
     sums, mass = executor.fold(partial(_add_members, partition), (xp.zeros((k, executor.shape[1])), xp.zeros(k)))
     means = sums / (xp.maximum(xp.sqrt(xp.square(sums).sum(axis=1)), 1e-300) if spherical else mass)[:, None]
     (squared,) = executor.map(partial(_squared_to_own, partition, means))

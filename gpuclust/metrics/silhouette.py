@@ -15,6 +15,7 @@ from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.backend.pairs_protocol import PairIndex, Progress, quiet
 from gpuclust.backend.protocol import Array, Backend
+from gpuclust.backend.sparse_points import SparsePoints, points_of
 from gpuclust.data.binding import open_executor
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.executor import Chunk, Executor
@@ -128,7 +129,8 @@ def silhouette_estimate(
             return Estimate(float(np.nanmean(_of_all_rows(dataset, backend, parsed, partition, progress))), 0.0)
         random = np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
         rows = np.sort(random.choice(eligible, sample_size, replace=False))
-        executor, passes = open_executor(dataset, backend), math.ceil(sample_size * len(partition.sizes) / MAX_SUMS)
+        executor = open_executor(dataset, backend, keep_sparse=parsed.takes_sparse)
+        passes = math.ceil(sample_size * len(partition.sizes) / MAX_SUMS)
         parts = np.array_split(rows, min(passes, sample_size))
         values = np.concatenate(
             [_of_some_rows(executor, parsed, partition, part, progress, len(parts)) for part in parts]
@@ -190,8 +192,10 @@ def _check_sample_size(sample_size: int) -> None:
         raise ValueError(f"sample_size must be a whole number of at least 2, not {sample_size!r}.")
 
 
-def _rows_of(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """The rows with these ascending numbers, in their own dtype."""
+def _rows_of(dataset: Dataset, rows: np.ndarray) -> Any:
+    """The rows with these ascending numbers, in their own dtype, and sparse if they were."""
+    if (matrix := dataset.sparse()) is not None:
+        return matrix[rows]
     parts, start = [], 0
     for block in dataset.blocks(max(1, ROW_RANGE_VALUES // dataset.shape[1])):
         first, last = np.searchsorted(rows, (start, start + len(block)))
@@ -204,7 +208,7 @@ def _of_all_rows(
     dataset: Dataset, backend: Backend, metric: Metric, partition: Partition, progress: Progress
 ) -> np.ndarray:
     if metric.name in CLOSED_FORMS:
-        return from_centroids(open_executor(dataset, backend, unit_rows=metric.unit_rows), partition)
+        return from_centroids(open_executor(dataset, backend, unit_rows=metric.unit_rows, keep_sparse=True), partition)
     index = open_index(dataset, backend, metric, "The exact silhouette, unlike silhouette_estimate,")
     if (matrix := capabilities(index).stored) is not None:
         _check_matrix(matrix)
@@ -215,7 +219,8 @@ def _of_some_rows(
     executor: Executor, metric: Metric, partition: Partition, rows: np.ndarray, progress: Progress, passes: int
 ) -> np.ndarray:
     codes, each = partition.codes[rows], np.arange(len(rows))
-    step = partial(_add_distances, executor.take(rows), metric, partition, result_dtype(executor.dtype))
+    sample = executor.subset(rows).values
+    step = partial(_add_distances, sample, metric, partition, result_dtype(executor.dtype))
     sums = to_host(executor.fold(step, (executor.backend.xp.zeros((len(rows), len(partition.sizes))),))[0])
     own = sums[each, codes]
     sums[each, codes] = np.inf
@@ -237,7 +242,7 @@ def _add_distances(
         index = index_of(chunk.points, backend, metric)
     except RowError as error:
         raise RowError(error.row + chunk.start, error.cause) from None
-    queries, every = backend.points(sample), sorted_blocks(backend, np.zeros(len(sample), np.int32))
+    queries, every = points_of(sample, backend), sorted_blocks(backend, np.zeros(sample.shape[0], np.int32))
     for columns in sorted_blocks(backend, partition.of_chunk(chunk)):
         for rows in every:
             total[0][rows.span, columns.clusters] += tile_sums(index, backend, rows, columns, dtype, queries).of_rows
@@ -246,7 +251,9 @@ def _add_distances(
 def _mean_squares(partition: Partition, means: Array, variances: Array, chunk: Chunk) -> tuple[Array, Array]:
     """Each row's mean squared distance to its own cluster, itself included, and to the nearest other."""
     backend, xp, n = chunk.backend, chunk.backend.xp, chunk.points.shape[0]
-    index = index_of(backend.points(means), backend, Metric("sqeuclidean"))
+    index = index_of(
+        backend.points(means), backend, Metric("sqeuclidean"), sparse_queries=isinstance(chunk.points, SparsePoints)
+    )
     codes, own, other = backend.asarray(np.maximum(partition.of_chunk(chunk), 0)), xp.empty(n), xp.empty(n)
     row_range = max(256, backend.block_values(2 * ROW_RANGE_VALUES) // len(means))
     for start in range(0, n, row_range):

@@ -12,6 +12,7 @@ from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import PairIndex, Progress, quiet
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import memory_budget, require_memory
+from gpuclust.neighbors.index import has_coordinates
 from gpuclust.neighbors.knn_graph import KnnGraph
 
 # Shorter lists leave a spanning tree so many rows to search that they save nothing.
@@ -89,7 +90,7 @@ def reduced_distances(metric: Metric, distances: np.ndarray) -> np.ndarray:
         return np.where(distances > np.pi, distances + 4, np.square(2 * np.sin(distances / 2)))
     if metric.name in ("euclidean", "minkowski"):
         return distances**metric.p
-    return 2 * distances if metric.unit_rows else distances
+    return 2 * distances if metric.name in ("cosine", "correlation") else distances
 
 
 def _search(index: PairIndex, k: int, rows: np.ndarray | None, progress: Progress) -> tuple[np.ndarray, ...]:
@@ -103,7 +104,7 @@ def _with_forecast(index: PairIndex, progress: Progress) -> Progress:
 
     The clock starts at the first report, so that compiling and building the index are not extrapolated.
     """
-    if not index.metric.squares:
+    if not (index.metric.squares and has_coordinates(index)):
         return progress
     started, done, judged = None, 0.0, False
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
+from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.backend.routes import take_route
 from gpuclust.config import config_context, memory_budget, require_memory
-from gpuclust.data.binding import all_points, cluster_for, open_executor, resident_bytes
+from gpuclust.data.binding import all_points, cluster_for, open_executor, resident_bytes, stays_sparse
 from gpuclust.data.checkpoint import remembered, require_same
 from gpuclust.data.dataset import ArrayDataset, Dataset
 from gpuclust.data.executor import ResidentExecutor
@@ -21,6 +23,7 @@ from gpuclust.data.seeds import generator
 from gpuclust.host.sorted_keys import NO_ROW, list_length
 from gpuclust.neighbors import ivf_plan
 from gpuclust.neighbors.approximate import Request, approximate_search
+from gpuclust.neighbors.correlation import COSINE, CentredRows
 from gpuclust.neighbors.index import as_queries, open_index
 from gpuclust.neighbors.ivf_stream import Source
 from gpuclust.neighbors.knn_graph import KnnGraph
@@ -48,12 +51,19 @@ def find_neighbors(
     if not isinstance(recall, Real) or isinstance(recall, bool) or not 0 < float(recall) <= 1:
         raise ValueError(f"recall must be above 0 and at most 1, not {recall!r}.")
     with backend.active(), progress_bar("Nearest neighbours", 1, verbose) as progress:
-        if recall < 1 and metric.squares:
+        is_sparse = False
+        if metric.name != "precomputed":
             X, queries = as_dataset(X), None if queries is None else as_dataset(queries)
-            graph = _approximate(X, queries, int(k), metric, float(recall), random_state, backend, compact, progress)
-            if graph is not None:
-                return graph
-        return _exact(X, queries, int(k), metric, backend, compact, progress)
+            is_sparse = metric.takes_sparse and any(rows and stays_sparse(rows, backend) for rows in (X, queries))
+        options = float(recall), random_state, backend, compact, progress
+        graph = None
+        if recall < 1 and metric.squares and not is_sparse:
+            graph = _approximate(X, queries, int(k), metric, *options)
+        elif recall < 1 and metric.name == "correlation":
+            graph = _approximate(CentredRows(X), queries and CentredRows(queries), int(k), COSINE, *options)
+        if graph is not None:
+            return replace(graph, metric=metric.name)
+        return _exact(open_index(X, backend, metric, JOB, is_sparse), queries, int(k), backend, compact, progress)
 
 
 def require_count(value: Any, name: str) -> None:
@@ -71,9 +81,9 @@ def _dtypes(compact: bool, n: int) -> tuple[type, type]:
 
 
 def _exact(
-    X: Any, queries: Any, k: int, metric: Metric, backend: Backend, compact: bool, progress: Callable[[float], None]
+    index: PairIndex, queries: Any, k: int, backend: Backend, compact: bool, progress: Callable[[float], None]
 ) -> KnnGraph:
-    index = open_index(X, backend, metric, JOB)
+    metric = index.metric
     asked = None if queries is None else as_queries(queries, index, backend, JOB)
     count = index.size if asked is None else asked.shape[0]
     _require_rows(k, index.size - (asked is None))

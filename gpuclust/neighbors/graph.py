@@ -9,6 +9,7 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.inputs import as_dataset
+from gpuclust.data.sparse_dataset import densify
 from gpuclust.neighbors.find import find_neighbors
 from gpuclust.neighbors.index import index_of
 from gpuclust.neighbors.knn_graph import KnnGraph
@@ -39,7 +40,7 @@ def neighbor_graph(
         Rows beyond the memory budget are streamed, and the graph may then be mapped from a temporary file.
     k : int, default=15
     metric, p, metric_params
-        As in `pairwise_distances`. Metrics other than Euclidean and cosine are always searched exactly.
+        As in `pairwise_distances`. Only dense rows under Euclidean, cosine or correlation are searched approximately.
     recall : float, default=0.95
         The fraction of the listed rows that must be true neighbours, or tied with one. 1 is an exact search.
     queries : array or Dataset of shape (m, d), default=None
@@ -104,6 +105,8 @@ def _require_same_rows(graph: KnnGraph, X: Any, metric: Metric) -> None:
 
 def _take(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """These rows, in one pass over the dataset."""
+    if (matrix := dataset.sparse()) is not None:
+        return densify(matrix[rows])
     taken, start = np.empty((len(rows), dataset.shape[1]), dataset.dtype), 0
     for block in dataset.blocks(max(2**24 // dataset.row_bytes, 1)):
         for place in np.flatnonzero((rows >= start) & (rows < start + len(block))):

@@ -1,25 +1,29 @@
 """An index of the user's rows under any metric."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from gpuclust.backend.arrays import on_gpu, to_host
-from gpuclust.backend.metric import Metric
+from gpuclust.backend.metric import MINKOWSKI_FAMILY, Metric
 from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Backend, Points
+from gpuclust.backend.sparse_points import ENTRY_BYTES, SparsePoints
 from gpuclust.config import memory_budget, require_memory
 from gpuclust.data.binding import all_points
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.executor import Chunk
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
+from gpuclust.neighbors.correlation import CorrelationIndex, check_variation
 from gpuclust.neighbors.graph_index import GraphIndex, as_graph
 from gpuclust.neighbors.listed_index import ListedIndex
 from gpuclust.neighbors.matrix_index import CallableIndex, Matrix, PrecomputedIndex, check_distances
+from gpuclust.neighbors.tiled_index import TiledIndex
+from gpuclust.neighbors.tiles import check_bytes
 
 # float32's nearest value to a right angle is a little above it.
 MAX_LATITUDE, MAX_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6
@@ -34,27 +38,43 @@ class Capabilities(NamedTuple):
 
 
 def capabilities(index: PairIndex) -> Capabilities:
-    if isinstance(index, ListedIndex):
+    if isinstance(index, ListedIndex) and not isinstance(index, TiledIndex):
         return Capabilities(not scipy.sparse.issparse(index.stored), False, index.stored)
     return Capabilities(True, True, None)
 
 
-def open_index(X: Any, backend: Backend, metric: Metric, job: str = "This method") -> PairIndex:
+def has_coordinates(index: PairIndex) -> bool:
+    """Whether the index has dense `points`, and its reduced distance is a sum or maximum of their differences."""
+    return index.metric.name in MINKOWSKI_FAMILY and not isinstance(index, TiledIndex)
+
+
+def open_index(
+    X: Any, backend: Backend, metric: Metric, job: str = "This method", sparse_queries: bool = False
+) -> PairIndex:
     """Check X and index it. It is anything that `as_dataset` takes, or under "precomputed" a sparse graph."""
     if metric.name == "precomputed" and scipy.sparse.issparse(X):
         graph = as_graph(X)
         _require_square(graph.shape)
         return GraphIndex(graph, backend, metric)
     dataset = as_dataset(X)
-    return index_of(_read(dataset, backend, metric, job), backend, metric, dataset)
+    return index_of(_read(dataset, backend, metric, job, True), backend, metric, dataset, sparse_queries)
 
 
-def index_of(points: Points, backend: Backend, metric: Metric, source: Dataset | None = None) -> PairIndex:
-    """The index of Points that were made with `metric.unit_rows`. `source` gives a refused row its file."""
+def index_of(
+    points: Points, backend: Backend, metric: Metric, source: Dataset | None = None, sparse_queries: bool = False
+) -> PairIndex:
+    """The index of Points that were made with `metric.unit_rows`. `source` gives a refused row its file.
+
+    An index of dense rows takes SparsePoints as queries only if it was made for `sparse_queries`.
+    """
     check_rows(points, backend, metric, source)
     if metric.name == "precomputed":
         _require_square(points.shape)
         return PrecomputedIndex(points, backend, metric)
+    if metric.counts or isinstance(points, SparsePoints) or (sparse_queries and metric.takes_sparse):
+        return TiledIndex(points, backend, metric)
+    if metric.name == "correlation":
+        return CorrelationIndex(points, backend, metric)
     return CallableIndex(points, backend, metric) if metric.function else backend.pairs.index(points, metric)
 
 
@@ -67,7 +87,7 @@ def as_queries(X: Any, index: PairIndex, backend: Backend, job: str = "This meth
     _require_n_features(source.shape[1], index)
     if sparse:
         return source
-    queries = _read(source, backend, index.metric, job)
+    queries = _read(source, backend, index.metric, job, isinstance(index, TiledIndex))
     check_rows(queries, backend, index.metric, source)
     return queries
 
@@ -76,13 +96,18 @@ def query_blocks(dataset: Dataset, index: PairIndex, backend: Backend, row_bytes
     """The first row number and the checked queries of each block, sized for results of `row_bytes` a row."""
     _require_n_features(dataset.shape[1], index)
     start, room = 0, min(memory_budget(), backend.memory_budget()) // 4
-    for block in dataset.blocks(max(room // (row_bytes + 3 * dataset.row_bytes + 64), 1)):
+    if isinstance(index, TiledIndex) and index.metric.takes_sparse and (matrix := dataset.sparse()) is not None:
+        step = max(room // (row_bytes + ENTRY_BYTES * matrix.nnz // len(dataset) + 64), 1)
+        blocks: Iterable[Any] = (matrix[first : first + step] for first in range(0, len(dataset), step))
+    else:
+        blocks = dataset.blocks(max(room // (row_bytes + 3 * dataset.row_bytes + 64), 1))
+    for block in blocks:
         try:
             queries = as_queries(block, index, backend)
         except RowError as error:
             raise dataset.locate(RowError(start + error.row, error.cause)) from None
         yield start, queries
-        start += len(block)
+        start += block.shape[0]
 
 
 def precomputed_queries(X: Any, size: int, backend: Backend) -> tuple[PairIndex, Points]:
@@ -107,12 +132,16 @@ def given_rows(index: PairIndex, rows: np.ndarray, backend: Backend) -> Any:
 
 
 def check_rows(points: Points, backend: Backend, metric: Metric, source: Dataset | None = None) -> None:
-    """Refuse rows that mean nothing under the metric: negative distances, or angles that are not radians."""
+    """Refuse rows that mean nothing under the metric, such as negative distances, or angles that are not radians."""
     try:
         if metric.name == "precomputed":
             check_distances(points.values)
         elif metric.name == "haversine":
             _check_radians(points, backend)
+        elif metric.name == "correlation":
+            check_variation(points.values)
+        elif metric.packed:
+            check_bytes(points.values, backend, metric)
     except RowError as error:
         raise (error if source is None else source.locate(error)) from None
 
@@ -125,10 +154,12 @@ def check_chunk(chunk: Chunk, metric: Metric) -> None:
         raise RowError(chunk.start + error.row, error.cause) from None
 
 
-def _read(dataset: Dataset, backend: Backend, metric: Metric, job: str) -> Any:
+def _read(dataset: Dataset, backend: Backend, metric: Metric, job: str, keep_sparse: bool) -> Any:
     if metric.name == "precomputed":
         return Matrix.read(dataset, job)
-    return all_points(dataset, backend, unit_rows=metric.unit_rows, job=job)
+    return all_points(
+        dataset, backend, unit_rows=metric.unit_rows, job=job, keep_sparse=keep_sparse and metric.takes_sparse
+    )
 
 
 def _require_n_features(n_features: int, index: PairIndex) -> None:

@@ -65,7 +65,7 @@ class ListedIndex(ABC):
         clear(found.reduced.reshape(-1), found.rows.reshape(-1))
         for pairs in self.pairs(queries, rows, np.inf, progress):
             _offer_pairs(*pairs, rows if queries is None else np.full(len(rows), -1), found)
-        _sort_found(found)
+        sort_found(found)
         found.rows[found.rows == NO_ROW] = 0
         return Found(*map(self.backend.asarray, found))
 
@@ -144,7 +144,7 @@ def _offer_pairs(slots: np.ndarray, others: np.ndarray, reduced: np.ndarray, own
 
 
 @kernel(allocates=False)
-def _sort_found(found: Found) -> None:
+def sort_found(found: Found) -> None:
     for slot in range(len(found.rows)):
         put_in_order(found.reduced[slot], found.rows[slot])
 

@@ -9,6 +9,7 @@ from gpuclust.backend.arrays import on_gpu, result_dtype, to_host
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
+from gpuclust.data.binding import stays_sparse
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
@@ -25,10 +26,11 @@ def pairwise_distances(
 
     Parameters
     ----------
-    X : array or Dataset of shape (n, d)
-    Y : array or Dataset of shape (m, d), default=None
+    X : array, sparse matrix or Dataset of shape (n, d)
+    Y : array, sparse matrix or Dataset of shape (m, d), default=None
     metric : str or callable, default="euclidean"
-        "euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev", "minkowski", "haversine" (latitude and
+        "euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev", "minkowski", "correlation", "hamming",
+        "jaccard", "bit_hamming" and "bit_jaccard" (of bytes that hold eight bits each), "haversine" (latitude and
         longitude in radians), "precomputed", or a function of two vectors, which also gets `options`.
     p : float, default=None
         The power of "minkowski", 2 if not given.
@@ -59,7 +61,7 @@ def pairwise_distances(
             index, queries = precomputed_queries(left, len(right), backend)
             return deliver(index.distances(queries=queries, dtype=dtype))
         try:
-            index = open_index(right, backend, parsed, JOB)
+            index = open_index(right, backend, parsed, JOB, stays_sparse(left, backend))
         except RowError as error:
             raise (error if Y is None or isinstance(Y, Dataset) else RowError(error.row, error.cause, "Y")) from None
         if Y is None and len(left) * row_bytes <= budget:

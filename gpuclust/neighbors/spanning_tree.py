@@ -21,7 +21,7 @@ from gpuclust.backend.routes import take_route
 from gpuclust.host.jit import kernel
 from gpuclust.host.threads import map_rows
 from gpuclust.neighbors.core_graph import CoreGraph, core_graph
-from gpuclust.neighbors.index import capabilities
+from gpuclust.neighbors.index import capabilities, has_coordinates
 from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.neighbors.sampled_edges import SampledSearch, offer_to_both_ends
 from gpuclust.structures.spanning_tree import Edges, boruvka
@@ -53,7 +53,7 @@ def spanning_tree(
 
 def reachability_tree(index: PairIndex, backend: Backend, near: CoreGraph, progress: Progress) -> Edges:
     """`spanning_tree` for any core distances, with reduced distances for weights."""
-    if near.given and index.metric.squares:
+    if near.given and index.metric.squares and has_coordinates(index):
         cheap = index.size <= MAX_EXACT_ROWS or index.points.shape[1] <= MAX_EXACT_FEATURES
         if take_route("spanning_tree", "exact" if cheap else "sampled", ("exact", "sampled")) == "sampled":
             return boruvka(index.size, SampledSearch(index, backend, near), progress)

@@ -171,12 +171,12 @@ def _to_given(model: Any, X: Any, rank: int) -> Array:
 
 
 def _to_references(model: Any, X: Any, references: np.ndarray, rank: int = 1, metric: Metric | None = None) -> Array:
-    if not len(references):
+    if not references.shape[0]:
         return _to_one_another(model, X)
     fitted = FittedRows(references, metric or Metric())
     with model._predicting() as backend:
-        executor = model._executor(X, backend, reset=False, unit_rows=fitted.metric.unit_rows)
-        return executor.map(partial(_distances_to_rank, fitted, min(rank, len(references))))[0]
+        executor = model._executor(X, backend, reset=False, **fitted.reading)
+        return executor.map(partial(_distances_to_rank, fitted, min(rank, references.shape[0])))[0]
 
 
 def _distances_to_rank(fitted: FittedRows, rank: int, chunk: Chunk) -> tuple[Array]:

@@ -14,6 +14,7 @@ from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.protocol import Array, Backend, Detail
 from gpuclust.centroids.capped import cap_clusters
 from gpuclust.centroids.few_pass import MAX_QUANTIZATION_ERROR, few_pass
+from gpuclust.centroids.hartigan import hartigan, suits_hartigan
 from gpuclust.centroids.lloyd import lloyd
 from gpuclust.centroids.plan import plan_fit
 from gpuclust.centroids.seeding import first_centres
@@ -144,7 +145,7 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the centres of X, of shape (n, d), and label its rows."""
+        """Find the centres of X, of shape (n, d), dense or sparse, and label its rows."""
         self._fit(X, sample_weight)
         return self
 
@@ -178,7 +179,7 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
         if not hasattr(self, "cluster_centers_"):
             return self.fit(X, sample_weight=sample_weight)
         with self._fitting() as backend:
-            executor = self._executor(X, backend, reset=False, unit_rows=self._spherical, sample_weight=sample_weight)
+            executor = self._executor(X, backend, reset=False, sample_weight=sample_weight, **self._reading)
             centres = self._on_device(self.cluster_centers_, backend)
             mass = backend.asarray(self._mass.copy())
             sums = executor.fold(partial(add_to_nearest, centres), Sums(centres * mass[:, None], mass))
@@ -206,6 +207,10 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
     def _spherical(self) -> bool:
         return self.metric == "cosine"
 
+    @property
+    def _reading(self) -> dict[str, Any]:
+        return {"unit_rows": self._spherical, "keep_sparse": True}
+
     def _centres_and_metric(self) -> tuple[np.ndarray, str]:
         return self.cluster_centers_, self.metric
 
@@ -215,8 +220,8 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
             self._check_size(*dataset.shape, backend)
             weights = as_weights(sample_weight, len(dataset))
             if self.max_cluster_size is None:
-                return self.fit_executor(open_executor(dataset, backend, unit_rows=self._spherical, weights=weights))
-            points = all_points(dataset, backend, unit_rows=self._spherical, job="A cap on cluster size")
+                return self.fit_executor(open_executor(dataset, backend, weights=weights, **self._reading))
+            points = all_points(dataset, backend, job="A cap on cluster size", **self._reading)
             return self.fit_executor(ResidentExecutor(backend, points, dataset.dtype, weights))
 
     def _check_size(self, n: int, d: int, backend: Backend) -> None:
@@ -243,12 +248,16 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
     def _run(self, executor: Executor, random: np.random.Generator) -> _Run:
         plan = plan_fit(executor, self.n_clusters, self.max_iter)
         backend, cap, spherical = executor.backend, self.max_cluster_size, self._spherical
-        max_passes = plan.mini_passes + plan.full_passes if self.algorithm == "auto" else self.max_iter
+        is_planned = self.algorithm == "auto" and not executor.is_sparse
+        max_passes = plan.mini_passes + plan.full_passes if is_planned else self.max_iter
         with progress_bar("k-means", max_passes + 1, self.verbose) as progress:
             centres, typical_loss = first_centres(
                 executor, self.n_clusters, self.init, spherical, random, self.algorithm != "auto"
             )
-            if self.algorithm == "auto":
+            if self.algorithm == "auto" and suits_hartigan(executor, typical_loss):
+                seed = int(random.integers(2**62))
+                centres, passes = hartigan(executor, centres, self.max_iter, self.tol, spherical, seed, progress)
+            elif is_planned:
                 seed = int(random.integers(2**62))
                 centres, passes = few_pass(executor, centres, plan, self.tol, typical_loss, spherical, seed, progress)
             else:
@@ -276,7 +285,7 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
 
     def _search(self, X: Any, detail: Detail, sample_weight: Any = None) -> tuple[tuple[np.ndarray, ...], Any]:
         with self._predicting() as backend:
-            executor = self._executor(X, backend, reset=False, unit_rows=self._spherical, sample_weight=sample_weight)
+            executor = self._executor(X, backend, reset=False, sample_weight=sample_weight, **self._reading)
             step = partial(label_rows, self._on_device(self.cluster_centers_, backend), detail)
             return executor.map(step), executor.weights
 

@@ -148,7 +148,7 @@ class DBSCAN(ClusterMixin, Estimator):
                 labels[self.core_sample_indices_] = self.labels_[self.core_sample_indices_]
                 found = index.lowest_label(self.eps, backend.asarray(labels), queries)
             else:
-                executor = self._executor(X, backend, reset=False, unit_rows=self._metric.unit_rows)
+                executor = self._executor(X, backend, reset=False, **self._core_rows().reading)
                 labels = self.labels_[self.core_sample_indices_]
                 (found,) = executor.map(partial(_label_chunk, self._core_rows(), labels, float(self.eps)))
         return like_input(found, X)

@@ -15,6 +15,7 @@ from gpuclust.backend.arrays import on_gpu, to_host
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Array, Backend, Points
+from gpuclust.backend.sparse_points import points_of
 from gpuclust.config import config_context
 from gpuclust.data.executor import Chunk
 from gpuclust.neighbors.index import check_chunk, index_of, open_index, precomputed_queries
@@ -39,13 +40,15 @@ def threads_for(n_jobs: int | None) -> AbstractContextManager[None]:
 class FittedRows:
     """Rows on the host, indexed on a device when it first asks. Only the rows travel to a Dask worker."""
 
-    def __init__(self, values: np.ndarray, metric: Metric) -> None:
+    def __init__(self, values: Any, metric: Metric) -> None:
         self.values, self.metric = values, metric
         self._indexes: dict[str, PairIndex] = {}
+        # The options of an executor whose chunks are to be queries.
+        self.reading: dict[str, Any] = {"unit_rows": metric.unit_rows, "keep_sparse": scipy.sparse.issparse(values)}
 
     def index(self, backend: Backend) -> PairIndex:
         if backend.name not in self._indexes:
-            points = backend.points(self.values, self.metric.unit_rows)
+            points = points_of(self.values, backend, self.metric.unit_rows)
             self._indexes[backend.name] = index_of(points, backend, self.metric)
         return self._indexes[backend.name]
 
@@ -106,7 +109,7 @@ class RowKeeper(Estimator):
         """Keep the rows of the index, or none. The index itself is dropped, as it may fill a GPU."""
         values = None if index is None or index.points is None else index.points.values
         # A copy, since the caller may go on to change the array.
-        self._rows = None if values is None else to_host(values) if on_gpu(values) else np.array(values)
+        self._rows = None if values is None else to_host(values) if on_gpu(values) else values.copy()
         self._cached_rows = None if self._rows is None else FittedRows(self._rows, self._metric())
 
     def _fitted_rows(self) -> FittedRows:
@@ -126,7 +129,7 @@ class RowKeeper(Estimator):
                 index, queries = precomputed_queries(X, len(core), backend)
                 return Links(*map(to_host, linker.link(index, backend, queries)))
             fitted = self._fitted_rows()
-            executor = self._executor(X, backend, reset=False, unit_rows=fitted.metric.unit_rows)
+            executor = self._executor(X, backend, reset=False, **fitted.reading)
             return Links(*executor.map(partial(_link_chunk, fitted, linker)))
 
     @contextmanager

@@ -16,6 +16,8 @@ from gpuclust.algorithms.density.tree_table import CondensedTreeTable
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
 from gpuclust.backend.protocol import Array, Backend
+from gpuclust.backend.sparse_points import points_of
+from gpuclust.data.sparse_dataset import densify
 from gpuclust.neighbors.index import capabilities
 from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.persistence.state import saved
@@ -295,7 +297,7 @@ class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
         sums, mass = backend.xp.zeros((count, rows.shape[1])), backend.xp.zeros(count)
         if count:
             labels, weights = backend.asarray(self.labels_), backend.asarray(self.probabilities_)
-            backend.points(rows).add_sums(sums, mass, labels, weights=weights)
+            points_of(rows, backend).add_sums(sums, mass, labels, weights=weights)
         return to_host(sums / mass[:, None])
 
     def _medoids(self, backend: Backend) -> np.ndarray:
@@ -308,4 +310,4 @@ class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
                 for start in range(0, len(members), size)
             ]
             medoids.append(members[np.concatenate(costs).argmin()])
-        return fitted.values[np.array(medoids, np.int64)].astype(np.float64)
+        return densify(fitted.values[np.array(medoids, np.int64)]).astype(np.float64)

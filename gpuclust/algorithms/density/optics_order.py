@@ -19,7 +19,7 @@ from gpuclust.config import memory_budget
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
 from gpuclust.neighbors.core_graph import CoreGraph, core_graph
-from gpuclust.neighbors.index import capabilities
+from gpuclust.neighbors.index import capabilities, has_coordinates
 from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.neighbors.spanning_tree import reachability_tree
 
@@ -30,6 +30,7 @@ MAX_WORK, MAX_WORK_IF_TIED = 2e7, 2e10
 # scikit-learn rounds distances to 15 decimals, so that most which differ by rounding errors alone tie.
 DECIMALS = 1e15
 ROUTES = ("brute_force", "graph")
+MAX_ROWS_BY_CALLS = 5000
 
 
 class _Waiting(NamedTuple):
@@ -65,7 +66,11 @@ def _preferred_route(index: PairIndex, near: CoreGraph) -> str:
         return "brute_force"  # Every search of such an index reads all pairs anyway.
     n, d = index.points.shape
     work, reduced = n * n * (d + 12), near.graph.distances
-    if work > MAX_WORK_IF_TIED or 16 * n * d > memory_budget() or index.metric.name == "haversine":
+    if index.metric.name == "haversine":
+        return "graph"
+    if not has_coordinates(index):  # Each row is a call of the index, and the distances of counts tie often.
+        return "brute_force" if n <= MAX_ROWS_BY_CALLS else "graph"
+    if work > MAX_WORK_IF_TIED or 16 * n * d > memory_budget():
         return "graph"
     return "brute_force" if work <= MAX_WORK or (reduced[:, :-1] >= reduced[:, 1:] * (1 - 1e-9)).any() else "graph"
 
@@ -82,7 +87,7 @@ def _brute_force(
     Which distances tie depends on their last bits, so core distances are measured again in the same arithmetic.
     """
     n, metric, core, columns = index.size, index.metric, near.core, np.empty((0, index.size))
-    if capabilities(index).geometric and metric.name != "haversine":
+    if has_coordinates(index):
         columns, listed = np.array(to_host(index.points.take()).T, order="C"), np.empty(near.graph.indices.shape)
         _listed_distances(columns, metric.p, near.graph.indices, listed)
         core = np.partition(listed, min_samples - 2)[:, min_samples - 2]

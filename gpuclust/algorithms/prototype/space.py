@@ -11,10 +11,12 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Array, Backend
+from gpuclust.backend.sparse_points import SparsePoints
 from gpuclust.config import require_memory
 from gpuclust.data.executor import Chunk
+from gpuclust.data.sparse_dataset import densify
 from gpuclust.errors import RowError
-from gpuclust.neighbors.index import capabilities, index_of
+from gpuclust.neighbors.index import capabilities, given_rows, index_of
 
 # Distances in a block: at most this many, unless that is too few candidates to pay for reading the rows.
 BLOCK_VALUES, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 1 << 21, 32, 512
@@ -63,8 +65,8 @@ class Space:
             yield part, self.distances(part, columns)
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
-        """These rows as they were given."""
-        return to_host(self.index.points.values[self._on_device(rows)])
+        """These rows as they were given, but dense."""
+        return densify(given_rows(self.index, rows, self.backend))
 
     def assign(self, medoids: np.ndarray, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Each row's nearest medoid, exactly and with ties to the lower slot, and its float64 distance, unweighted."""
@@ -96,6 +98,11 @@ class Space:
 
 
 def nearest_medoid(medoids: np.ndarray, metric: Metric, chunk: Chunk) -> tuple[Array, Array]:
-    index = index_of(chunk.backend.points(medoids, metric.unit_rows), chunk.backend, metric)
+    index = index_of(
+        chunk.backend.points(medoids, metric.unit_rows),
+        chunk.backend,
+        metric,
+        sparse_queries=isinstance(chunk.points, SparsePoints),
+    )
     found = index.neighbors(1, chunk.points, chunk.rows)
     return found.rows[:, 0].astype(np.int32), metric.distance(found.reduced[:, 0])

@@ -21,11 +21,13 @@ from gpuclust.host.threads import map_blocks, single_threaded_blas
 
 if TYPE_CHECKING:
     from gpuclust.backend.ann_protocol import AnnPrimitives
+    from gpuclust.backend.bits_protocol import BitPrimitives
     from gpuclust.backend.gaussian_protocol import GaussianPrimitives
     from gpuclust.backend.group_sums import GroupSumPrimitives
     from gpuclust.backend.layout_protocol import LayoutPrimitives
     from gpuclust.backend.pairs_protocol import PairPrimitives
     from gpuclust.backend.sparse_protocol import SparsePrimitives
+    from gpuclust.backend.sparse_rows_protocol import SparseRowPrimitives
     from gpuclust.backend.subcluster_protocol import SubclusterPrimitives
     from gpuclust.backend.ward_protocol import WardPrimitives
 
@@ -107,6 +109,18 @@ class CpuBackend(Backend[CpuPoints]):
         from gpuclust.backend.cpu import sparse
 
         return sparse
+
+    @property
+    def sparse_rows(self) -> SparseRowPrimitives:
+        from gpuclust.backend.cpu import sparse_rows
+
+        return sparse_rows
+
+    @property
+    def bits(self) -> BitPrimitives:
+        from gpuclust.backend.cpu import bits
+
+        return bits
 
     @property
     def layout(self) -> LayoutPrimitives:

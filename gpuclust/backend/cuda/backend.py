@@ -27,11 +27,13 @@ from gpuclust.host.threads import single_threaded_blas
 
 if TYPE_CHECKING:
     from gpuclust.backend.ann_protocol import AnnPrimitives
+    from gpuclust.backend.bits_protocol import BitPrimitives
     from gpuclust.backend.gaussian_protocol import GaussianPrimitives
     from gpuclust.backend.group_sums import GroupSumPrimitives
     from gpuclust.backend.layout_protocol import LayoutPrimitives
     from gpuclust.backend.pairs_protocol import PairPrimitives
     from gpuclust.backend.sparse_protocol import SparsePrimitives
+    from gpuclust.backend.sparse_rows_protocol import SparseRowPrimitives
     from gpuclust.backend.subcluster_protocol import SubclusterPrimitives
     from gpuclust.backend.ward_protocol import WardPrimitives
 
@@ -132,6 +134,18 @@ class CudaBackend(Backend[CudaPoints]):
         from gpuclust.backend.cuda import sparse
 
         return sparse
+
+    @property
+    def sparse_rows(self) -> SparseRowPrimitives:
+        from gpuclust.backend.cuda import sparse_rows
+
+        return sparse_rows
+
+    @property
+    def bits(self) -> BitPrimitives:
+        from gpuclust.backend.cuda import bits
+
+        return bits
 
     @property
     def layout(self) -> LayoutPrimitives:
