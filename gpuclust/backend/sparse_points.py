@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -12,11 +12,19 @@ from gpuclust.backend.arrays import to_host, unusable_row
 from gpuclust.backend.protocol import LARGEST_VALUE, Array, Assignment, Backend, Detail, Points
 from gpuclust.backend.sparse_protocol import Csr
 from gpuclust.backend.sparse_rows_protocol import Side
-from gpuclust.config import require_memory
+from gpuclust.config import chosen_memory, require_memory
 
 # A value and its column, the temporaries of preparing them, and their copy in an inverted index.
 ENTRY_BYTES = 40
 TILE_VALUES = 1 << 22
+NEGLIGIBLE_BYTES = 1 << 24
+
+
+class Picked(NamedTuple):
+    """Rows that `nearest` takes as centres, with no dense copy."""
+
+    points: SparsePoints
+    rows: Array | None
 
 
 class SparsePoints:
@@ -33,8 +41,7 @@ class SparsePoints:
     @classmethod
     def from_scipy(cls, backend: Backend, values: Any, unit_rows: bool = False) -> SparsePoints:
         """`Backend.points` for a CSR matrix whose rows list each column once, in order."""
-        job = f"Working on {values.nnz:,} nonzeros"
-        require_memory(values.nnz * ENTRY_BYTES, job, "raise the budget, or use a sample", backend.memory_budget())
+        _require_memory(backend, values.nnz * ENTRY_BYTES, f"Working on {values.nnz:,} nonzeros")
         starts, columns, data = Csr.from_scipy(values)
         data, counts = data.astype(np.float64), np.diff(starts)
         largest, filled = np.zeros(len(counts)), counts > 0
@@ -58,6 +65,9 @@ class SparsePoints:
     def subset(self, rows: np.ndarray) -> SparsePoints:
         return self.from_scipy(self.backend, self.values[rows], self.unit_rows)
 
+    def picked(self, rows: np.ndarray) -> Picked:
+        return Picked(self, self.backend.asarray(rows, np.int64))
+
     def pattern(self) -> SparsePoints:
         """The same rows with 1 for each value that is not 0."""
         ones = (self.matrix.values != 0).astype(np.float64)
@@ -67,7 +77,7 @@ class SparsePoints:
         backend, xp, (starts, _, values) = self.backend, self.backend.xp, self.matrix
         if p not in self._totals:
             owners = np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(to_host(starts)))
-            terms = xp.abs(values) ** p if 0 < p < np.inf else (values != 0).astype(np.float64)
+            terms = values * values if p == 2 else xp.abs(values) ** p if 0 < p < np.inf else 1.0 * (values != 0)
             self._totals[p] = backend.sum_by_label(backend.asarray(owners), terms, self.shape[0])
         return Side(self.matrix, self._totals[p], self._numbers(rows))
 
@@ -82,9 +92,7 @@ class SparsePoints:
 
     def take(self, rows: Array | None = None) -> Array:
         xp, n, d = self.backend.xp, self.shape[0] if rows is None else len(rows), self.shape[1]
-        require_memory(
-            8 * n * d, f"A dense copy of {n:,} sparse rows", "raise the budget", self.backend.memory_budget()
-        )
+        _require_memory(self.backend, 8 * n * d, f"A dense copy of {n:,} sparse rows")
         out = xp.zeros((n, d))
         self.add_sums(out, xp.zeros(n), xp.arange(n, dtype=np.int32), rows)
         return out
@@ -139,18 +147,25 @@ class SparsePoints:
 
     def _for_tiles(self, centres: Array, rows: Array, use: Callable[[slice, Array], None]) -> None:
         """Call `use` with each part of `rows` and its squared distances to the centres."""
-        tile = self.tiles_against(2.0, self.from_dense(self.backend, centres))
-        step = max(self.backend.block_values(TILE_VALUES) // len(centres), 1)
+        others, columns = centres if isinstance(centres, Picked) else (self.from_dense(self.backend, centres), None)
+        tile, k = self.tiles_against(2.0, others, columns), others.shape[0] if columns is None else len(columns)
+        step = max(self.backend.block_values(TILE_VALUES) // k, 1)
 
         def run(block: slice) -> None:
             for start in range(block.start, block.stop, step):
                 part = slice(start, min(start + step, block.stop))
                 use(part, tile(rows[part]))
 
-        self.backend.by_blocks(run, len(rows), len(centres))
+        self.backend.by_blocks(run, len(rows), k)
 
     def _numbers(self, rows: Array | None) -> Array:
         return self.backend.xp.arange(self.shape[0]) if rows is None else self.backend.asarray(rows, np.int64)
+
+
+def _require_memory(backend: Backend, needed: int, job: str) -> None:
+    # Asking the system what is free takes as long as a step of a small fit.
+    if needed > (chosen_memory() or NEGLIGIBLE_BYTES):
+        require_memory(needed, job, "raise the budget, or use a sample", backend.memory_budget())
 
 
 def points_of(values: Any, backend: Backend, unit_rows: bool = False) -> Points:

@@ -12,9 +12,12 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Detail
+from gpuclust.backend.sparse_points import SparsePoints
 from gpuclust.data.executor import Executor, ResidentExecutor
 from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
+
+MAX_SPARSE_ROWS_PER_CENTRE = 100
 
 
 def first_centres(
@@ -24,9 +27,11 @@ def first_centres(
 
     Be `thorough` where training will not move centres out of bad places.
     """
-    n, d = executor.shape
+    n, d = executor.shape[0], executor.values_per_row
     # A few rows a centre, and more while they cost little beside a pass.
     size = max(2 * k, min(8 * k, n if thorough else n // 16), min(n // 32, 2**22 // d, 2**15), 2**21 // (d + 256))
+    if executor.is_sparse and not thorough:
+        size = min(size, MAX_SPARSE_ROWS_PER_CENTRE * k)
     sample = executor.sample(size, random)
     if callable(init):
         init = init(to_host(sample.points.take()), k, np.random.RandomState(random.integers(2**32)))
@@ -35,6 +40,8 @@ def first_centres(
     elif init == "random":
         odds = None if sample.weights is None else sample.weights / sample.weights.sum()
         centres = sample.take(random.choice(sample.shape[0], k, replace=sample.shape[0] < k, p=odds))
+    elif executor.is_sparse and not thorough:
+        centres = kmeans_plus_plus(sample, k, random, 1, 3)
     elif thorough or k * sample.shape[0] * d < 2**26:
         centres = sample.take(kmeans_plus_plus(sample, k, random, 1 / 16 if thorough else 1 / 2, 2 + int(math.log(k))))
     else:
@@ -62,7 +69,8 @@ def kmeans_plus_plus(
     weights = np.ones(n) if sample.weights is None else sample.weights
 
     def distances_to(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = points.nearest(sample.take(rows), detail=Detail.DISTANCES)
+        centres = points.picked(rows) if isinstance(points, SparsePoints) else sample.take(rows)
+        found = points.nearest(centres, detail=Detail.DISTANCES)
         return to_host(found.labels), to_host(found.squared)
 
     chosen = new = _draw(weights, first, random)

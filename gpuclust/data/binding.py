@@ -57,8 +57,8 @@ def stays_sparse(dataset: Dataset, backend: Backend) -> bool:
     if (matrix := dataset.sparse()) is None:
         return False
     is_full = len(dataset) * dataset.shape[1] <= max(matrix.nnz / MAX_SPARSE_DENSITY, FEW_VALUES)
-    budget = min(memory_budget(), backend.memory_budget())
-    preferred = "dense" if is_full and 2 * resident_bytes(dataset, backend) <= budget else "csr"
+    fits = is_full and 2 * resident_bytes(dataset, backend) <= min(memory_budget(), backend.memory_budget())
+    preferred = "dense" if fits else "csr"
     return take_route("sparse input", preferred, ("csr", "dense")) == "csr"
 
 

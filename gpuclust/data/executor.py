@@ -74,6 +74,11 @@ class Executor(Batch):
     def take(self, rows: np.ndarray) -> Array:
         """The rows with these numbers, in that order, as float64 on the device. It may cost a pass."""
 
+    @property
+    def values_per_row(self) -> int:
+        """The columns, or of sparse rows the mean nonzeros."""
+        return self.shape[1]
+
     def quantized(self, tolerance: float) -> Executor:
         """An executor over quantized rows, if their mean squared error is within `tolerance`; else this one."""
         return self
@@ -115,6 +120,11 @@ class ResidentExecutor(Executor):
 
     def subset(self, rows: np.ndarray, dtype: Any = np.float64) -> Points:
         return self.points.subset(rows) if isinstance(self.points, SparsePoints) else super().subset(rows, dtype)
+
+    @property
+    def values_per_row(self) -> int:
+        n, d = self.shape
+        return len(self.points.matrix.values) // n + 1 if isinstance(self.points, SparsePoints) else d
 
     def quantized(self, tolerance: float) -> ResidentExecutor:
         if not 0 < self.points.rounding <= tolerance:

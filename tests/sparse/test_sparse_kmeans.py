@@ -9,6 +9,8 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import normalize
 
 from gpuclust import KMeans, choose_k, config_context
+from gpuclust.centroids import hartigan
+from gpuclust.data.checkpoint import checkpointing
 from gpuclust.errors import BudgetError
 
 
@@ -46,6 +48,25 @@ def test_loss_is_no_higher_than_scikit_learns(texts, seed):
     assert (
         KMeans(20, random_state=seed).fit(X).inertia_ <= sklearn.cluster.KMeans(20, random_state=seed).fit(X).inertia_
     )
+
+
+def test_uneven_separated_clusters_are_all_found():
+    random = np.random.default_rng(0)
+    truth = random.choice(30, 2000, p=np.arange(3, 33) / 525)
+    X = scipy.sparse.random(30, 3000, 0.01, "csr", random_state=random)[truth]
+    X.data *= random.normal(1, 0.2, X.nnz)
+    assert adjusted_rand_score(truth, KMeans(30, random_state=0).fit(X).labels_) == 1
+
+
+def test_an_interrupted_fit_resumes_to_the_same_bits(texts, tmp_path, monkeypatch):
+    X, _ = texts(500)
+    expected = KMeans(6, random_state=0).fit(X).cluster_centers_
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError), checkpointing(tmp_path, seconds=0):
+        patch.setattr(hartigan, "_loss", lambda *_: 1 / 0)
+        KMeans(6, random_state=0).fit(X)
+    monkeypatch.delattr(hartigan, "_merged_labels")  # The merges are done, and must not be made again.
+    with checkpointing(tmp_path):
+        np.testing.assert_array_equal(KMeans(6, random_state=0).fit(X).cluster_centers_, expected)
 
 
 def test_no_single_move_lowers_the_loss(texts):
@@ -102,4 +123,4 @@ def test_cap_partial_fit_and_choose_k(texts):
     assert np.bincount(KMeans(5, max_cluster_size=85, random_state=0).fit(X).labels_).max() <= 85
     model = KMeans(1).partial_fit(X[:150]).partial_fit(X[150:])
     np.testing.assert_allclose(model.cluster_centers_, X.mean(axis=0), atol=1e-12)
-    assert choose_k(X, range(2, 7), random_state=0).k == 4
+    assert choose_k(X, range(2, 7), random_state=0).best_k == 4

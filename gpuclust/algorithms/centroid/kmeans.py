@@ -1,6 +1,7 @@
 """The KMeans estimator."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -14,9 +15,9 @@ from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.protocol import Array, Backend, Detail
 from gpuclust.centroids.capped import cap_clusters
 from gpuclust.centroids.few_pass import MAX_QUANTIZATION_ERROR, few_pass
-from gpuclust.centroids.hartigan import hartigan, suits_hartigan
+from gpuclust.centroids.hartigan import hartigan, seed_count, suits_hartigan
 from gpuclust.centroids.lloyd import lloyd
-from gpuclust.centroids.plan import plan_fit
+from gpuclust.centroids.plan import Plan, plan_fit
 from gpuclust.centroids.seeding import first_centres
 from gpuclust.centroids.steps import (
     Sums,
@@ -251,17 +252,7 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
         is_planned = self.algorithm == "auto" and not executor.is_sparse
         max_passes = plan.mini_passes + plan.full_passes if is_planned else self.max_iter
         with progress_bar("k-means", max_passes + 1, self.verbose) as progress:
-            centres, typical_loss = first_centres(
-                executor, self.n_clusters, self.init, spherical, random, self.algorithm != "auto"
-            )
-            if self.algorithm == "auto" and suits_hartigan(executor, typical_loss):
-                seed = int(random.integers(2**62))
-                centres, passes = hartigan(executor, centres, self.max_iter, self.tol, spherical, seed, progress)
-            elif is_planned:
-                seed = int(random.integers(2**62))
-                centres, passes = few_pass(executor, centres, plan, self.tol, typical_loss, spherical, seed, progress)
-            else:
-                centres, passes = lloyd(executor, centres, self.max_iter, self.tol, spherical, progress)
+            centres, passes = self._train(executor, plan, random, progress)
             run = self._label(executor, to_host(centres.astype(result_dtype(executor.dtype))), passes)
             if cap is None or np.bincount(run.labels).max() <= cap:
                 return run
@@ -272,6 +263,20 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
             squared = to_host(executor.points.squared_to(self._on_device(centres, backend), backend.asarray(labels)))
             mass = _masses(labels, executor.weights, len(centres))
             return _Run(self._loss(squared, executor.weights), centres, labels, squared, mass, passes)
+
+    def _train(
+        self, executor: Executor, plan: Plan, random: np.random.Generator, progress: Callable[[float], None]
+    ) -> tuple[Array, int]:
+        """The centres and the number of passes."""
+        k, spherical, is_auto = self.n_clusters, self._spherical, self.algorithm == "auto"
+        count = seed_count(k, *executor.shape) if is_auto and executor.is_sparse and isinstance(self.init, str) else k
+        centres, typical_loss = first_centres(executor, count, self.init, spherical, random, not is_auto)
+        if not is_auto or (executor.is_sparse and not suits_hartigan(executor, typical_loss)):
+            return lloyd(executor, centres[:k], self.max_iter, self.tol, spherical, progress)
+        seed = int(random.integers(2**62))
+        if executor.is_sparse:
+            return hartigan(executor, centres, k, self.max_iter, self.tol, spherical, seed, progress)
+        return few_pass(executor, centres, plan, self.tol, typical_loss, spherical, seed, progress)
 
     def _label(self, executor: Executor, centres: np.ndarray, passes: int) -> _Run:
         """Exact labels for the centres as they are returned. Under "auto", empty clusters take the farthest rows."""
