@@ -41,7 +41,7 @@ def first_centres(
         odds = None if sample.weights is None else sample.weights / sample.weights.sum()
         centres = sample.take(random.choice(sample.shape[0], k, replace=sample.shape[0] < k, p=odds))
     elif executor.is_sparse and not thorough:
-        centres = kmeans_plus_plus(sample, k, random, 1, 3)
+        centres = sample.take(kmeans_plus_plus(sample, k, random, 1, 3))
     elif thorough or k * sample.shape[0] * d < 2**26:
         centres = sample.take(kmeans_plus_plus(sample, k, random, 1 / 16 if thorough else 1 / 2, 2 + int(math.log(k))))
     else:

@@ -70,7 +70,7 @@ def silhouette_samples(
     >>> silhouette_samples([[0], [1], [4]], [0, 0, 1]).round(2).tolist()
     [0.75, 0.67, 0.0]
     """
-    parsed, backend, dataset = parse_metric(metric, None, options), get_backend(device), as_dataset(X)
+    parsed, backend, dataset = parse_metric(metric, None, options), get_backend(device), _read(X, metric)
     partition = Partition.of(labels, len(dataset), noise, NAME)
     with backend.active(), progress_bar("Silhouette", 1, verbose) as progress:
         return _of_all_rows(dataset, backend, parsed, partition, progress).astype(result_dtype(dataset.dtype))
@@ -92,7 +92,7 @@ def silhouette_score(
     """
     if sample_size is not None:
         _check_sample_size(sample_size)
-        dataset, labels = as_dataset(X), as_labels(labels, "labels")
+        dataset, labels = _read(X, metric), as_labels(labels, "labels")
         Partition.of(labels, len(dataset), options.get("noise", "cluster"), NAME)
         rows = np.sort(check_random_state(random_state).permutation(len(dataset))[:sample_size])
         X, labels = _rows_of(dataset, rows), labels[rows]
@@ -121,7 +121,7 @@ def silhouette_estimate(
     those of `silhouette_samples`.
     """
     _check_sample_size(sample_size)
-    parsed, backend, dataset = parse_metric(metric, None, options), get_backend(device), as_dataset(X)
+    parsed, backend, dataset = parse_metric(metric, None, options), get_backend(device), _read(X, metric)
     partition = Partition.of(labels, len(dataset), noise, NAME)
     eligible = np.flatnonzero(partition.codes != NOISE)
     with backend.active(), progress_bar("Silhouette", 1, verbose) as progress:
@@ -185,6 +185,19 @@ def from_pairs(
     order, values = np.concatenate([to_host(block.rows) for block in blocks]), np.full(len(partition.codes), np.nan)
     values[order] = _silhouettes(to_host(own), to_host(other), partition.codes[order], partition.sizes)
     return values
+
+
+def _read(X: Any, metric: Any) -> Dataset:
+    """As in scikit-learn, a precomputed distance that a sparse matrix leaves out is 0. A kNN graph is refused."""
+    dataset = as_dataset(X)
+    if metric != "precomputed" or dataset.sparse() is None:
+        return dataset
+    matrix = dataset.read()
+    for row, distances in enumerate(matrix):
+        # Only a copy is at distance 0, and it has the same distances as the row.
+        if not np.allclose(distances, matrix[min(distances.argmin(), len(matrix) - 1)], 1e-3, 1e-3 * distances.max()):
+            raise RowError(row, "lacks distances, but the silhouette needs every pair's, which a sparse graph has not")
+    return as_dataset(matrix)
 
 
 def _check_sample_size(sample_size: int) -> None:

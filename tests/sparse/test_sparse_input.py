@@ -120,11 +120,17 @@ def test_unsorted_and_repeated_entries_are_summed_in_a_copy(kept_sparse):
     assert X.indices.tolist() == [2, 0, 2, 1]
 
 
+def test_silhouette_of_a_whole_matrix_that_is_stored_sparse():
+    rows, labels = np.array([[0], [0], [1], [5], [7]]), [0, 0, 0, 1, 1]
+    found = metrics.silhouette_score(scipy.sparse.dok_array(cdist(rows, rows)), labels, metric="precomputed")
+    assert found == pytest.approx(sklearn.metrics.silhouette_score(rows, labels))
+
+
 def test_bad_input_is_named(texts):
     X, labels = texts(400)
     with pytest.raises(TypeError, match="sparse"):
         gpuclust.KMedoids(metric="precomputed").fit(X)
-    with pytest.raises(TypeError, match="sparse"):
+    with pytest.raises(ValueError, match="lacks distances"):
         metrics.silhouette_score(X, labels, metric="precomputed")
     X.data[-1] = np.nan
     with pytest.raises(ValueError, match=rf"(?i)row 399.*NaN in column {X.indices[-1]}"):

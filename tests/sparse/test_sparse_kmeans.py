@@ -30,7 +30,9 @@ def test_labels_loss_and_distances_belong_to_the_centres(device, texts, metric):
     np.testing.assert_allclose(model.transform(X), distances, rtol=1e-9)
     losses = distances.min(axis=1) ** (2 if metric == "euclidean" else 1)
     assert model.inertia_ == pytest.approx(losses @ weights, rel=1e-9)
-    assert adjusted_rand_score(topics, model.labels_) > 0.85
+    rows = normalize(X.toarray()) if metric == "cosine" else X.toarray()
+    planted = cdist(rows, [np.average(rows, 0, weights * (topics == j)) for j in range(4)], metric).min(axis=1)
+    assert model.inertia_ <= planted ** (2 if metric == "euclidean" else 1) @ weights
 
 
 def test_lloyd_follows_scikit_learn(device, texts):

@@ -12,7 +12,8 @@ COUNT = Kernel("bits.cu", "count_differing_bits")
 
 def tile(left: Array, right: Array) -> Array:
     out = cupy.empty((len(left), len(right)), np.int32)
-    COUNT.launch(-(-len(left) // SIDE) * -(-len(right) // SIDE), left, right, *out.shape, 2 * left.shape[1], out)
+    blocks = -(-len(left) // SIDE) * -(-len(right) // SIDE)
+    COUNT.launch(blocks, left.view(np.uint32), right.view(np.uint32), *out.shape, 2 * left.shape[1], out)
     return out
 
 
