@@ -102,7 +102,7 @@ def test_a_matrix_beyond_the_budget_is_refused():
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [
-        (([[1, 2]],), {"metric": "jaccard"}, "jaccard"),
+        (([[1, 2]],), {"metric": "levenshtein"}, "levenshtein"),
         (([[1, 2]],), {"metric": "minkowski", "p": 0}, "p must be"),
         (([[1, 2]],), {"metric": "euclidean", "w": [1, 2]}, "'w'"),
         (([[1, 2]], [[1, 2, 3]]), {}, "2 columns.* 3"),

@@ -70,7 +70,7 @@ def test_indices(device, texts, kept_sparse):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", [name for name in CLUSTERERS if name != "KMeans"])
+@pytest.mark.parametrize("name", [name for name in CLUSTERERS if not name.endswith("KMeans")])
 def test_every_estimator_matches_its_dense_fit(name, monkeypatch, tmp_path):
     monkeypatch.setitem(gpuclust.backend.routes.FORCED, "sparse input", "csr")
     random, classes = np.random.default_rng(0), np.arange(150) % 3

@@ -153,7 +153,7 @@ def test_bad_input_is_named(name):
         ((X, spoilt[:, 1]), {}, "Row 29 of labels"),
         ((spoilt, labels), {}, "Row 29.*NaN"),
         ((X, labels), {"noise": "drop"}, "noise must be"),
-        ((X, labels), {"metric": "jaccard"}, "metric"),
+        ((X, labels), {"metric": "levenshtein"}, "metric"),
     ]:
         with pytest.raises(ValueError, match=message):
             getattr(metrics, name)(*arguments, **options)
