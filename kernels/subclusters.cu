@@ -38,10 +38,10 @@ struct Clusters {
   }
 };
 
-// A warp for each row: its sub-cluster, and its tallies.
+// A warp for each row: its sub-cluster, and its tallies. A replayed step has its gain in `stored_gain`.
 __global__ void tally_rows(Rows rows, const i64* numbers, i64 count, Assignment found, const double* weights,
-                           double gain, const double* normals, const double* offsets, const double* penalties, i64 k,
-                           int* subclusters, double* tallies) {
+                           double gain, const double* stored_gain, const double* normals, const double* offsets,
+                           const double* penalties, i64 k, int* subclusters, double* tallies) {
   const i64 i = warp_number();
   if (i >= count) return;
   const i64 label = found.labels[i];
@@ -50,6 +50,7 @@ __global__ void tally_rows(Rows rows, const i64* numbers, i64 count, Assignment 
                       [&](int u, double value) { height = fma(value, normals[label * rows.n_features + u], height); });
   height = warp_sum(height);
   if (lane_number()) return;
+  if (stored_gain) gain = *stored_gain;
   const double weight = weights ? gain * weights[i] : gain, squared = found.squared[i];
   subclusters[i] = 2 * label + (height > offsets[label]);
   tallies[i * TALLIES + MASS] = weight;
@@ -105,7 +106,7 @@ __global__ void turn_planes(Clusters all, double* survey) {
 // A warp for each of the (3, count) `moves`. No two have a cluster in common that either changes.
 __global__ void move_centres(Clusters all, const i64* moves, i64 count, const double* apart, const double* normal) {
   const i64 move = warp_number();
-  if (move >= count) return;
+  if (move >= count || moves[move] < 0) return;
   const i64 leaving = moves[move], parent = moves[count + move], merge_target = moves[2 * count + move];
   const double masses[2] = {all.tally(parent, 0, MASS), all.tally(parent, 1, MASS)};
   const double squared_mass = all.combined(parent, SQUARED_MASS);

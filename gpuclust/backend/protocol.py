@@ -13,7 +13,7 @@ from gpuclust.backend.gaussian_protocol import GaussianPrimitives
 from gpuclust.backend.group_sums import GroupSumPrimitives
 from gpuclust.backend.pairs_protocol import PairPrimitives
 from gpuclust.backend.points_protocol import LARGEST_VALUE, Array, Assignment, Detail, OwnPoints, Points
-from gpuclust.backend.subcluster_protocol import SubclusterPrimitives
+from gpuclust.backend.subcluster_protocol import ReplayPrimitives, SubclusterPrimitives
 from gpuclust.backend.ward_protocol import WardPrimitives
 from gpuclust.errors import DeviceError
 
@@ -37,8 +37,8 @@ class Backend(ABC, Generic[OwnPoints]):
     name: str  # "cpu" or "cuda:N": what an estimator reports as `device_`
     xp: Any  # NumPy or CuPy
     on_host = False  # whether its arrays are in the host's memory
-    uses_slack = True  # whether `Points.estimate_nearest` is quicker with slack
-    launch_cost = 1.0  # roughly how many times the CPU's work a search does in the time that a call from Python takes
+    min_slack_centres = 0  # from how many centres on `Points.estimate_nearest` may be quicker with slack
+    replay: ReplayPrimitives[OwnPoints] | None = None  # only where a call from Python costs more than its work
 
     @abstractmethod
     def active(self) -> AbstractContextManager[object]:

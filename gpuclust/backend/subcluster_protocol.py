@@ -5,6 +5,7 @@ sub-clusters have masses a, b and means p, q saves a b / (a + b) |p - q|^2. Each
 takes hundreds of them, which as array operations would cost more than its searches.
 """
 
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -59,12 +60,15 @@ class SubclusterPrimitives(Protocol[OwnPoints]):
         rows: Array | None,
         found: Assignment,
         weights: Array | None,
-        gain: float,
+        gain: float | Array,
         planes: Planes,
         penalties: Array | None,
         total: Subclusters,
     ) -> None:
-        """Add each row to its sub-cluster, with its weight times `gain`. Its loss leaves its penalty out."""
+        """Add each row to its sub-cluster, with its weight times `gain`. Its loss leaves its penalty out.
+
+        In a replayed step, `gain` is an array of one value.
+        """
 
     def update(self, clusters: Clusters) -> None:
         """Set each centre to its cluster's mean or direction, if it has one."""
@@ -91,3 +95,20 @@ class SubclusterPrimitives(Protocol[OwnPoints]):
         The target takes over the leaving centre's sums. That centre then takes one sub-cluster of the split cluster,
         which keeps the other. Both get planes with this `normal`, and as their cost of removal mass times `apart`.
         """
+
+
+class ReplayPrimitives(Protocol[OwnPoints]):
+    """What lets a GPU repeat a step of k-means as one CUDA graph, with no word from the host."""
+
+    def recorder(self) -> Callable[[Hashable, Callable[[], None]], None]:
+        """A function run(key, step), which does what the first step given with that key does.
+
+        That step's Python code may run only once, so all that varies must be in device arrays, which it changes in
+        place. It must not wait for the device.
+        """
+
+    def never_waits(self, points: OwnPoints, rows: int, k: int) -> bool:
+        """Whether `estimate_nearest` for so many rows and centres can be in such a step. `choose_moves` then can."""
+
+    def choose_moves(self, points: OwnPoints, clusters: Clusters, survey: Array, trust: float) -> Array:
+        """The rule of centroids/moves.py, from the result of `turn`. It pads the moves with -1, which `move` skips."""

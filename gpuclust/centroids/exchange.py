@@ -9,10 +9,13 @@ and with two candidates to a row its cost does not grow with k.
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gpuclust.backend.protocol import Array
 from gpuclust.backend.subcluster_protocol import TINY
+from gpuclust.centroids.replayed import ReplayedBatches
 from gpuclust.centroids.steps import Sums, squared_lengths
-from gpuclust.data.executor import Chunk, Executor
+from gpuclust.data.executor import Batch, Chunk, Executor
 
 # The rows of a batch move at once, each as if the others stayed. That errs little if they are a small fraction.
 BATCHES = 4
@@ -23,9 +26,18 @@ def exchange(executor: Executor, sums: Sums, choices: Array, sweeps: int, spheri
 
     The executor is resident, so that its rows keep their numbers.
     """
+    replayed = ReplayedBatches.of(executor, BATCHES)
+
+    def step(batch: Batch, _inputs: object = None) -> None:
+        batch.fold(partial(_exchange_rows, choices, spherical), sums)
+
     for sweep in range(sweeps):
-        for batch in executor.batches(BATCHES, seed + sweep):
-            batch.fold(partial(_exchange_rows, choices, spherical), sums)
+        if replayed:
+            for run in replayed.one_pass(executor, seed + sweep):
+                run(None, step)
+        else:
+            for batch in executor.batches(BATCHES, seed + sweep):
+                step(batch)
 
 
 def _exchange_rows(choices: Array, spherical: bool, chunk: Chunk, sums: Sums) -> None:
@@ -44,7 +56,12 @@ def _exchange_rows(choices: Array, spherical: bool, chunk: Chunk, sums: Sums) ->
     pays = (growth(own, -weights) + growth(other, weights) < 0) & (sums.mass[other] > 0) & (own != other)
     # No cluster may lose all its rows, which would leave it a mean of rounding errors.
     pays &= backend.sum_by_label(own, weights * pays, len(centres))[own] < 0.999 * sums.mass[own]
-    if len(moved := xp.flatnonzero(pays)):
+    if backend.replay:
+        # Listing the rows that move would wait for the device, so the others get a label that sums skip.
+        for labels, signed in ((own, -weights), (other, weights)):
+            chunk.points.add_sums(sums.rows, sums.mass, xp.where(pays, labels, np.int32(-1)), rows, signed)
+        choices[0][rows], choices[1][rows] = xp.where(pays, other, own), xp.where(pays, own, other)
+    elif len(moved := xp.flatnonzero(pays)):
         rows, own, other, weights = rows[moved], own[moved], other[moved], weights[moved]
         twice, signed = xp.concatenate([rows, rows]), xp.concatenate([-weights, weights])
         chunk.points.add_sums(sums.rows, sums.mass, xp.concatenate([own, other]), twice, signed)

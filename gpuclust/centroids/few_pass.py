@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.protocol import Array, Detail
+from gpuclust.backend.protocol import Array, Detail, Points
 from gpuclust.backend.subcluster_protocol import LOSS, MASS, TINY, Clusters, Planes, Subclusters
 from gpuclust.centroids.exchange import exchange
-from gpuclust.centroids.moves import first_planes, rearrange
+from gpuclust.centroids.moves import first_planes, random_normal, rearrange
 from gpuclust.centroids.plan import CLOSING_SLACK, Plan
+from gpuclust.centroids.replayed import ReplayedBatches
 from gpuclust.centroids.steps import Sums, means
 from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Batch, Chunk, Executor
@@ -44,66 +45,125 @@ def few_pass(
     """The centres and the number of passes. `typical_loss` is a guess at a row's squared distance to its centre."""
     planes = first_planes(executor.backend, centres, np.random.default_rng(seed))
     if plan.mini_passes:
-        centres, planes = _mini_batches(executor, centres, planes, plan, typical_loss, spherical, seed, progress)
+        centres, planes = _MiniBatches(executor, plan, spherical, seed).run(centres, planes, typical_loss, progress)
     centres, full_passes = _full_passes(executor, centres, planes, plan, tol, spherical, seed, progress)
     return centres, plan.mini_passes + full_passes
 
 
-def _mini_batches(
-    executor: Executor,
-    centres: Array,
-    planes: Planes,
-    plan: Plan,
-    typical_loss: float,
-    spherical: bool,
-    seed: int,
-    progress: Callable[[float], None],
-) -> tuple[Array, Planes]:
-    backend, xp, (k, d), steps = executor.backend, executor.backend.xp, centres.shape, plan.mini_passes * plan.batches
-    state = LoopState(centres=centres, typical_loss=typical_loss, inflation=1.0)
-    vars(state).update(planes._asdict(), **Subclusters.zeros(xp, k, d)._asdict())
-    # The closing batches also keep plain sums and, for the exchanges, each row's two nearest centres.
-    state.closing_rows, state.closing_mass = Sums.zeros(xp, k, d)
-    state.choices = xp.zeros((2, executor.shape[0] if plan.exchanges else 0), np.int32)
-    batches: Iterator[Batch] | None = None
-    for step in resumable(state, steps, backend):
-        subclusters, planes = Subclusters(state.rows, state.tallies), Planes(state.normals, state.offsets)
-        clusters, closing = Clusters(subclusters, state.centres, planes, spherical), step >= steps - plan.closing
-        number, place = divmod(step, plan.batches)
-        if step and not place:
-            totals = _totals(subclusters)
-            state.typical_loss = float(totals[LOSS] / max(totals[MASS], TINY))
-        if batches is None or not place:
-            batches = executor.quantized(MAX_QUANTIZATION_ERROR * state.typical_loss).batches(
-                plan.batches, seed + number, place
-            )
-        rate = min(0.99, plan.first_rate * (LAST_RATE + (1 - LAST_RATE) * (1 + math.cos(math.pi * step / steps)) / 2))
-        # Rather than shrink the averages at every batch, let each batch count for more than the one before.
-        state.inflation /= 1 - rate
-        choices = state.choices if closing and plan.exchanges else None
-        penalties = backend.subclusters.penalties(clusters, NOISE_WEIGHT)
-        slack = CLOSING_SLACK if closing else plan.slack
-        add = partial(_add_batch, state.centres, planes, penalties, rate * state.inflation, slack, choices)
-        next(batches).fold(add, (*subclusters, state.closing_rows, state.closing_mass) if closing else subclusters)
-        backend.subclusters.update(clusters)
-        if not closing and (step + 1) % MOVE_EVERY == 0:
-            rearrange(backend, clusters, plan.trust, np.random.default_rng([seed, step]))
-        if state.inflation > 1e9:
-            subclusters.scale(1 / state.inflation)
-            state.inflation = 1.0
-        progress(1 / plan.batches)
-    sums = Sums(state.closing_rows, state.closing_mass)
-    if plan.exchanges:
-        quantized = executor.quantized(MAX_QUANTIZATION_ERROR * state.typical_loss)
-        exchange(quantized, sums, state.choices, plan.exchanges, spherical, seed)
-    return means(xp, sums, state.centres, spherical), Planes(state.normals, state.offsets)
+class _MiniBatches:
+    """The mini-batch passes. A step learns from one batch, and then may move centres."""
+
+    def __init__(self, executor: Executor, plan: Plan, spherical: bool, seed: int) -> None:
+        self.executor, self.backend, self.plan, self.spherical = executor, executor.backend, plan, spherical
+        self.seed, self.steps = seed, plan.mini_passes * plan.batches
+        self.gains, self.shrinks = _gains(plan.first_rate, self.steps)
+        self.replayed = ReplayedBatches.of(executor, plan.batches, 1 + executor.shape[1])
+        self.state = LoopState()
+
+    def run(
+        self, centres: Array, planes: Planes, typical_loss: float, progress: Callable[[float], None]
+    ) -> tuple[Array, Planes]:
+        executor, xp, (k, d), plan, state = self.executor, self.backend.xp, centres.shape, self.plan, self.state
+        vars(state).update(planes._asdict(), **Subclusters.zeros(xp, k, d)._asdict())
+        state.centres, state.typical_loss = centres, typical_loss
+        # The closing batches also keep plain sums and, for the exchanges, each row's two nearest centres.
+        state.closing_rows, state.closing_mass = Sums.zeros(xp, k, d)
+        state.choices = xp.zeros((2, executor.shape[0] if plan.exchanges else 0), np.int32)
+        this_pass: Iterator[None] | None = None
+        for step in resumable(state, self.steps, self.backend):
+            if step and not step % plan.batches:
+                totals = _totals(self.clusters.subclusters)
+                state.typical_loss = float(totals[LOSS] / max(totals[MASS], TINY))
+            if this_pass is None or not step % plan.batches:
+                rows = executor.quantized(MAX_QUANTIZATION_ERROR * state.typical_loss)
+                replays = self.replayed and self.replayed.can_search(rows, k)
+                this_pass = self._replayed_steps(rows, step) if replays else self._steps(rows, step)
+            next(this_pass)
+            if self.shrinks[step] != 1:
+                self.clusters.subclusters.scale(self.shrinks[step])
+            progress(1 / plan.batches)
+        self.replayed = this_pass = None  # This frees the graphs' memory.
+        sums = Sums(state.closing_rows, state.closing_mass)
+        if plan.exchanges:
+            quantized = executor.quantized(MAX_QUANTIZATION_ERROR * state.typical_loss)
+            exchange(quantized, sums, state.choices, plan.exchanges, self.spherical, self.seed)
+        return means(xp, sums, state.centres, self.spherical), self.clusters.planes
+
+    @property
+    def clusters(self) -> Clusters:
+        state = self.state
+        planes = Planes(state.normals, state.offsets)
+        return Clusters(Subclusters(state.rows, state.tallies), state.centres, planes, self.spherical)
+
+    def _closes(self, step: int) -> bool:
+        return step >= self.steps - self.plan.closing
+
+    def _moves(self, step: int) -> bool:
+        return not self._closes(step) and (step + 1) % MOVE_EVERY == 0
+
+    def _steps(self, rows: Executor, first: int) -> Iterator[None]:
+        """The steps from `first` to the end of its pass, one at a time."""
+        number, place = divmod(first, self.plan.batches)
+        for step, batch in enumerate(rows.batches(self.plan.batches, self.seed + number, place), first):
+            self._learn(batch, self.gains[step], self._closes(step))
+            if self._moves(step):
+                rearrange(self.backend, self.clusters, self.plan.trust, np.random.default_rng([self.seed, step]))
+            yield
+
+    def _replayed_steps(self, rows: Any, first: int) -> Iterator[None]:
+        """The same, each as one graph, which reads its gain and its moves' normal from a table."""
+        assert self.replayed
+        number, place = divmod(first, self.plan.batches)
+        inputs = np.zeros((self.plan.batches, 1 + rows.shape[1]))
+        for step, line in enumerate(inputs, first - place):
+            line[0] = self.gains[step]
+            if self._moves(step):
+                line[1:] = random_normal(self.state.centres, np.random.default_rng([self.seed, step]))
+        for step, run in enumerate(self.replayed.one_pass(rows, self.seed + number, place, inputs), first):
+            kind = self._closes(step), self._moves(step)
+            run(kind, partial(self._replayed_step, rows.points, *kind))
+            yield
+
+    def _replayed_step(self, points: Points, closing: bool, moves: bool, batch: Batch, inputs: Array) -> None:
+        assert self.backend.replay
+        self._learn(batch, inputs[:1], closing)
+        if moves:
+            survey = self.backend.subclusters.turn(self.clusters)
+            chosen = self.backend.replay.choose_moves(points, self.clusters, survey, self.plan.trust)
+            self.backend.subclusters.move(self.clusters, chosen, survey[3], inputs[1:])
+
+    def _learn(self, batch: Batch, gain: float | Array, closing: bool) -> None:
+        clusters, state = self.clusters, self.state
+        choices = state.choices if closing and self.plan.exchanges else None
+        penalties = self.backend.subclusters.penalties(clusters, NOISE_WEIGHT)
+        slack = CLOSING_SLACK if closing else self.plan.slack
+        add = partial(_add_batch, clusters.centres, clusters.planes, penalties, gain, slack, choices)
+        subclusters = clusters.subclusters
+        batch.fold(add, (*subclusters, state.closing_rows, state.closing_mass) if closing else subclusters)
+        self.backend.subclusters.update(clusters)
+
+
+def _gains(first_rate: float, steps: int) -> tuple[list[float], list[float]]:
+    """For each step, the weight of its rows, and the factor by which the sums shrink after it.
+
+    Rather than shrink the averages at every batch, each batch counts for more than the one before.
+    """
+    gains, shrinks, inflation = [], [1.0] * steps, 1.0
+    for step in range(steps):
+        rate = min(0.99, first_rate * (LAST_RATE + (1 - LAST_RATE) * (1 + math.cos(math.pi * step / steps)) / 2))
+        inflation /= 1 - rate
+        gains.append(rate * inflation)
+        if inflation > 1e9:
+            shrinks[step] = 1 / inflation
+            inflation = 1.0
+    return gains, shrinks
 
 
 def _add_batch(
     centres: Array,
     planes: Planes,
     penalties: Array | None,
-    gain: float,
+    gain: float | Array,
     slack: float,
     choices: Array | None,
     chunk: Chunk,

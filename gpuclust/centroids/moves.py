@@ -20,7 +20,7 @@ from gpuclust.centroids.steps import row_dots
 
 def first_planes(backend: Backend, centres: Array, random: np.random.Generator) -> Planes:
     normals = backend.xp.empty_like(centres)
-    normals[...] = _random_normal(backend, centres, random)
+    normals[...] = backend.asarray(random_normal(centres, random))
     return Planes(normals, row_dots(backend.xp, normals, centres))
 
 
@@ -30,13 +30,13 @@ def rearrange(backend: Backend, clusters: Clusters, trust: float, random: np.ran
     mass, removal, savings, _ = to_host(survey)
     moves = _choose_moves(backend, clusters.centres, mass, removal, trust * savings)
     if moves.size:
-        normal = _random_normal(backend, clusters.centres, random)
+        normal = backend.asarray(random_normal(clusters.centres, random))
         backend.subclusters.move(clusters, backend.asarray(moves), survey[3], normal)
     return moves.shape[1]
 
 
-def _random_normal(backend: Backend, centres: Array, random: np.random.Generator) -> Array:
-    return backend.asarray(random.random(centres.shape[1]) - 0.5)
+def random_normal(centres: Array, random: np.random.Generator) -> np.ndarray:
+    return random.random(centres.shape[1]) - 0.5
 
 
 def _choose_moves(
@@ -44,7 +44,7 @@ def _choose_moves(
 ) -> np.ndarray:
     """Three rows: a centre that moves, the cluster that it splits, and the one that it is merged with or else -1.
 
-    The cheapest centres are paired with the most rewarding clusters.
+    The cheapest centres are paired with the most rewarding clusters. kernels/moves.cu does the same on a GPU.
     """
     cheapest, richest = np.argsort(removal), np.argsort(-savings)
     # Of two neighbours, merging costs about half of removing the lighter, or more.

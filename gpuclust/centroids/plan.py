@@ -47,11 +47,10 @@ def plan_fit(executor: Executor, k: int, max_iter: int) -> Plan:
     window = (1.7 if few else 2.4) * k**0.46 * n**0.45
     # A row pulls less on a large cluster, so there the first sweep finds nearly all that exchanges can.
     exchanges = (3 if n < 200 * k else 1) if n < 1000 * k and isinstance(executor, ResidentExecutor) else 0
-    loose = k >= MANY_CENTRES and executor.backend.uses_slack
+    loose = k >= max(MANY_CENTRES, executor.backend.min_slack_centres)
     passes, affordable = min(_mini_passes(n, d, k, exchanges > 0, loose), max_iter), affordable_passes(n, d, k)
     work = passes * n * _row_work(d, k) / SPARE_WORK
-    # A quicker backend affords fewer batches, down to twice STEPS: fewer still would cost a tenth of a percent.
-    steps = STEPS * (1 + few) * max(work / executor.backend.launch_cost, min(work, 2**3), 1) ** (1 / 3)
+    steps = STEPS * (1 + few) * max(work, 1) ** (1 / 3)
     batches = math.ceil(n / max(window * 0.75, passes * n / steps, 256, executor.min_batch_rows))
     if k == 1 or batches < 2 or (d <= 8 and affordable > 10):
         return Plan(0, 1, 0, 1.0, 1.0, 0.0, 0, min(max_iter, max(affordable, 10)))

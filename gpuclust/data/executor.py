@@ -162,12 +162,20 @@ class BatchSampler:
             table %= self.count
             table += self.starts
             for number, indices in zip(some.tolist(), table, strict=True):
-                yield indices if (self.last_offset + number) % self.count < self.last_size else indices[:-1]
+                yield indices[: self.size(number)]
+
+    def size(self, number: int) -> int:
+        """The last stratum may be too short to give this batch an index."""
+        return len(self.starts) - ((self.last_offset + number) % self.count >= self.last_size)
+
+
+def batch_order(count: int, seed: int) -> np.ndarray:
+    return np.random.default_rng([seed, 1]).permutation(count)
 
 
 def sample_chunk(chunk: Chunk, count: int, seed: int, first: int = 0) -> Iterator[Batch]:
     """A whole chunk as `count` batches, from number `first` on."""
     sampler = BatchSampler(chunk.points.shape[0], count, seed, chunk.backend)
-    for rows in sampler.indices(np.random.default_rng([seed, 1]).permutation(count)[first:]):
+    for rows in sampler.indices(batch_order(count, seed)[first:]):
         batch = chunk._replace(rows=rows, weights=None if chunk.weights is None else chunk.weights[rows], memo={})
         yield ChunkBatch([batch] if len(rows) else [])

@@ -11,6 +11,7 @@ from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Detail
+from gpuclust.backend.routes import FORCED
 from gpuclust.backend.selfcheck import check_kernels
 
 pytestmark = pytest.mark.cuda
@@ -75,7 +76,8 @@ def test_default_fit_from_device_rows_repeats_and_loads_on_the_cpu(cuda, metric,
 
 
 @pytest.mark.parametrize("algorithm", ["lloyd", "auto"])
-def test_an_iteration_asks_little_of_the_card_and_moves_no_rows(emulator, algorithm):
+def test_an_iteration_asks_little_of_the_card_and_moves_no_rows(emulator, monkeypatch, algorithm):
+    monkeypatch.setitem(FORCED, "cuda steps", "launches")  # test_cuda_replay.py counts graphs.
     X = np.random.default_rng(0).normal(size=(1200, 12))
 
     def counts(passes):

@@ -1,5 +1,6 @@
 """The stand-in's `cupy.cuda`: devices, streams, events, graphs and pinned memory. streams.py has their rules."""
 
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import cupy
@@ -125,6 +126,19 @@ def get_current_stream(device_id=-1):
     stream = Stream(null=True)
     stream._queue = streams.current_queue(None if device_id == -1 else device_id)
     return stream
+
+
+def get_allocator():
+    return CURRENT.allocator or (lambda size: SimpleNamespace())
+
+
+@contextmanager
+def using_allocator(allocator=None):
+    before, CURRENT.allocator = CURRENT.allocator, allocator
+    try:
+        yield
+    finally:
+        CURRENT.allocator = before
 
 
 def get_device_id():

@@ -25,6 +25,7 @@ class _Current(threading.local):
     def __init__(self):
         self.devices = [0]
         self.streams = []
+        self.allocator = None
 
 
 CURRENT = _Current()
@@ -132,6 +133,8 @@ class Memory:
         self.root, self.queue = root, current_queue()
         self.writes, self.reads = {}, {}
         self.queue.allocations += 1
+        if CURRENT.allocator:
+            CURRENT.allocator(root.nbytes).memory = self  # Whoever keeps the block keeps the memory.
         if self.queue.capture:
             self.queue.capture.allocate(self)
         else:

@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 
 from gpuclust.backend import get_backend
-from gpuclust.backend.cuda import gaussian, group_sums, pairs, subclusters
+from gpuclust.backend.cuda import gaussian, group_sums, pairs, replay, subclusters
 from gpuclust.backend.cuda.codes import code_bytes
 from gpuclust.backend.cuda.launch import describe_card
 from gpuclust.backend.cuda.memory import contiguous, device_budget, scratch_bytes, to_device, upload_beside_kernels
@@ -19,7 +19,7 @@ from gpuclust.backend.cuda.points import CudaPoints
 from gpuclust.backend.cuda.rows import DTYPES
 from gpuclust.backend.cuda.sums import add_by_segment
 from gpuclust.backend.cuda.tf32 import without_tf32
-from gpuclust.backend.cuda.tuning import MAX_DIRECT_FEATURES
+from gpuclust.backend.cuda.tuning import MAX_DIRECT_FEATURES, MIN_IVF_CENTRES
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import format_size
 from gpuclust.errors import BudgetError, DeviceError
@@ -41,8 +41,8 @@ MIN_CAPABILITY = 75
 
 
 class CudaBackend(Backend[CudaPoints]):
-    uses_slack = False
-    launch_cost = 5000.0
+    min_slack_centres = MIN_IVF_CENTRES
+    replay = replay
     pairs: PairPrimitives[CudaPoints] = pairs
     gaussian: GaussianPrimitives[CudaPoints] = gaussian
     subclusters: SubclusterPrimitives[CudaPoints] = subclusters

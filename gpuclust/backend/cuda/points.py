@@ -37,6 +37,7 @@ class CudaPoints:
         self.values: Any = values
         self.shape: tuple[int, int] = values.shape
         self.unit_rows = unit_rows
+        self.coarse_centres: dict[int, Array] = {}  # of the inverted file of each number of centres
         n = len(values)
         factors, first_unusable = cupy.empty(n) if unit_rows else None, cupy.full(1, n, np.uint64)
         CHECK.over_warps(n, Rows(values), n, LARGEST_VALUE, factors, first_unusable)
@@ -129,6 +130,7 @@ class CudaQuantizedPoints(CudaPoints):
     def __init__(self, points: CudaPoints) -> None:
         self.values, self.shape, self.unit_rows = None, points.shape, points.unit_rows
         self.scaling, self.codes = points.scaling, points.codes
+        self.coarse_centres = points.coarse_centres
         centre, scale = self.codes.scaling
         self.rows = Rows(self.codes.fp16.view(np.float16)[:, : self.shape[1]], None, 1 / scale, centre)
 
@@ -143,4 +145,12 @@ class CudaQuantizedPoints(CudaPoints):
         penalties: Array | None = None,
         slack: float = 0.0,
     ) -> Assignment:
+        preferred = tuning.estimate_route(self.count(rows), len(centres))
+        if slack and take_route("cuda estimate", preferred, ("ivf", "all centres")) == "ivf":
+            from gpuclust.backend.cuda import nearest_ivf
+
+            if found := nearest_ivf.search(self, centres, rows, penalties, slack):
+                return Assignment(
+                    *(column if level <= detail else None for column, level in zip(found, (0, 1, 2, 2), strict=True))
+                )
         return self._search(partial(nearest.by_filter, None, self.codes), centres, rows, detail, penalties)

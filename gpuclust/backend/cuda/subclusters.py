@@ -27,15 +27,16 @@ def add_rows(
     rows: Array | None,
     found: Assignment,
     weights: Array | None,
-    gain: float,
+    gain: float | Array,
     planes: Planes,
     penalties: Array | None,
     total: Subclusters,
 ) -> None:
     n, k = len(found.labels), len(planes.offsets)
     subclusters, tallies = cupy.empty(n, np.int32), cupy.empty((n, TALLIES))
+    gains = (1.0, gain) if isinstance(gain, cupy.ndarray) else (gain, None)
     TALLY.over_warps(
-        n, points.rows, rows, n, Struct(*found), weights, gain, *planes, penalties, k, subclusters, tallies
+        n, points.rows, rows, n, Struct(*found), weights, *gains, *planes, penalties, k, subclusters, tallies
     )
     add_by_segment(points.rows, rows, subclusters, tallies, *total)
 

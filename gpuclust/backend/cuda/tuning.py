@@ -16,6 +16,12 @@ FILTER_OVERHEAD = 4e9
 MAX_TILE_RESULTS = (1 << 24) // 24  # partial results of 24 bytes, one for each row and tile of centres
 TILE_SIDE = 64  # SIDE in kernels/distance_tile.cuh
 
+# ---- Estimates of the nearest centre from an inverted file. No card has timed these. The scan of its buckets has no
+# tiles in shared memory, so it is taken to have an eighth of the filter's rate.
+MIN_IVF_CENTRES, MIN_IVF_ROWS = 20_000, 20_000
+MAX_IVF_FRACTION = 1 / 12  # of the groups. A search that would probe more is declined.
+IVF_SAMPLE = 1024  # rows that see all centres, to choose how many groups the others probe
+
 # ---- Searches between rows
 MAX_TREE_FEATURES = 8  # AXES in kernels/search_tree.cu
 # Brute force takes this many columns at a time. That fixes the order of sums, so no memory budget may change it.
@@ -51,6 +57,11 @@ def nearest_route(n: int, k: int, d: int, card: Card) -> str:
     differences = round_up(n, TILE_SIDE) * round_up(k, TILE_SIDE) * (d + TILE_SIDE)
     few = differences <= FILTER_OVERHEAD / card.float64_slowness and n * -(-k // TILE_SIDE) <= MAX_TILE_RESULTS
     return "tiles" if few else "fp16 filter"
+
+
+def estimate_route(n: int, k: int) -> str:
+    """Unlike the other jobs' routes, "ivf" changes the answer, within the caller's slack."""
+    return "ivf" if k >= MIN_IVF_CENTRES and n >= MIN_IVF_ROWS else "all centres"
 
 
 def precision_route(card: Card) -> str:

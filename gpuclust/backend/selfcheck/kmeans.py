@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from functools import partial
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +28,8 @@ def checks(n: int) -> Iterator[Check]:
     yield Check("nearest centre, fp16 alone", partial(_estimate, blobs(n, 100)), 0.05)
     yield Check("segment sums", partial(_sums, blobs(n, 37)))
     yield Check("steps of k-means", partial(_kmeans_steps, blobs(n, 37)))
+    yield Check("a step of k-means as a CUDA graph", partial(_replayed_sums, blobs(n, 37)))
+    yield Check("choice of centres to move", _moves)
 
 
 def _near_ties(n: int, d: int) -> np.ndarray:
@@ -66,3 +70,30 @@ def _kmeans_steps(values: np.ndarray, backend: Backend) -> list[Array]:
     richest = np.argsort(-to_host(survey[2]))
     steps.move(clusters, put(richest[[4, 0, 2], None]), survey[3], put(values[-1], np.float64))
     return [subclusters.rows, centres, *planes, survey, steps.penalties(clusters, 1.0)]
+
+
+def _replayed_sums(values: np.ndarray, backend: Backend) -> list[Array]:
+    points, xp = backend.points(values), backend.xp
+    sums, mass, turn = xp.zeros((5, values.shape[1])), xp.zeros(5), xp.zeros(1, np.int32)
+
+    def step() -> None:
+        points.add_sums(sums, mass, (xp.arange(len(values), dtype=np.int32) // 7 + turn) % 5)
+        turn[...] += 1
+
+    run: Any = backend.replay.recorder() if backend.replay else lambda _key, step: step()
+    for _ in range(3):
+        run(None, step)
+    if getattr(run, "route", None) == "launches":
+        raise RuntimeError("the capture failed, so k-means will run as plain launches")
+    return [sums, mass]
+
+
+def _moves(backend: Backend) -> list[Array]:
+    """Centre 0 is merged with its neighbour 1 and splits cluster 4. Centre 2 is empty, and splits cluster 5."""
+    expected = np.array([[2, 0, -1], [5, 4, -1], [-1, 1, -1]])
+    if not backend.replay:  # The host's rule is in centroids/, which stands on the backends.
+        return [expected]
+    centres = backend.asarray(np.array([0, 1, 10, 20, 30, 40.0])[:, None])
+    survey = np.array([[2, 2, 0, 9, 9, 9], [2, 3, 0, 99, 99, 99], [0, 0, 0, 0.5, 7, 8], [0] * 6])
+    clusters: Any = SimpleNamespace(centres=centres)
+    return [backend.replay.choose_moves(backend.points(centres), clusters, backend.asarray(survey), 1.0)]
