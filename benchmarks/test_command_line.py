@@ -71,7 +71,7 @@ def test_small_job_in_a_new_process(compare, tmp_path):
         "a scikit-learn script",
         lambda: python("-c", script, path),
         quality,
-        round(1 / 1.5, 2),
+        1,
     )
 
 

@@ -4,11 +4,12 @@ import sys
 import fastcluster
 import numpy as np
 import pytest
+import sklearn.cluster
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.real_sets import load
-from gpuclust import CURE, DIANA, AgglomerativeClustering
+from gpuclust import CURE, DIANA, AgglomerativeClustering, neighbor_graph
 
 WARD_ON_ALL_GLOSSES = """
 import gpuclust
@@ -98,4 +99,31 @@ def test_cure(compare, rows, d):
         peer,
         quality,
         10,
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*connected components")
+@pytest.mark.parametrize("linkage", ["ward", "single", "complete", "average"])
+@pytest.mark.parametrize(("name", "rows"), [("glosses", 5_000), ("cities", 10_000)])
+def test_connectivity(compare, linkage, name, rows):
+    X = load(name, rows).astype(np.float64)
+    options = {
+        "linkage": linkage,
+        "connectivity": neighbor_graph(X, 10, recall=1).to_sparse(),
+        "compute_distances": True,
+    }
+
+    def quality(ours, theirs):
+        # Edges of equal length may be taken in another order.
+        gap = ours.distances_.sum() / theirs.distances_.sum() - 1
+        assert abs(gap) < 1e-3
+        return f"total height {gap:+.1g}"
+
+    compare(
+        f"{linkage} linkage on a 10-neighbour graph, {rows:,} {name}",
+        lambda: AgglomerativeClustering(20, device="cpu", **options).fit(X),
+        "scikit-learn",
+        lambda: sklearn.cluster.AgglomerativeClustering(20, **options).fit(X),
+        quality,
+        2,
     )

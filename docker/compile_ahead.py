@@ -44,6 +44,8 @@ def run_methods(X: np.ndarray, y: np.ndarray) -> None:
             model = getattr(gpuclust, name)(device="cpu", **options).fit(X, y)
             if hasattr(model, "predict"):
                 model.predict(X)
+    gpuclust.ward_tree(X, connectivity=gpuclust.neighbor_graph(X, 5, device="cpu").to_sparse(), device="cpu")
+    gpuclust.metrics.validity_index(X, y, device="cpu")
     gpuclust.deduplicate(X, 0.99, device="cpu")
     gpuclust.metrics.silhouette_score(X, y, device="cpu")
     with tempfile.TemporaryDirectory() as folder:

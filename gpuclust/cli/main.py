@@ -1,5 +1,7 @@
 """The `gpuclust` program: finding subcommands, and turning errors and signals into one sentence each."""
 
+import atexit
+import gc
 import pkgutil
 import signal
 import sys
@@ -27,6 +29,8 @@ USER_ERRORS = (ValueError, OSError, MemoryError, ImportError, DeviceError)
 def main(arguments: Sequence[object] | None = None) -> int:
     """Run a command line (by default the process's own) and return its exit status."""
     words = [str(word) for word in (sys.argv[1:] if arguments is None else arguments)] or ["--help"]
+    if arguments is None:
+        _collect_garbage_less()
     try:
         with _stopping_on_signals(), _hiding_secrets(words), warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -40,6 +44,15 @@ def main(arguments: Sequence[object] | None = None) -> int:
         _say(f"Error: {_describe(error)}")
         return 1
     return 0
+
+
+def _collect_garbage_less() -> None:
+    """Full collections walk every object that the imports made, which is a quarter of a small run.
+
+    So make them rare, and skip those at exit. Young garbage is collected as often as before.
+    """
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
 
 
 def _build(chosen: str) -> typer.Typer:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
 
 from gpuclust.data.dataset import Dataset, digest
 from gpuclust.errors import RowError
@@ -22,6 +21,8 @@ class Scaling(NamedTuple):
     @classmethod
     def of(cls, dataset: Dataset) -> Scaling:
         """The means and deviations of the columns, in one pass."""
+        from sklearn.preprocessing import StandardScaler  # Most runs do not standardise.
+
         scaler, start = StandardScaler(), 0
         for block in dataset.blocks(max(1, BLOCK_VALUES // dataset.shape[1])):
             if len(bad := np.flatnonzero(~np.isfinite(block).all(axis=1))):

@@ -20,6 +20,7 @@ from gpuclust.backend.protocol import Array, Detail
 from gpuclust.centroids.steps import label_rows
 from gpuclust.config import require_memory
 from gpuclust.data.binding import all_points
+from gpuclust.data.inputs import as_dataset
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions
@@ -158,8 +159,9 @@ class AffinityPropagation(ClusterMixin, Estimator):
             if not hasattr(self, "cluster_centers_"):
                 raise ValueError("Predict method is not supported when affinity='precomputed'.")
             executor = self._executor(X, backend, reset=False)
-            if len(self.cluster_centers_):
-                return executor.map(partial(label_rows, backend.asarray(self.cluster_centers_, np.float64), detail))
+            if self.cluster_centers_.shape[0]:
+                centres = backend.asarray(as_dataset(self.cluster_centers_).read(), np.float64)
+                return executor.map(partial(label_rows, centres, detail))
         warnings.warn(
             "The fit did not converge and found no exemplars: all labels are -1.", ConvergenceWarning, stacklevel=3
         )
