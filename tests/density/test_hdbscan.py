@@ -201,8 +201,8 @@ def test_refusals(tmp_path):
         HDBSCAN().fit(X[:4])
     with pytest.raises(ValueError, match="precomputed"):
         HDBSCAN(metric="precomputed", store_centers="medoid").fit(X)
-    with pytest.raises(ValueError, match="jaccard"):
-        HDBSCAN(metric="jaccard").fit(X)
+    with pytest.raises(ValueError, match="levenshtein"):
+        HDBSCAN(metric="levenshtein").fit(X)
     with gpuclust.config_context(memory="30kB"), pytest.raises(BudgetError, match="spanning tree"):
         HDBSCAN(device="cpu").fit(X)
     HDBSCAN(prediction_data=False, device="cpu").fit(X).save(tmp_path / "model.npz")

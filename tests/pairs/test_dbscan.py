@@ -137,7 +137,7 @@ def test_minkowski_takes_p_either_way():
     [
         ({"eps": 0}, [[0]], "eps"),
         ({"min_samples": 0}, [[0]], "min_samples"),
-        ({"metric": "hamming"}, [[0]], "hamming"),
+        ({"metric": "levenshtein"}, [[0]], "levenshtein"),
         ({"metric_params": {"V": 1}}, [[0]], "'V'"),
         ({"metric": "precomputed"}, [[0, 1]], "square"),
         ({"metric": "precomputed"}, [[0, 1], [np.nan, 0]], "Row 1 .*NaN"),

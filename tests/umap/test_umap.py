@@ -167,7 +167,7 @@ def test_a_loaded_model_places_rows_as_before(tmp_path):
         ({"unique": True}, {}, "unique"),
         ({"init": "spectral"}, {}, "'init'.*'spectral'"),
         ({"output_metric": "haversine"}, {}, "output_metric"),
-        ({"metric": "jaccard"}, {}, "jaccard"),
+        ({"metric": "levenshtein"}, {}, "levenshtein"),
         ({"min_dist": 2.0}, {}, "at most spread"),
         ({"a": 1.0}, {}, "both a and b"),
         ({"init": np.zeros((3, 2))}, {}, r"shape \(400, 2\)"),
