@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from llvmlite.binding import get_host_cpu_features
 from numba.extending import is_jitted
 from sklearn.datasets import make_blobs
@@ -60,6 +61,10 @@ def run_all() -> dict[tuple[str, str], list[Any]]:
     for n_features, dtype in ((2, np.float64), (64, np.float32)):
         points, classes = make_blobs(1500, n_features, centers=5, random_state=0)
         run_methods(points.astype(dtype), classes)
+    sparse = scipy.sparse.random(500, 500, 0.02, "csr", random_state=0)
+    gpuclust.KMeans(device="cpu").fit(sparse)
+    for metric in ("hamming", "jaccard"):
+        gpuclust.nearest_neighbors(points > 0, metric=metric, device="cpu")
     return used_signatures()
 
 

@@ -126,7 +126,7 @@ class FitJob:
         self.out.sampled_rows = chosen
         options = {} if weights is None else {"sample_weight": weights[chosen]}
         try:
-            self.model.fit(take_rows(rows, chosen), None if y is None else y[chosen], **options)
+            self.model.fit(take_rows(rows, chosen, keep_sparse=True), None if y is None else y[chosen], **options)
         except RowError as error:
             if is_located(error):
                 raise

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuclust.backend.metric import COUNTING
 from gpuclust.cli.degrees import RadiansDataset, latitude_and_longitude
 from gpuclust.cli.ids import Ids, default_id, take_values
 from gpuclust.cli.invalid import Skipped, ValidRows, invalid_rows, with_gaps
@@ -98,7 +99,7 @@ class Input:
 
     def rows(self, metric: Any = None) -> Dataset:
         """The matrix to cluster. Under the haversine `metric`, degrees in the files become radians."""
-        if self.standardize and metric in ("haversine", "precomputed"):
+        if self.standardize and metric in ("haversine", "precomputed", *COUNTING):
             raise ValueError(f"--standardize has no meaning with the {metric} metric.")
         if self.skip_invalid and metric == "precomputed":
             raise ValueError("--skip-invalid cannot be used with a precomputed matrix, whose columns are its rows.")

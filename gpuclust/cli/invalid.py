@@ -17,6 +17,10 @@ MAX_RAW_GAPS = 1000
 
 def invalid_rows(dataset: Dataset, need_direction: bool) -> np.ndarray:
     """The ascending numbers of the rows that hold NaN or infinity or, if they `need_direction`, only zeros."""
+    if (matrix := dataset.sparse()) is not None:
+        is_invalid = np.diff((matrix != 0).indptr) == 0 if need_direction else np.zeros(len(dataset), bool)
+        is_invalid[np.searchsorted(matrix.indptr, np.flatnonzero(~np.isfinite(matrix.data)), "right") - 1] = True
+        return np.flatnonzero(is_invalid)
     found, start = [], 0
     for block in dataset.blocks(max(1, SCAN_BYTES // dataset.row_bytes)):
         is_valid = np.isfinite(block).all(axis=1)
@@ -65,6 +69,10 @@ class ValidRows(Dataset):
     def __init__(self, whole: Dataset, skipped: Skipped) -> None:
         self.whole, self.skipped = whole, skipped
         self.shape, self.dtype = (len(whole) - len(skipped), whole.shape[1]), whole.dtype
+        self._sparse = None if whole.sparse() is None else whole.sparse()[skipped.is_valid(0, len(whole))]
+
+    def sparse(self) -> Any:
+        return self._sparse
 
     def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
         first, last = (int(self.skipped.among_all(row)) for row in slice(start, stop).indices(len(self))[:2])

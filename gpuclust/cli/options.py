@@ -13,7 +13,8 @@ Metric = Annotated[
     str,
     Option(
         "--metric",
-        help="euclidean, sqeuclidean, cosine, manhattan, chebyshev, minkowski, precomputed, or haversine "
+        help="euclidean, sqeuclidean, cosine, manhattan, chebyshev, minkowski, correlation, hamming, jaccard, "
+        "bit_hamming or bit_jaccard (bytes of eight bits), precomputed, or haversine "
         "(latitude and longitude in degrees).",
     ),
 ]

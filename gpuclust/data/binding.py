@@ -16,6 +16,7 @@ from gpuclust.data.checkpoint import remembered, require_same
 from gpuclust.data.dask_dataset import DaskArrayDataset
 from gpuclust.data.dataset import ArrayDataset, Dataset, digest
 from gpuclust.data.executor import Executor, ResidentExecutor
+from gpuclust.data.sparse_dataset import densify
 from gpuclust.data.stream import STEP_BYTES_PER_ROW, StreamedExecutor
 from gpuclust.errors import RowError
 
@@ -103,7 +104,9 @@ def all_points(
 
 def _read_points(dataset: Dataset, backend: Backend, unit_rows: bool, sparse: bool = False) -> Points:
     try:
-        return points_of(dataset.sparse() if sparse else dataset.read(), backend, unit_rows)
+        matrix = dataset.sparse()
+        values = dataset.read() if matrix is None else matrix if sparse else densify(matrix)
+        return points_of(values, backend, unit_rows)
     except RowError as error:
         raise dataset.locate(error) from None
 

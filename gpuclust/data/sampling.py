@@ -1,16 +1,21 @@
 """Taking some rows of a Dataset."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.config import memory_budget, require_memory
 from gpuclust.data.dataset import Dataset
+from gpuclust.data.sparse_dataset import densify
 
 BLOCK_BYTES = 2**23
 
 
-def take_rows(dataset: Dataset | np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def take_rows(dataset: Dataset | np.ndarray, chosen: np.ndarray, keep_sparse: bool = False) -> Any:
     """The rows with the ascending numbers `chosen`, on the host and in their own dtype, in one pass."""
+    if (matrix := dataset.sparse()) is not None:
+        return matrix[chosen] if keep_sparse else densify(matrix[chosen])
     if isinstance(dataset, np.ndarray):
         return dataset[chosen]
     require_memory(len(chosen) * dataset.row_bytes, f"A sample of {len(chosen):,} rows", "take a smaller one")

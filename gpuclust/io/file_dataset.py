@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 
 from gpuclust.data.dataset import Dataset, RawPart
 from gpuclust.errors import RowError
@@ -15,6 +17,7 @@ from gpuclust.host.threads import map_blocks
 from gpuclust.io.locations import FileError
 from gpuclust.io.shard import Column, Kind, Shard
 from gpuclust.io.shards import Shards
+from gpuclust.io.sparse_files import SparseArray
 from gpuclust.io.table_shard import TableShard
 from gpuclust.storage.read_ahead import remote_map
 
@@ -110,6 +113,19 @@ class FileDataset(Dataset):
             remote_map(lambda place: read_piece(place, place + 1), range(len(pieces)))
         self.require_unchanged()
         return whole
+
+    def sparse(self) -> Any:
+        return self._sparse
+
+    @cached_property
+    def _sparse(self) -> Any:
+        arrays = [getattr(shard, "arrays", {}).get(self.features[0]) for shard in self.shards.filled]
+        sparse = [array for array in arrays if isinstance(array, SparseArray)]
+        if len(self.features) > 1 or len(sparse) < len(arrays):
+            return None
+        parts = [array.loaded.matrix for array in sparse]
+        self.require_unchanged()
+        return parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, "csr", self.dtype)
 
     def ids(self) -> np.ndarray:
         """Each row's id, exactly as stored (text, for a text table), or the row numbers without an `id_column`."""

@@ -9,10 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from gpuclust.errors import import_extra
 from gpuclust.io.array_shard import ArrayShard, RawArray, StoredArray
 from gpuclust.io.locations import File, FileError
+from gpuclust.io.shard import Kind
+from gpuclust.io.sparse_files import SparseArray
+
+SPARSE_MEMBERS = ("data", "indices", "indptr")
+SPARSE_LAYOUTS = {"csr": scipy.sparse.csr_matrix, "csc": scipy.sparse.csc_matrix}
 
 
 @dataclass
@@ -28,10 +34,22 @@ class Hdf5Array(StoredArray):
                 yield dataset[first : min(first + max_rows, stop)].reshape(-1, self.width)
 
 
+@dataclass
+class AnnDataSparseArray(SparseArray):
+    name: str
+    layout: str
+
+    def load(self) -> Any:
+        with _opened(self.file) as root:
+            members = [root[self.name][member][:] for member in SPARSE_MEMBERS]
+        native = tuple(member.astype(member.dtype.newbyteorder("="), copy=False) for member in members)
+        return SPARSE_LAYOUTS[self.layout](native, shape=self.shape)
+
+
 class Hdf5Shard(ArrayShard):
     """`faults` says why some datasets cannot be used, which matters only if one of them is.
 
-    `sparse` holds the number of columns of each sparse matrix.
+    `sparse` holds the number of columns of each sparse matrix that cannot be read.
     """
 
     def __init__(
@@ -39,6 +57,13 @@ class Hdf5Shard(ArrayShard):
     ) -> None:
         super().__init__(file, arrays)
         self.faults, self.sparse = faults, sparse
+
+    def listed(self, kind: Kind) -> list[str]:
+        """A sparse matrix beside a dense one as wide, as raw counts are beside X, is used only if it is named."""
+        names = super().listed(kind)
+        dense = [name for name in names if not isinstance(self.arrays[name], SparseArray)]
+        widest = max((self.arrays[name].width for name in dense), default=0)
+        return [name for name in names if name in dense or self.arrays[name].width > widest]
 
     def unread(self) -> dict[str, int]:
         return super().unread() | self.sparse
@@ -69,7 +94,7 @@ def open_hdf5(file: File) -> Hdf5Shard:
     sparse: dict[str, int] = {}
 
     def note(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Group) and {"data", "indices", "indptr"} <= item.keys():
+        if isinstance(item, h5py.Group) and set(SPARSE_MEMBERS) <= item.keys():
             sparse[name] = int(item.attrs.get("shape", [sys.maxsize])[-1])
         if not isinstance(item, h5py.Dataset) or not item.shape or name.rpartition("/")[0] in sparse:
             return
@@ -101,9 +126,28 @@ def open_h5ad(file: File) -> Hdf5Shard:
             arrays[parent] = array
     with _opened(file) as root:
         index = root["obs"].attrs.get("_index", "") if "obs" in root else ""
-    shard = Hdf5Shard(file, arrays, whole.faults, {n: w for n, w in whole.sparse.items() if per_row.fullmatch(n)})
+        sparse = {name: _sparse_array(file, root[name], name) for name in whole.sparse if per_row.fullmatch(name)}
+    arrays |= {name: array for name, array in sparse.items() if array}
+    shard = Hdf5Shard(file, arrays, whole.faults, {name: whole.sparse[name] for name in sparse if name not in arrays})
     shard.id_name = f"obs/{index}" if f"obs/{index}" in arrays else None
     return shard
+
+
+def _sparse_array(file: File, group: Any, name: str) -> AnnDataSparseArray | None:
+    """None unless the group states its layout and shape, and holds its values itself."""
+    h5py, attributes = import_extra("h5py", "hdf5"), group.attrs
+    # The h5sparse names are those of AnnData before 0.7.
+    layout = attributes.get("encoding-type", attributes.get("h5sparse_format", ""))
+    layout = (layout.decode() if isinstance(layout, bytes) else str(layout)).removesuffix("_matrix")
+    shape = tuple(map(int, np.ravel(attributes.get("shape", attributes.get("h5sparse_shape", ())))))
+    if layout not in SPARSE_LAYOUTS or len(shape) != 2:
+        return None
+    if not all(isinstance(group.get(member, getlink=True), h5py.HardLink) for member in SPARSE_MEMBERS):
+        return None
+    members = [group[member] for member in SPARSE_MEMBERS]
+    if not all(isinstance(member, h5py.Dataset) and member.ndim == 1 and not _fault(member) for member in members):
+        return None
+    return AnnDataSparseArray(file, shape, members[0].dtype, sum(member.nbytes for member in members), name, layout)
 
 
 def _fault(dataset: Any) -> str | None:

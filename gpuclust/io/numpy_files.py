@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
+import scipy.sparse
 from numpy.lib import format as npy
 
 from gpuclust.backend.arrays import named_dtype
 from gpuclust.io.array_shard import ArrayShard, RawArray
 from gpuclust.io.locations import File, FileError
+from gpuclust.io.sparse_files import SparseArray
 
 MAX_DEFLATE_RATIO = 1032
 MAX_HEADER_BYTES = 10_000  # NumPy's own limit
@@ -32,6 +34,14 @@ class ZippedArray(RawArray):
 
     def place(self) -> None:
         return None
+
+
+class SavedSparseArray(SparseArray):
+    """What `scipy.sparse.save_npz` writes. Its reader refuses pickles."""
+
+    def load(self) -> Any:
+        with self.file.open() as stream:
+            return scipy.sparse.load_npz(stream)
 
 
 def open_npy(file: File) -> ArrayShard:
@@ -58,9 +68,18 @@ def open_npz(file: File) -> ArrayShard:
             else:
                 array = ZippedArray(**vars(array), member=entry.filename)
             arrays[entry.filename.removesuffix(".npy")] = array
-    if {"indptr", "indices", "format"} <= arrays.keys():
-        raise FileError(f"{file} holds a sparse matrix, but dense rows are needed.")
+    if {"data", "shape", "format"} <= arrays.keys() and arrays.keys() & {"indptr", "row", "coords", "offsets"}:
+        return ArrayShard(file, {"": _sparse_matrix(file, arrays)})
     return ArrayShard(file, arrays)
+
+
+def _sparse_matrix(file: File, members: dict[str, RawArray]) -> SavedSparseArray:
+    sizes = members["shape"]
+    if sizes.shape != (2,) or sizes.dtype.kind not in "iu":
+        raise FileError(f"{file} holds a sparse array, but not one of rows by features.")
+    shape = tuple(next(sizes.blocks(2, 0, 2)).ravel().tolist())
+    stored_bytes = sum(member.rows * member.row_bytes for member in members.values())
+    return SavedSparseArray(file, shape, members["data"].dtype, stored_bytes)
 
 
 def _read_header(file: File, stream: BinaryIO | Any, size: int) -> RawArray:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backend import get_backend
+from gpuclust.config import memory_budget
 from gpuclust.data.binding import open_executor
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.inputs import as_dataset
 from gpuclust.metrics.earth import SphereDataset
-from gpuclust.metrics.partition import Partition, centroids, rank_labels
+from gpuclust.metrics.partition import Partition, centroid_bytes, centroids, rank_labels
 
 
 class Groups(NamedTuple):
@@ -58,11 +59,14 @@ def lowest_rows(groups: Groups, ranks: np.ndarray, count: int) -> np.ndarray:
 def distance_to_means(rows: Any, groups: Groups, metric: Any, device: str = "auto") -> np.ndarray | None:
     """Each row's distance to the mean of its cluster, in two passes; NaN for noise, and None if rows have no mean.
 
-    It is 1 - cosine under that metric, an angle under haversine, and Euclidean otherwise.
+    It is 1 - cosine under that metric, an angle under haversine, and Euclidean otherwise. It is also None for
+    sparse rows whose dense means would not fit the budget.
     """
-    if metric == "precomputed" or rows.dtype == object:
+    if metric in ("precomputed", "bit_hamming", "bit_jaccard") or rows.dtype == object:
         return None
     dataset: Dataset = SphereDataset(as_dataset(rows)) if metric == "haversine" else as_dataset(rows)
+    if dataset.sparse() is not None and centroid_bytes(len(groups.sizes), dataset.shape[1]) > memory_budget() / 2:
+        return None
     spherical, backend = metric in ("cosine", "haversine"), get_backend(device)
     with backend.active():
         executor = open_executor(dataset, backend, unit_rows=spherical, one_pass=True, keep_sparse=True)

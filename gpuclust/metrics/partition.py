@@ -81,11 +81,15 @@ def centroids(executor: Executor, partition: Partition, spherical: bool = False)
     xp, k = executor.backend.xp, len(partition.sizes)
     if executor.is_sparse:  # Dense rows are at least as large as their centroids, and were checked.
         job = f"Keeping {k:,} centroids of {executor.shape[1]:,} dimensions"
-        require_memory(3 * 8 * k * executor.shape[1], job, "raise the budget", executor.backend.memory_budget())
+        require_memory(centroid_bytes(k, executor.shape[1]), job, "raise the budget", executor.backend.memory_budget())
     sums, mass = executor.fold(partial(_add_members, partition), (xp.zeros((k, executor.shape[1])), xp.zeros(k)))
     means = sums / (xp.maximum(xp.sqrt(xp.square(sums).sum(axis=1)), 1e-300) if spherical else mass)[:, None]
     (squared,) = executor.map(partial(_squared_to_own, partition, means))
     return means, np.where(partition.codes == NOISE, 0, squared)
+
+
+def centroid_bytes(k: int, d: int) -> int:
+    return 3 * 8 * k * d
 
 
 def cluster_means(partition: Partition, values: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from gpuclust.data.binding import open_executor
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.executor import Chunk, Executor
 from gpuclust.data.inputs import as_dataset
+from gpuclust.data.sampling import take_rows
 from gpuclust.errors import RowError
 from gpuclust.metrics.blocks import Block, sorted_blocks, tile_sums
 from gpuclust.metrics.partition import NOISE, ROW_RANGE_VALUES, Partition, as_labels, centroids, cluster_means
@@ -95,7 +96,7 @@ def silhouette_score(
         dataset, labels = _read(X, metric), as_labels(labels, "labels")
         Partition.of(labels, len(dataset), options.get("noise", "cluster"), NAME)
         rows = np.sort(check_random_state(random_state).permutation(len(dataset))[:sample_size])
-        X, labels = _rows_of(dataset, rows), labels[rows]
+        X, labels = take_rows(dataset, rows, keep_sparse=True), labels[rows]
         try:
             return silhouette_score(X[:, rows] if metric == "precomputed" else X, labels, metric=metric, **options)
         except RowError as error:
@@ -203,18 +204,6 @@ def _read(X: Any, metric: Any) -> Dataset:
 def _check_sample_size(sample_size: int) -> None:
     if not isinstance(sample_size, Integral) or sample_size < 2:
         raise ValueError(f"sample_size must be a whole number of at least 2, not {sample_size!r}.")
-
-
-def _rows_of(dataset: Dataset, rows: np.ndarray) -> Any:
-    """The rows with these ascending numbers, in their own dtype, and sparse if they were."""
-    if (matrix := dataset.sparse()) is not None:
-        return matrix[rows]
-    parts, start = [], 0
-    for block in dataset.blocks(max(1, ROW_RANGE_VALUES // dataset.shape[1])):
-        first, last = np.searchsorted(rows, (start, start + len(block)))
-        parts.append(to_host(block)[rows[first:last] - start])
-        start += len(block)
-    return np.concatenate(parts)
 
 
 def _of_all_rows(

@@ -9,6 +9,7 @@ import scipy.sparse
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Array, Backend
+from gpuclust.data.sparse_dataset import as_csr
 from gpuclust.errors import RowError
 from gpuclust.neighbors.listed_index import ListedIndex, Pairs, valid_distances
 
@@ -17,13 +18,7 @@ BLOCK_PAIRS = 1 << 18
 
 def as_graph(X: Any) -> Any:
     """X as a checked CSR matrix with no pair stored twice, and rounding below 0 taken as 0. X is not changed."""
-    if X.ndim != 2 or not X.shape[0] or X.dtype.kind == "c":
-        raise ValueError(f"Expected a real 2D graph with rows, got {X.dtype} of shape {X.shape}.")
-    graph = scipy.sparse.csr_array(X)
-    graph.check_format()
-    if not graph.has_canonical_format:
-        graph = graph.copy()
-        graph.sum_duplicates()
+    graph = scipy.sparse.csr_array(as_csr(X))
     if len(bad := np.flatnonzero(~valid_distances(graph.data))):
         row, cause = np.searchsorted(graph.indptr, bad[0], "right") - 1, graph.data[bad[0]]
         cause = "contains NaN" if np.isnan(cause) else "has a negative distance"

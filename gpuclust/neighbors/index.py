@@ -52,11 +52,10 @@ def open_index(
     X: Any, backend: Backend, metric: Metric, job: str = "This method", sparse_queries: bool = False
 ) -> PairIndex:
     """Check X and index it. It is anything that `as_dataset` takes, or under "precomputed" a sparse graph."""
-    if metric.name == "precomputed" and scipy.sparse.issparse(X):
-        graph = as_graph(X)
-        _require_square(graph.shape)
-        return GraphIndex(graph, backend, metric)
     dataset = as_dataset(X)
+    if metric.name == "precomputed" and dataset.sparse() is not None:
+        _require_square(dataset.shape)
+        return GraphIndex(as_graph(dataset.sparse()), backend, metric)
     return index_of(_read(dataset, backend, metric, job, True), backend, metric, dataset, sparse_queries)
 
 
@@ -80,10 +79,11 @@ def index_of(
 
 def as_queries(X: Any, index: PairIndex, backend: Backend, job: str = "This method") -> Points:
     """Check X as queries for the index. Under "precomputed", they are distances to each of its rows."""
-    sparse = index.metric.name == "precomputed" and scipy.sparse.issparse(X)
+    dataset = as_dataset(X)
+    sparse = index.metric.name == "precomputed" and dataset.sparse() is not None
     if sparse == capabilities(index).all_pairs:
         raise ValueError("Precomputed distances must be sparse for both the indexed rows and the queries, or neither.")
-    source: Any = as_graph(X) if sparse else as_dataset(X)
+    source: Any = as_graph(dataset.sparse()) if sparse else dataset
     _require_n_features(source.shape[1], index)
     if sparse:
         return source
@@ -114,7 +114,7 @@ def precomputed_queries(X: Any, size: int, backend: Backend) -> tuple[PairIndex,
     """For distances, dense or sparse, to `size` rows that are no longer at hand: an index to ask, and X as queries."""
     metric, shape = Metric("precomputed"), (size, size)
     index: PairIndex = PrecomputedIndex(Matrix(None, shape), backend, metric)
-    if scipy.sparse.issparse(X):
+    if (X := as_dataset(X)).sparse() is not None:
         index = GraphIndex(scipy.sparse.csr_array(shape), backend, metric)
     return index, as_queries(X, index, backend)
 

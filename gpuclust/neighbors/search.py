@@ -32,7 +32,7 @@ def nearest_neighbors(
 
     Parameters
     ----------
-    X : array or Dataset of shape (n, d); under "precomputed", (n, n) distances or a sparse neighbour graph
+    X : array, sparse matrix or Dataset of shape (n, d); under "precomputed", (n, n) distances or a sparse neighbour graph
     k : int, default=5
     metric, p, metric_params
         As in `pairwise_distances`.
@@ -40,7 +40,7 @@ def nearest_neighbors(
         Without them, each row of X leaves itself out, but not its copies.
     recall : float, default=1.0
         1 is an exact search. Below 1, a quicker search finds at least about this fraction of the true neighbours,
-        under the Euclidean and cosine metrics. `neighbor_graph` also reports the recall that it reached.
+        of dense rows under the Euclidean, cosine and correlation metrics. `neighbor_graph` reports what it reached.
     random_state : int, RandomState or None, default=0
         For a recall below 1.
     device : str, default="auto"

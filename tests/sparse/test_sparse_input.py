@@ -100,6 +100,20 @@ def test_density_methods_keep_rows_sparse(texts):
     assert model.n_clusters_ > 1 and scipy.sparse.issparse(model.components_)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name", ["OPTICS", "Leiden", "Chameleon", "DIANA", "SpectralClustering", "AgglomerativeClustering"]
+)
+def test_methods_on_distances_need_no_dense_copy(texts, name):
+    X, _ = texts(200, 500_000)
+    wanted, model = {"metric": "cosine", "affinity": "nearest_neighbors", "linkage": "average"}, make(name)
+    model.set_params(**{key: wanted[key] for key in wanted.keys() & model.get_params()})
+    with config_context(memory="100MB"):
+        labels = model.fit(X).labels_
+    # Without the columns that no row uses, the distances are the same.
+    np.testing.assert_array_equal(labels, model.fit(X[:, np.unique(X.indices)]).labels_)
+
+
 @pytest.mark.parametrize("name", ["GaussianMixture", "MeanShift", "SOM"])
 def test_a_dense_copy_beyond_the_budget_is_refused_with_its_size(texts, name):
     model = make(name).set_params(covariance_type="diag") if name == "GaussianMixture" else make(name)

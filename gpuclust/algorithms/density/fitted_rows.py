@@ -18,6 +18,7 @@ from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.backend.sparse_points import points_of
 from gpuclust.config import config_context
 from gpuclust.data.executor import Chunk
+from gpuclust.data.inputs import as_dataset
 from gpuclust.neighbors.index import check_chunk, index_of, open_index, precomputed_queries
 from gpuclust.persistence.state import saved
 from gpuclust.sklearn_private import POSITIVE_INTEGER, StrOptions, check_parameters
@@ -122,7 +123,11 @@ class RowKeeper(Estimator):
 
     def _link(self, X: Any, core: np.ndarray, min_samples: int, alpha: float = 1.0, mutual: bool = False) -> Links:
         """On the host. Under "precomputed", X holds the distances from the new rows to the fitted ones."""
-        k = min_samples if self._precomputed and scipy.sparse.issparse(X) else min(min_samples + SPARE, len(core))
+        k = (
+            min_samples
+            if self._precomputed and as_dataset(X).sparse() is not None
+            else min(min_samples + SPARE, len(core))
+        )
         linker = _Linker(core, min_samples, k, alpha, mutual)
         with self._predicting() as backend:
             if self._precomputed:
