@@ -31,6 +31,7 @@ from gpuclust.host.memory import aligned_zeros
 from gpuclust.host.rows import CODE_ZERO, Rows, prefetch_row, read_row
 from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW, TINY, centre_and_scale
 from gpuclust.host.simd import (
+    CACHE_LINE,
     absolute,
     lane,
     lane_max,
@@ -207,10 +208,16 @@ def int8_bounds(prefilter: Int8Filter, rows: np.ndarray, first: int, last: int, 
         work.widths[r] = spread if square > OVERFLOW / 2 else np.inf
     panels, chunks = prefilter.panels, 1 if WIDE_SUMS else prefilter.chunks
     steps, j = codes.shape[1] // (STEP * chunks), first
+    # While the rows pass over some panels, each tile fetches its share of the next ones.
+    share = (TILE_PANELS * panels.strides[0] * ROWS // max(count, ROWS) // CACHE_LINE + 1) * CACHE_LINE
     while j < last:
         n_panels = TILE_PANELS if last - j > (TILE_PANELS - 1) * PANEL else 1
         panel = np.int64(panels.ctypes.data) + j // PANEL * panels.strides[0]
+        out = np.int64(bounds.ctypes.data) + 4 * (j - first)
+        j += n_panels * PANEL
         for r in range(0, count, ROWS):
+            if j < last:
+                prefetch(panel + n_panels * panels.strides[0] + r // ROWS * share, share)
             bound_tile(
                 np.int64(addresses.ctypes.data) + 8 * r,
                 np.int64(row_terms.ctypes.data) + 16 * r,
@@ -219,7 +226,19 @@ def int8_bounds(prefilter: Int8Filter, rows: np.ndarray, first: int, last: int, 
                 n_panels,
                 chunks,
                 steps,
-                np.int64(bounds.ctypes.data) + r * bounds.strides[0] + 4 * (j - first),
+                out + r * bounds.strides[0],
                 bounds.strides[0],
             )
-        j += n_panels * PANEL
+
+
+@kernel(allocates=False, forceinline=True)
+def likely_gap(terms: np.ndarray, row: int, panels: np.ndarray, column: int, n_features: int) -> float:
+    """How far at most a pair's distance is likely to lie above its bound. This is a guess, and proves nothing.
+
+    The bound is 2 E below the estimate. If the rounding errors point in random directions, the estimate has a standard
+    deviation of 2 E / sqrt(2 d), and we allow four of those. `panels` is a float32 view.
+    """
+    panel, c = np.uint64(column) // np.uint64(PANEL), np.uint64(column) % np.uint64(PANEL)
+    length, error, other_length = terms[row, LENGTH], terms[row, ERROR], panels[panel, LENGTH, c]
+    worst = error * other_length + (length + error) * panels[panel, ERROR, c]
+    return 2 * worst * (1 + np.sqrt(8 / n_features)) + 2 * (SLACK * (length**2 + other_length**2) + 2 * TINY)

@@ -95,6 +95,7 @@ MIN_PROBED_PAIRS = 2e7
 MIN_PROBED_QUERIES = 192
 MIN_GROUPED_ROWS = 2048
 MIN_PROJECTED_PAIRS = 3e8
+SHORT_LIMIT = 0.4
 PROJECTED_FEATURES = (16, 32, 64, 96, 128, 192, 256)
 PROBE_COLUMNS = 2048
 DENSE_FRACTION = 0.02  # A row with this fraction of all rows within its radius is in a dense region.
@@ -124,8 +125,14 @@ def groups_tiles(queries: int, n: int) -> bool:
     return min(queries, n) >= MIN_GROUPED_ROWS
 
 
-def tries_projections(queries: int, n: int) -> bool:
-    return queries * n >= MIN_PROJECTED_PAIRS
+def tries_projections(pairs: float, relative_limit: float) -> bool:
+    """`relative_limit` is a fraction of the typical squared distance. Axes must keep more than that of the variance."""
+    return pairs >= MIN_PROJECTED_PAIRS * (1 if relative_limit < SHORT_LIMIT else 30)
+
+
+def projection_cycles(d: int, axes: int) -> float:
+    """For each row."""
+    return d * axes / 7
 
 
 def tree_cycles(d: int, boxes: float, leaves: float, rows: float, top_k: bool) -> float:
@@ -136,6 +143,21 @@ def tree_cycles(d: int, boxes: float, leaves: float, rows: float, top_k: bool) -
 def refine_cycles(d: int, candidate_fraction: float, top_k: bool) -> float:
     """For each pair filtered."""
     return candidate_fraction * (d + REFINE_CYCLES) * (2 if top_k else 1)
+
+
+# "top_k" (by brute force, of all rows against themselves): symmetric, which sees each pair once, or one_way.
+
+SYMMETRIC_FRACTION = 0.55  # It skips no tile, and costs what a search one way of this fraction of the pairs does.
+MAX_GUESSED_NEIGHBORS = 256  # Beyond it, keeping the guesses sorted costs more than it saves.
+
+
+def listed_candidates(k: int) -> int:
+    """How many a query holds before it must refine them."""
+    return min(4 * k + 36, 2048)
+
+
+def lists_fit(n: int, k: int, budget: int) -> bool:
+    return n * (8 * listed_candidates(k) + 4 * k + 64) <= budget / 4
 
 
 # "components" (DBSCAN by brute force): one_pass, which lists `listed` neighbours of each row, or three_passes.

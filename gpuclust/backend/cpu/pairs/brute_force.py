@@ -8,24 +8,27 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, overload
 
 from gpuclust.backend.cpu.float32_filter import Float32Filter, float32_bounds
 from gpuclust.backend.cpu.int8_filter import Int8Filter, int8_bounds
 from gpuclust.backend.cpu.pairs.tiles import TILE
-from gpuclust.backend.cpu.tile import PANEL, Workspace, panel_at_most, rounded_down, workspace
+from gpuclust.backend.cpu.tile import PANEL, Workspace, rounded_down, workspace
 from gpuclust.backend.cpu.tuning import pair_cycles
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined, reduced_distance, reduced_distance_tile
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_to_row
 from gpuclust.host.scaling import TINY
-from gpuclust.host.simd import lowest_bit
+from gpuclust.host.simd import I64, emit_splat, lowest_bit
 from gpuclust.host.threads import map_rows
 
 # Rows to a block. The int8 filter keeps its bounds in the second-level cache; BLAS repacks columns for each block.
 BLOCK, BLAS_BLOCK = 96, 192
 SORTED_VISITS = 24
+RUN = 64  # bounds that are compared at once. Longer runs have fewer branches to mispredict.
 
 
 class NoFilter(NamedTuple):
@@ -52,12 +55,14 @@ class BruteForce(NamedTuple):
     scale: float  # A pair at reduced distance m has a bound of at most (sqrt(m) * scale + margin)^2.
     margin: float
     two_sided: bool  # whether the filter's widths give upper bounds
+    symmetric: bool = False  # whether top-k offers each pair to both its rows, and so skips no tile
 
 
 class Scratch(NamedTuple):
     """One thread's scratch memory."""
 
     limits: np.ndarray  # (block,) the reduced distance beyond which each query does not look; negative to skip a tile
+    cutoffs: np.ndarray  # float32, from the tile's first panel on: a bound up to which a column is a hit for any query
     visits: np.ndarray  # (tiles,)
     slots: np.ndarray  # for each hit, the place of its query in the block
     positions: np.ndarray  # for each hit
@@ -75,10 +80,11 @@ class Scratch(NamedTuple):
 
 def new_scratch(brute: BruteForce, block: int) -> Scratch:
     d, tiles, most = brute.points.width, len(brute.starts) - 1, block * TILE + 2
-    work = workspace(block, TILE + PANEL, d)
+    work = workspace(block, TILE + RUN, d)
     used = isinstance(brute.prefilter, NoFilter)
     return Scratch(
         np.empty(block),
+        np.full(TILE + RUN, -np.inf, np.float32),
         np.arange(tiles),
         np.empty(most, np.int32),
         np.zeros(most, np.int64),
@@ -175,15 +181,30 @@ def pruning_radius(brute: BruteForce, limit: float) -> float:
     return limit * brute.scale * brute.scale if limit >= 0 else -np.inf
 
 
+@intrinsic
+def _run_at_most(_typing: Any, line: Any, cutoffs: Any, first: Any, limit: Any) -> Any:
+    """An integer whose bit b says whether line[first + b] <= max(cutoffs[first + b], limit), for RUN columns."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.FloatType(), RUN)
+        arrays = (context.make_array(signature.args[i])(context, b, args[i]).data for i in range(2))
+        bounds, others = (b.load(b.bitcast(b.gep(data, [args[2]]), kind.as_pointer()), align=1) for data in arrays)
+        own = emit_splat(b, args[3], RUN)
+        return b.bitcast(b.fcmp_ordered("<=", bounds, b.select(b.fcmp_ordered(">", others, own), others, own)), I64)
+
+    return types.int64(line, cutoffs, types.intp, types.float32), generate
+
+
 @kernel(allocates=False)
 def filter_tile(brute: BruteForce, tile: int, lowest: int, rows: np.ndarray, scratch: Scratch) -> int:
     """List the pairs that may be within their query's limit, among the tile's positions from `lowest` on."""
     start, stop, count, hits = max(brute.starts[tile], lowest), brute.starts[tile + 1], 0, 0
     if start >= stop:
         return 0
+    prunes = len(brute.radii) > 0 and not brute.symmetric
     for r in range(len(rows)):
         limit = scratch.limits[r]
-        if limit >= 0 and (not len(brute.radii) or scratch.gaps.bounds[r, tile] <= limit * brute.scale * brute.scale):
+        if limit >= 0 and (not prunes or scratch.gaps.bounds[r, tile] <= limit * brute.scale * brute.scale):
             scratch.active[0, count], scratch.active[1, count] = r, rows[r]
             count += 1
     first = start - start % PANEL
@@ -192,15 +213,18 @@ def filter_tile(brute: BruteForce, tile: int, lowest: int, rows: np.ndarray, scr
     for a in range(count):
         r, line = scratch.active[0, a], scratch.work.bounds[a]
         scratch.widths[r] = scratch.work.widths[a] if brute.two_sided else np.inf
-        greatest = pruning_radius(brute, scratch.limits[r])
-        for panel in range(0, stop - first, PANEL):
-            candidates = panel_at_most(line, panel, greatest)
+        greatest = np.float32(pruning_radius(brute, scratch.limits[r]) * (1 + 2.0**-22))
+        for run in range(0, stop - first, RUN):
+            candidates = _run_at_most(line, scratch.cutoffs, run, greatest)
+            candidates &= -1 << max(start - first - run, 0)
+            if stop - first - run < RUN:
+                candidates &= (1 << (stop - first - run)) - 1
             while candidates:
-                c = panel + lowest_bit(candidates)
+                c = np.uint64(run + lowest_bit(candidates))
                 candidates &= candidates - 1
-                if start <= first + c < stop:
-                    scratch.slots[hits], scratch.positions[hits], scratch.bounds[hits] = r, first + c, line[c]
-                    hits += 1
+                hit = np.uint64(hits)
+                scratch.slots[hit], scratch.positions[hit], scratch.bounds[hit] = r, first + np.int64(c), line[c]
+                hits += 1
     return hits
 
 
@@ -222,10 +246,14 @@ def _refine(queries: Rows, row: int, points: Rows, other: int, p: float, vectors
 
 
 @inlined
+def refine_pair(brute: BruteForce, row: int, other: int, scratch: Scratch) -> float:
+    return _refine(brute.queries, row, brute.points, other, brute.p, (scratch.query, scratch.column, scratch.loaded))
+
+
+@inlined
 def refine_hit(brute: BruteForce, hit: int, rows: np.ndarray, scratch: Scratch) -> float:
     prefetch_row(brute.points, brute.order[scratch.positions[hit + 1]])
-    other, vectors = brute.order[scratch.positions[hit]], (scratch.query, scratch.column, scratch.loaded)
-    return _refine(brute.queries, rows[scratch.slots[hit]], brute.points, other, brute.p, vectors)
+    return refine_pair(brute, rows[scratch.slots[hit]], brute.order[scratch.positions[hit]], scratch)
 
 
 @inlined

@@ -1,17 +1,16 @@
-"""The reductions of reductions.py under brute force."""
+"""The reductions of reductions.py under brute force. Top-k has a file of its own."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.pairs import reductions
+from gpuclust.backend.cpu.pairs import brute_force_top_k, reductions
 from gpuclust.backend.cpu.pairs.brute_force import (
     BruteForce,
     Scratch,
     filter_tile,
     is_within,
     map_query_blocks,
-    may_be_within,
     plan_tiles,
     refine_hit,
 )
@@ -19,9 +18,6 @@ from gpuclust.backend.cpu.pairs.reductions import LowestLabel, RadiusSums, TopK
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import read_row
-from gpuclust.host.top_k import offer
-
-BISECTIONS = 12
 
 
 class BruteForceSearch(NamedTuple):
@@ -39,7 +35,7 @@ class BruteForceSearch(NamedTuple):
         return np.minimum.reduceat(values, self.brute.starts[:-1])
 
     def top_k(self, job: TopK, progress: Progress) -> None:
-        self._run(_top_k, job, self.rows, progress)
+        brute_force_top_k.top_k(self.brute, self.rows, job, progress)
 
     def radius_sums(self, job: RadiusSums) -> None:
         self._run(_radius_sums, job, self.rows, quiet)
@@ -56,58 +52,6 @@ class BruteForceSearch(NamedTuple):
             loop(self.brute, rows[start:stop], start, job, scratch)
 
         map_query_blocks(search, self.brute, len(rows), progress)
-
-
-@kernel(allocates=False)
-def _top_k(brute: BruteForce, rows: np.ndarray, first: int, job: TopK, scratch: Scratch) -> None:
-    reductions.start_top_k(job, first, first + len(rows))
-    for tile in scratch.visits[: plan_tiles(brute, rows, scratch)]:
-        lowest = brute.order[brute.starts[tile]]
-        for r in range(len(rows)):
-            worst = job.reduced[job.slots[first + r], 0]
-            scratch.limits[r] = worst if reductions.may_enter_top_k(job, first + r, 0.0, lowest) else -1.0
-        hits, ordered = filter_tile(brute, tile, np.int64(0), rows, scratch), np.int64(0)
-        for hit in range(hits):
-            if hit == ordered:
-                ordered = _likeliest_first(scratch, hit, hits, job.rows.shape[1] + (len(job.own) > 0))
-            r, other = scratch.slots[hit], brute.order[scratch.positions[hit]]
-            if not may_be_within(brute, hit, scratch.limits[r], scratch) or other == reductions.own_row(
-                job.own, first + r
-            ):
-                continue
-            if reductions.may_enter_top_k(job, first + r, 0.0, other):
-                slot = job.slots[first + r]
-                offer(job.reduced[slot], job.rows[slot], refine_hit(brute, hit, rows, scratch), other)
-                scratch.limits[r] = job.reduced[slot, 0]
-    reductions.finish_top_k(job, first, first + len(rows))
-
-
-@kernel(allocates=False)
-def _likeliest_first(scratch: Scratch, start: int, hits: int, k: int) -> int:
-    """Bring about k of the least bounds among a query's hits to their front. Returns where its hits end.
-
-    Refining those first lowers the limit at once, where in the tile's order it would fall step by step.
-    """
-    stop, low, high = start, np.float32(np.inf), np.float32(-np.inf)
-    while stop < hits and scratch.slots[stop] == scratch.slots[start]:
-        low, high = min(low, scratch.bounds[stop]), max(high, scratch.bounds[stop])
-        stop += 1
-    bounds, count = scratch.bounds[start:stop], stop - start
-    if count <= 2 * k:
-        return stop
-    for _ in range(BISECTIONS):
-        middle, below = (low + high) / np.float32(2), 0
-        for i in range(len(bounds)):
-            below += bounds[i] <= middle
-        low, high, count = (middle, high, count) if below < k else (low, middle, below)
-        if 4 * count <= 5 * k:
-            break
-    for hit in range(start, stop):
-        if scratch.bounds[hit] <= high:
-            scratch.bounds[hit], scratch.bounds[start] = scratch.bounds[start], scratch.bounds[hit]
-            scratch.positions[hit], scratch.positions[start] = scratch.positions[start], scratch.positions[hit]
-            start += 1
-    return stop
 
 
 @kernel(allocates=False)

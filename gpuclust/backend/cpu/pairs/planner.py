@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu import tuning
+from gpuclust.backend.cpu.int8_filter import SQUARE
 from gpuclust.backend.cpu.kd_tree import Tree, build_tree, tree_bytes
 from gpuclust.backend.cpu.pairs.brute_force_search import BruteForceSearch
 from gpuclust.backend.cpu.pairs.distances import distance_matrix
@@ -38,6 +39,7 @@ class _Choice(NamedTuple):
     traversal: str
     grouped: bool
     pair_filter: PairFilter | None = None  # None for the quickest on all features
+    symmetric: bool = False
 
 
 class Planner:
@@ -69,7 +71,15 @@ class Planner:
         tiles = take_route(
             "pairs.tiles", "grouped" if choice.grouped else "plain", ["plain"] + ["grouped"] * can_filter
         )
-        return self._brute_force(self._take_filter(choice.pair_filter), tiles == "grouped", source, job.rows)
+        search = self._brute_force(self._take_filter(choice.pair_filter), tiles == "grouped", source, job.rows)
+        if not self._may_be_symmetric(job):
+            return search
+        route = take_route("top_k", "symmetric" if choice.symmetric else "one_way", ["symmetric", "one_way"])
+        return search._replace(brute=search.brute._replace(symmetric=route == "symmetric"))
+
+    def _may_be_symmetric(self, job: Job) -> bool:
+        all_rows = job.queries is None and job.rows is None
+        return all_rows and job.k > 0 and tuning.lists_fit(self.points.shape[0], job.k, memory_budget())
 
     def _take_filter(self, preferred: PairFilter | None) -> PairFilter:
         preferred = preferred or self._plain_filters[0]
@@ -84,10 +94,7 @@ class Planner:
         chosen = np.random.default_rng(0).choice(count, min(tuning.PROBE_ROWS, count), replace=False)
         probes = CpuPoints((job.queries or self.points).take(chosen if job.rows is None else job.rows[chosen]))
         by_tree = TreeSearch(self.tree, build_tree(probes, self.metric)) if tree_allowed else None
-        limits = np.full(len(chosen), job.limit)
-        if top_k:
-            search = by_tree or self._brute_force(self._plain_filters[0], False, probes, None)
-            limits = neighbors(search, min(job.k + (job.queries is None), n)).reduced[:, -1]
+        limits = self._top_k_limits(job, probes, by_tree, grouped) if top_k else np.full(len(chosen), job.limit)
         tree_cost = seen * tuning.tree_cycles(d, *by_tree.mean_work(limits), top_k) if by_tree else np.inf
         if tree_cost <= tuning.CHEAP_TREE_CYCLES:
             return _Choice("tree", grouped)
@@ -96,17 +103,45 @@ class Planner:
         if job.earlier and visited > 0.5:
             grouped, visited = False, 0.5
         filters = self._plain_filters
-        if (grouped or job.earlier) and tuning.tries_projections(count, n):
+        if (grouped or job.earlier) and tuning.tries_projections(seen * count * n, self._relative(limits)):
             filters = filters + self._projections
         if job.halved:
             probes, limits = self._without_dense(probes, limits)
-        costs = [
-            visited * tuning.pair_cycles(each.kind, each.n_features)
-            + tuning.refine_cycles(d, each.candidate_fraction(probes, limits, self._sample, top_k), top_k)
-            for each in filters
-        ]
-        best = int(np.argmin(costs))
-        return _Choice("tree" if tree_cost <= seen * n * costs[best] else "brute_force", grouped, filters[best])
+        best, least = _Choice("tree", grouped), tree_cost / (seen * n)
+        encoded = (n + count * (job.queries is not None)) / (seen * count * n)  # rows for each pair
+        for each in filters:
+            symmetric = self._may_be_symmetric(job) and visited > tuning.SYMMETRIC_FRACTION
+            pair_cycles = tuning.pair_cycles(each.kind, each.n_features)
+            fixed = encoded * tuning.projection_cycles(d, each.n_features) if each.kind == "projected" else 0.0
+            if fixed + (tuning.SYMMETRIC_FRACTION if symmetric else visited) * pair_cycles >= least:
+                continue
+            candidates = each.candidate_fraction(probes, limits, self._sample, top_k)
+            # One way, a row with k copies stops early. Both ways, it would list them all.
+            symmetric = symmetric and candidates < tuning.DENSE_FRACTION
+            cost = fixed + (tuning.SYMMETRIC_FRACTION if symmetric else visited) * pair_cycles
+            cost += tuning.refine_cycles(d, candidates, top_k)
+            if cost < least:
+                best, least = _Choice("brute_force", grouped, each, symmetric), cost
+        return best
+
+    def _top_k_limits(self, job: Job, probes: CpuPoints, by_tree: TreeSearch | None, grouped: bool) -> np.ndarray:
+        """How far each probe must look."""
+        n, k = self.points.shape[0], job.k + (job.queries is None)
+        if by_tree or grouped:
+            search = by_tree or self._brute_force(self._plain_filters[0], True, probes, None)
+            return neighbors(search, min(k, n)).reduced[:, -1]
+        # For so few queries a real search would be much of the job. The sample's limits err on the long side.
+        squared = np.sort(self._squared_to_sample(probes), axis=1)
+        return squared[:, min(k * squared.shape[1] // n + 1, squared.shape[1] - 1)]
+
+    def _squared_to_sample(self, probes: CpuPoints) -> np.ndarray:
+        sides = probes, probes.numbered(None), self._sample, self._sample.numbered(None)
+        return distance_matrix(Metric("sqeuclidean"), *sides, np.float64, False)
+
+    def _relative(self, limits: np.ndarray) -> float:
+        """The typical limit as a fraction of the typical squared distance between rows."""
+        typical = 2 * float(np.median(self._sample.terms[:, SQUARE])) / self._sample.scaling[1] ** 2
+        return float(np.median(limits)) / typical if typical > 0 else np.inf
 
     @cached_property
     def tree(self) -> Tree:
@@ -129,8 +164,7 @@ class Planner:
 
     def _without_dense(self, probes: CpuPoints, limits: np.ndarray) -> tuple[CpuPoints, np.ndarray]:
         """Rows in dense regions are soon united, and then never refined, so they should not choose the filter."""
-        sides = probes, probes.numbered(None), self._sample, self._sample.numbered(None)
-        within = distance_matrix(Metric("sqeuclidean"), *sides, np.float64, False) <= limits[:, None]
+        within = self._squared_to_sample(probes) <= limits[:, None]
         sparse = np.flatnonzero(within.mean(axis=1) < tuning.DENSE_FRACTION)
         return (CpuPoints(probes.take(sparse)), limits[sparse]) if 0 < len(sparse) < len(limits) else (probes, limits)
 
