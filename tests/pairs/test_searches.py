@@ -10,6 +10,7 @@ from gpuclust import config_context
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.cpu import kd_tree, tuning
+from gpuclust.backend.cpu.pairs import brute_force_top_k
 from gpuclust.backend.cpu.pairs.planner import Job
 from gpuclust.backend.metric import parse_metric
 from gpuclust.neighbors.index import as_queries, open_index
@@ -143,6 +144,7 @@ def test_every_filter_on_the_cpu(force_route, kind, shape):
 @pytest.mark.parametrize("route", ["one_pass", "three_passes"])
 def test_both_routes_to_components(force_route, route):
     force_route("pairs", "brute_force")
+    force_route("dbscan", "search")
     force_route("components", route)
     check_searches("cpu", "euclidean", "blobs", 600, 3)
 
@@ -178,3 +180,52 @@ def test_many_copies_of_one_row(d):
     found = index.neighbors(3)
     assert not found.reduced.any()
     assert (found.rows[3:] == [0, 1, 2]).all()
+
+
+def assert_nearest(rows, k):
+    found = open_index(rows, get_backend("cpu"), parse_metric("euclidean")).neighbors(k)
+    squared = cdist(rows, rows, "sqeuclidean") + np.diag(np.full(len(rows), np.inf))
+    np.testing.assert_allclose(found.reduced, np.sort(squared)[:, :k], rtol=1e-12)
+    np.testing.assert_array_equal(found.rows, np.argsort(squared, kind="stable")[:, :k])
+
+
+@pytest.mark.parametrize(("shape", "k"), [("blobs", 1), ("blobs", 16), ("blobs", 300), ("ties", 9), ("shifted", 9)])
+@pytest.mark.parametrize("tiles", ["plain", "grouped"])
+@pytest.mark.parametrize("kind", [*FILTERS, pytest.param("projected", marks=needs_int8)])
+def test_each_pair_once_finds_the_same_neighbors(force_route, kind, tiles, shape, k):
+    for job, route in (("filter", kind), ("pairs.tiles", tiles), ("top_k", "symmetric")):
+        force_route(job, route)
+    with config_context(threads=3):
+        assert_nearest(make_rows(shape, 1200, 40, k), k)
+
+
+@pytest.mark.parametrize("route", ["symmetric", "one_way"])
+def test_full_lists_and_overflowing_rows_lose_no_neighbor(monkeypatch, force_route, route):
+    force_route("top_k", route)
+    monkeypatch.setattr(tuning, "listed_candidates", lambda k: 4)
+    rows = make_rows("blobs", 1200, 40, 0)
+    assert_nearest(rows, 9)
+    rows[::100] *= 1e25
+    found = open_index(rows, get_backend("cpu"), parse_metric("euclidean")).neighbors(9)
+    np.testing.assert_allclose(found.reduced, np.sort(cdist(rows, rows, "sqeuclidean"))[:, 1:10], rtol=1e-12)
+
+
+@needs_int8
+@pytest.mark.parametrize("route", ["symmetric", "one_way"])
+def test_wrong_guesses_are_caught(monkeypatch, force_route, route):
+    """Without error terms, each guess is a lower bound, and so too low."""
+    force_route("top_k", route)
+    terms = brute_force_top_k._error_terms
+    monkeypatch.setattr(brute_force_top_k, "_error_terms", lambda brute: tuple(map(np.zeros_like, terms(brute))))
+    assert_nearest(make_rows("blobs", 1200, 40, 0), 9)
+
+
+def test_each_pair_is_seen_once_unless_tiles_can_be_skipped_or_memory_is_short(routes_taken):
+    random = np.random.default_rng(0)
+    noise = random.normal(size=(8000, 40))
+    apart = noise + 30 * random.normal(size=(4, 40))[random.integers(4, size=len(noise))]
+    for rows, budget in ((noise, "1GB"), (apart, "1GB"), (noise, "8MB")):
+        with config_context(memory=budget):
+            planner = open_index(rows, get_backend("cpu"), parse_metric("euclidean")).planner
+            assert planner.plan(Job(None, None, k=5)).brute.symmetric == (rows is noise and budget == "1GB")
+    assert routes_taken("top_k") == ["symmetric", "one_way"]

@@ -160,6 +160,15 @@ def lists_fit(n: int, k: int, budget: int) -> bool:
     return n * (8 * listed_candidates(k) + 4 * k + 64) <= budget / 4
 
 
+# "dbscan": grid, for the rows and metrics that it takes (backend/grid.py), or search, which is the job "pairs".
+
+GRID_BYTES_PER_ROW = 128  # at most, when each row has a cell of its own
+
+
+def dbscan_route(n: int, budget: int) -> str:
+    return "grid" if n * GRID_BYTES_PER_ROW <= budget else "search"
+
+
 # "components" (DBSCAN by brute force): one_pass, which lists `listed` neighbours of each row, or three_passes.
 
 MAX_LISTED_NEIGHBORS = 256

@@ -1,10 +1,12 @@
 """`PairPrimitives` on the CPU: each call of an index is planned, then run by a tree or by brute force."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpuclust.backend.cpu import tuning
+from gpuclust.backend.cpu.grid import CpuGridSearch
 from gpuclust.backend.cpu.pairs.distances import distance_matrix
 from gpuclust.backend.cpu.pairs.planner import Job, Planner
 from gpuclust.backend.cpu.pairs.queries import (
@@ -16,8 +18,10 @@ from gpuclust.backend.cpu.pairs.queries import (
     radius_sums,
 )
 from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.backend.grid import grid_components
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Components, Found, Progress, quiet
+from gpuclust.config import memory_budget
 
 
 class CpuIndex:
@@ -68,6 +72,10 @@ class CpuIndex:
         self, radius: float, least: float = 0, weights: np.ndarray | None = None, progress: Progress = quiet
     ) -> Components:
         limit = self.metric.limit(radius)
+        grid = partial(CpuGridSearch, self.points, self.metric, limit, weights)
+        preferred = tuning.dbscan_route(self.size, memory_budget())
+        if found := grid_components(self, preferred, grid, limit, least, weights is not None, progress):
+            return found
         return components(
             self.planner.plan(Job(None, None, limit, halved=True)), limit, float(least), weights, progress
         )
