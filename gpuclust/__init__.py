@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from gpuclust.algorithms.value_difference import ValueDifferenceEncoder as ValueDifferenceEncoder
     from gpuclust.config import config_context as config_context
     from gpuclust.curation.deduplicate import deduplicate as deduplicate
+    from gpuclust.curation.sample import sample as sample
     from gpuclust.data.checkpoint import checkpointing as checkpointing
     from gpuclust.io.open_dataset import open_dataset as open_dataset
     from gpuclust.naming.name_clusters import name_clusters as name_clusters
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
     from gpuclust.neighbors.search import k_distances as k_distances
     from gpuclust.neighbors.search import nearest_neighbors as nearest_neighbors
     from gpuclust.persistence.model_file import load as load
+    from gpuclust.plot.report.api import report as report
 else:
     __all__ = [*ESTIMATORS, *FUNCTIONS]
 

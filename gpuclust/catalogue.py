@@ -47,6 +47,8 @@ FUNCTIONS = {
     "KnnGraph": "gpuclust.neighbors.knn_graph",
     "open_dataset": "gpuclust.io.open_dataset",
     "pairwise_distances": "gpuclust.neighbors.pairwise",
+    "report": "gpuclust.plot.report.api",
+    "sample": "gpuclust.curation.sample",
     "affinity_propagation": "gpuclust.algorithms.functions",
     "cluster_optics_xi": "gpuclust.algorithms.functions",
     "compute_optics_graph": "gpuclust.algorithms.functions",
