@@ -61,7 +61,8 @@ def kmeans_plusplus(
         raise ValueError(f"The length of x_squared_norms is {len(x_squared_norms):,}, but X has {len(dataset):,} rows.")
     weights, trials = as_weights(sample_weight, len(dataset)), n_local_trials or 2 + int(math.log(n_clusters))
     with backend.active():
-        rows = ResidentExecutor(backend, all_points(dataset, backend, job="k-means++"), dataset.dtype, weights)
+        points = all_points(dataset, backend, job="k-means++", keep_sparse=True)
+        rows = ResidentExecutor(backend, points, dataset.dtype, weights)
         chosen = kmeans_plus_plus(rows, n_clusters, generator(random_state), 1 / 16, trials)
         return to_host(rows.take(chosen)).astype(result_dtype(dataset.dtype)), chosen
 

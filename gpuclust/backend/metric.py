@@ -23,6 +23,7 @@ built-in metrics take bytes of eight bits each, and are named and defined as in 
 """
 
 import math
+import warnings
 from collections.abc import Callable, Collection
 from functools import partial
 from numbers import Real
@@ -31,6 +32,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backend.points_protocol import Array
+from gpuclust.backend.scipy_metrics import SCIPY_NAMES, ScipyMetric
 from gpuclust.sklearn_private import StrOptions
 
 ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev", "p": "minkowski"}
@@ -38,7 +40,7 @@ MINKOWSKI_FAMILY = ("euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshe
 COUNTING = ("hamming", "jaccard", "bit_hamming", "bit_jaccard")
 NAMES = (*MINKOWSKI_FAMILY, "correlation", *COUNTING, "haversine", "precomputed")
 # For an estimator's `_parameter_constraints["metric"]`.
-METRIC_CONSTRAINT = [StrOptions({*NAMES, *ALIASES}), callable]
+METRIC_CONSTRAINT = [StrOptions({*NAMES, *ALIASES, *SCIPY_NAMES}), callable]
 
 _POWERS = {"manhattan": 1.0, "euclidean": 2.0, "chebyshev": math.inf, **dict.fromkeys(COUNTING, 0.0)}
 
@@ -111,12 +113,16 @@ def parse_metric(
         parsed = metric
     elif callable(metric):
         parsed = Metric("callable", function=partial(metric, **options))
+    elif isinstance(metric, str) and metric in SCIPY_NAMES:
+        parsed = Metric("callable", function=ScipyMetric.of(metric, options))
     else:
         name = ALIASES.get(metric, metric) if isinstance(metric, str) else None
         if name not in NAMES:
-            raise ValueError(f"metric must be one of {', '.join(NAMES)} or a callable, not {metric!r}.")
+            raise ValueError(f"metric must be one of {', '.join(NAMES + SCIPY_NAMES)} or a callable, not {metric!r}.")
         power = _POWERS.get(name, 2.0)
         if name == "minkowski":
+            if p not in (None, options.get("p", p)):
+                warnings.warn(f"p={p} is ignored, as metric_params gives p too.", SyntaxWarning, stacklevel=2)
             power = options.pop("p", 2.0 if p is None else p)
             if not isinstance(power, Real) or not float(power) > 0:
                 raise ValueError(f"p must be a positive number for the minkowski metric, not {power!r}.")

@@ -12,6 +12,7 @@ from gpuclust.backend.arrays import on_gpu, to_host, unusable_row
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Array, Backend, Points
+from gpuclust.backend.scipy_metrics import ScipyMetric
 from gpuclust.config import require_memory
 from gpuclust.data.dataset import ArrayDataset, Dataset
 from gpuclust.errors import RowError
@@ -100,12 +101,19 @@ class CallableIndex(_DenseIndex):
         left = to_host((self.points if queries is None else queries).take(self.backend.asarray(rows)))
         others = np.arange(self.size) if columns is None else columns
         out = np.empty((len(rows), len(others)))
-        for c, other in enumerate(others.tolist()):
-            b = self.values[other].astype(np.float64)
-            out[:, c] = [
-                0 if queries is None and row == other else function(a, b)
-                for row, a in zip(rows.tolist(), left, strict=True)
-            ]
+        if isinstance(function, ScipyMetric):
+            for start in range(0, len(others), step := max(BLOCK_VALUES // left.shape[1], 1)):
+                right = self.values[others[start : start + step]].astype(np.float64)
+                out[:, start : start + step] = function.between(left, right)
+            if queries is None:
+                out[rows[:, None] == others] = 0
+        else:
+            for c, other in enumerate(others.tolist()):
+                b = self.values[other].astype(np.float64)
+                out[:, c] = [
+                    0 if queries is None and row == other else function(a, b)
+                    for row, a in zip(rows.tolist(), left, strict=True)
+                ]
         if len(bad := np.argwhere(~valid_distances(out))):
             r, c = bad[0]
             raise ValueError(

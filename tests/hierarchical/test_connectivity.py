@@ -109,3 +109,14 @@ def test_memory_keeps_a_tree_for_other_cuts_of_the_same_rows_and_settings(tmp_pa
     assert [fit(X, 3), fit(X, 8), fit(X[::-1], 8), fit(X, 8, linkage="single")] == [1, 1, 2, 3]
     monkeypatch.delattr(AgglomerativeClustering, "_build")
     assert AgglomerativeClustering(5, memory=str(tmp_path)).fit(X).n_clusters_ == 5
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "canberra"])
+def test_sparse_rows_give_the_tree_of_their_distances(metric):
+    options = {"linkage": "average", "connectivity": kneighbors_graph(X[:80], 2)}
+    ward = AgglomerativeClustering(connectivity=options["connectivity"])
+    np.testing.assert_allclose(ward.fit(scipy.sparse.csr_array(X[:80])).distances_, ward.fit(X[:80]).distances_)
+    found = AgglomerativeClustering(metric=metric, **options).fit(scipy.sparse.csr_array(X[:80]))
+    expected = AgglomerativeClustering(metric="precomputed", **options).fit(cdist(X[:80], X[:80], metric))
+    assert found.n_connected_components_ > 1
+    np.testing.assert_allclose(found.linkage_matrix_, expected.linkage_matrix_)

@@ -31,7 +31,7 @@ def by_definition(distances, labels, d, raw=False):
 
 
 @pytest.mark.parametrize("raw", [False, True])
-@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "cosine", "precomputed"])
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "cosine", "correlation", "canberra", "precomputed"])
 def test_against_the_definition(metric, raw, device):
     X, labels = make_blobs(90, 3, centers=4, cluster_std=2, random_state=2)
     labels = 3 * labels

@@ -20,13 +20,12 @@ from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined, reduced_distance
 from gpuclust.host.rows import squared_distance
 from gpuclust.host.threads import map_rows
+from gpuclust.neighbors.index import has_coordinates
 from gpuclust.structures.dendrogram import linkage_from_merges
 from gpuclust.structures.spanning_tree import Edges
 
 LINKAGES = ("single", "complete", "average", "centroid", "ward")
 SINGLE, COMPLETE, AVERAGE, CENTROID, WARD = range(len(LINKAGES))
-# The metrics whose reduced distance is a sum, or the greatest, of powers of differences.
-MINKOWSKI = ("euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev", "minkowski")
 # A call returns to Python after this many merges, for Ctrl-C and the progress bar.
 MERGES_PER_CALL = 256
 NONE = -1
@@ -50,7 +49,7 @@ def graph_linkage(
 ) -> np.ndarray:
     """SciPy's linkage matrix when only clusters that an edge joins may merge. Of equal edges, the first goes first."""
     n, count, rule = index.size, len(edges), LINKAGES.index(linkage)
-    if index.metric.name in MINKOWSKI:
+    if has_coordinates(index) or rule >= CENTROID:
         require_memory(8 * n * index.points.shape[1], f"A float64 copy of {n:,} rows", "fit on fewer rows or columns")
         rows, weights = np.require(to_host(index.points.take()), np.float64, ["C", "W"]), np.empty(count)
         p = float(index.metric.p)
