@@ -1,10 +1,13 @@
 """The report as a reader meets it, in a browser with no network."""
 
+import io
 import itertools
+import re
 import shutil
 
 import numpy as np
 import pytest
+from matplotlib.image import imread
 from playwright.sync_api import expect, sync_playwright
 from sklearn.metrics import silhouette_score
 
@@ -39,9 +42,8 @@ def visit(browser):
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.on("request", lambda request: request.url.endswith("/report.html") or faults.append(request.url))
 
-    def open_report(folder, width=1300, script=""):
+    def open_report(folder, width=1300):
         page.set_viewport_size({"width": width, "height": 900})
-        page.add_init_script(script)
         page.goto((folder / "report.html").as_uri())
         return page
 
@@ -229,27 +231,36 @@ def test_a_narrow_window_is_readable(themes, visit):
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-@pytest.mark.parametrize("has_gpu", [False, True])
-def test_a_sample_of_many_clusters_on_the_earth(has_gpu, tmp_path, visit):
+def test_a_sample_of_many_clusters_on_the_earth(tmp_path, visit):
     X = np.radians(
         np.repeat(np.argwhere(np.ones((100, 100))) / 10, 3, axis=0) + [[0, -0.01], [0, 0], [0, 0.01]] * 10_000
     )
     report(X, np.arange(30_000) // 3, tmp_path / "report.html", metric="haversine", map_rows=500, examples=1)
-    # The browser's WebGL in software stands in for a GPU's.
-    disguise = """const ask = HTMLCanvasElement.prototype.getContext;
-        const get = WebGLRenderingContext.prototype.getParameter;
-        HTMLCanvasElement.prototype.getContext = function (kind, options) {
-            return ask.call(this, kind, {...options, failIfMajorPerformanceCaveat: false}); };
-        WebGLRenderingContext.prototype.getParameter = function (name) {
-            return name === 37446 ? "GPU" : get.call(this, name); };"""
-    page = visit(tmp_path, script=disguise * has_gpu)
-    assert names(page) and page.locator("#plot canvas").count() == 3 * has_gpu
+    page = visit(tmp_path)
+    assert names(page) and (page.locator("#plot image").count(), page.locator("#plot .point").count()) == (1, 0)
     assert "A random sample of 500 of the 30,000 rows" in page.inner_text("#caption")
     assert "of the 30,000 rows" in page.inner_text("#found") and "100 of 10,000" in page.inner_text(".more")
     page.fill("#search", "#203")
     page.click(".card")
     assert "Within 1.11 km of 0.2000° N, 0.3000° E" in page.inner_text("#panel")
     assert "3 rows" in page.inner_text(".facts") and "Spread 741 m" in page.inner_text("#panel")
+
+
+def test_a_picture_of_many_rows_lies_where_the_pointer_finds_them(tmp_path, visit):
+    X = np.random.default_rng(0).random((3000, 2)) + np.repeat([[0, 0], [3, 0], [0, 3]], 1000, axis=0)
+    report(X, np.arange(3000) // 1000, tmp_path / "report.html")
+    page = visit(tmp_path)
+    page.mouse.move(500, 300)
+    page.mouse.down()
+    page.mouse.move(470, 320, steps=3)
+    page.mouse.up()
+    settle(page)
+    pixels = imread(io.BytesIO(page.screenshot(clip={"x": 0, "y": 0, "width": 880, "height": 800})))[..., :3] * 255
+    for label in range(3):
+        colour = page.locator(".card .swatch").nth(label).evaluate("swatch => swatch.style.background")
+        y, x = np.nonzero(np.abs(pixels - np.array(re.findall(r"\d+", colour), int)).max(axis=2) < 12)
+        page.mouse.move(np.quantile(x, 0.2), np.quantile(y, 0.2))
+        expect(page.locator("#tip strong")).to_have_text(f"Cluster {label}")
 
 
 def test_judging_a_threshold(markup, tmp_path, visit):

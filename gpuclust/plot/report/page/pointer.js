@@ -56,6 +56,7 @@ function showTip(event) {
 
 function startMap() {
   const map = byId("map");
+  byId("caption").textContent = caption();
   measure();
   look(...fitted(WHOLE));
   drawMap();
