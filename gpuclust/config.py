@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from importlib import import_module
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -33,12 +34,15 @@ def config_context(
     a container, Slurm or systemd.
 
     With `scheduler`, a Dask client or address, datasets on files are read and worked on by its workers.
+    "gpus" starts a worker for each GPU of this machine, until the block ends.
     """
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise ValueError(f"threads must be a whole number of at least 1, not {threads!r}.")
     budget = None if memory is None else parse_size(memory)
     with ExitStack() as stack:
-        if isinstance(scheduler, str):
+        if scheduler == "gpus":
+            scheduler = stack.enter_context(import_module("gpuclust.data.gpu_workers").gpu_workers())
+        elif isinstance(scheduler, str):
             client = import_extra("distributed", "dask").Client(scheduler, set_as_default=False)
             stack.callback(client.close)
             scheduler = client

@@ -1,12 +1,16 @@
 """Inputs, timing and reporting for the GPU benchmarks."""
 
+import argparse
 import re
 import statistics
 import time
 import traceback
+from pathlib import Path
 
 import cupy
 import numpy as np
+
+from benchmarks.real_sets import load
 
 
 def embeddings(n, d, topics, spread=1.0, decay=0.3):
@@ -18,6 +22,18 @@ def embeddings(n, d, topics, spread=1.0, decay=0.3):
         rows += random.standard_normal((topics, d), dtype=np.float32)[(topics * random.random(n) ** 2).astype(int)]
     rows *= cupy.arange(1, d + 1, dtype=np.float32) ** -decay
     return rows
+
+
+def real_embeddings(path=None):
+    """Rows on the host: those of a .npy file, or else the glosses."""
+    return np.load(path) if path else load("glosses")
+
+
+def arguments(description):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("pattern", nargs="?", default="", help="run only the jobs whose names match")
+    parser.add_argument("--rows", type=Path, help="a .npy file of real embeddings, in place of the glosses")
+    return parser
 
 
 def timed(work, repeats=3):

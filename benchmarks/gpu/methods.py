@@ -3,7 +3,6 @@
 Both start from rows on the host. At these sizes, equal answers also test for races that small inputs would not show.
 """
 
-import argparse
 import sys
 import warnings
 from functools import partial
@@ -11,10 +10,11 @@ from functools import partial
 import numpy as np
 
 import gpuclust as gc
-from benchmarks.gpu.common import embeddings, run_jobs, show, timed
+from benchmarks.gpu.common import arguments, embeddings, real_embeddings, run_jobs, show, timed
 
 JOBS = {}
 WARMING_ROWS = 3000
+REAL = None  # as a shape: the real embeddings
 
 
 def differing(gpu, cpu):
@@ -36,9 +36,13 @@ def closeness(gpu, cpu):
     return f"within {error:.0e}" if error else "identical"
 
 
-def compare(shape, work, quality, prepare, job):
+def recalls(gpu, cpu):
+    return f"recall {gpu.recall:.3f}, the CPU's {cpu.recall:.3f}"
+
+
+def compare(shape, work, quality, prepare, given, job):
     """work(X, prepared, device) on `embeddings(*shape)`. `prepared` is prepare(X)."""
-    X = embeddings(*shape).get()
+    X = real_embeddings(given.rows) if shape is REAL else embeddings(*shape).get()
     if given.warm:
         X = X[:WARMING_ROWS]
     prepared = prepare(X)
@@ -80,6 +84,18 @@ def neighbors(X, _, device):
     return gc.nearest_neighbors(X, 10, device=device)[1]
 
 
+def umap(X, true_neighbors, device):
+    return gc.UMAP(metric="cosine", random_state=0, device=device).fit_transform(X), true_neighbors
+
+
+def map_quality(gpu, cpu):
+    def kept(places, true_neighbors):
+        found = gc.nearest_neighbors(places, true_neighbors.shape[1], device="cpu")[1]
+        return (found[:, :, None] == true_neighbors[:, None]).any(axis=2).mean()
+
+    return f"keeps {kept(*gpu):.1%} of neighbours, the CPU {kept(*cpu):.1%}"
+
+
 SEEDED, ITERATIONS = {"random_state": 0}, {"tol": 0, "max_iter": 10}
 WIDE, PLANE = (384, 200), (2, 200, 0.03)
 estimator("k-means, k=1,024", (1_000_000, 384, 2000), gc.KMeans, "inertia_", loss, n_clusters=1024, **SEEDED)
@@ -112,6 +128,14 @@ function(
     lambda X, _, device: gc.deduplicate(X, 0.95, device=device).duplicate_of,
     differing,
 )
+for k in (100, 1024):
+    estimator(f"Real: k-means, k={k:,}", REAL, gc.KMeans, "inertia_", loss, n_clusters=k, **SEEDED)
+function("Real: neighbour graph", REAL, lambda X, _, device: gc.neighbor_graph(X, device=device), recalls)
+estimator("Real: AutoCluster", REAL, gc.AutoCluster, **SEEDED)
+function("Real: UMAP", REAL, umap, map_quality, lambda X: gc.nearest_neighbors(X, 15, "cosine")[1])
+function(
+    "Real: deduplication", REAL, lambda X, _, device: gc.deduplicate(X, 0.9, device=device).duplicate_of, differing
+)
 estimator("DBSCAN", (150_000, *WIDE), gc.DBSCAN, quality=differing, prepare=radius("eps", 5))
 estimator("DBSCAN in the plane", (5_000_000, *PLANE), gc.DBSCAN, quality=differing, prepare=radius("eps", 8))
 estimator("HDBSCAN", (100_000, *WIDE), gc.HDBSCAN, min_cluster_size=15)
@@ -134,11 +158,15 @@ function("Silhouette, k=50", (60_000, *WIDE), of_clusters("silhouette_score"), c
 function("Dunn, k=50", (60_000, *WIDE), of_clusters("dunn_score"), closeness, fitted(50))
 function("Leverage", (1_000_000, 128, 200), lambda X, _, device: gc.outliers.leverage(X, device=device), closeness)
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="run only the jobs whose names match")
+
+def main(words=None):
+    parser = arguments(__doc__)
     parser.add_argument("--warm", action="store_true", help="run on a few rows, only to fill the compile caches")
-    given = parser.parse_args()
+    given = parser.parse_args(words)
     warnings.simplefilter("ignore")
     show("Job", "GPU, s", "CPU, s", "Speed-up", "The GPU's answer")
-    sys.exit(run_jobs(JOBS, given.pattern))
+    return run_jobs({name: partial(job, given) for name, job in JOBS.items()}, given.pattern)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -4,13 +4,11 @@ Each side starts from the same rows on the GPU. The peers need PyTorch, Triton, 
 `faiss-cpu`, or a copy of its pure-Python folder faiss/contrib/e_means, given as --emeans.
 """
 
-import argparse
 import os
 import subprocess
 import sys
 import tempfile
 from functools import partial
-from pathlib import Path
 
 import cupy
 import flashlib
@@ -19,7 +17,7 @@ import torch
 from sklearn.metrics import adjusted_rand_score
 
 import gpuclust as gc
-from benchmarks.gpu.common import embeddings, run_jobs, show, timed
+from benchmarks.gpu.common import arguments, embeddings, real_embeddings, run_jobs, show, timed
 from benchmarks.gpu.first_fit import fit_emeans, fit_gpuclust
 from gpuclust.backend import get_backend
 
@@ -27,6 +25,7 @@ from gpuclust.backend import get_backend
 ASSIGNMENT = (1_000_000, 768, 4096)
 FITS = (ASSIGNMENT, (8_000_000, 96, 16_384), (3_000_000, 384, 10_000), (4_000_000, 128, 256), (500_000, 1536, 1000))
 SAME_LOSS = 1.001
+SCORED_ROWS = 5_000_000
 
 
 def versus(job, ours, peer, theirs, quality):
@@ -112,7 +111,8 @@ def density(rows, model, peer, job):
     ours, labels = timed(lambda: model.fit(rows).labels_)
     theirs, approximate = timed(lambda: peer(torch.from_dlpack(rows)))
     approximate = approximate.cpu().numpy() if torch.is_tensor(approximate) else approximate
-    quality = f"exact, {labels.max() + 1:,} clusters; its ARI is {adjusted_rand_score(labels, approximate):.3f}"
+    agreement = adjusted_rand_score(labels[:SCORED_ROWS], approximate[:SCORED_ROWS])
+    quality = f"exact, {labels.max() + 1:,} clusters; its ARI is {agreement:.3f}"
     versus(f"{job}, {len(rows):,} x {rows.shape[1]}", ours, "FlashLib", theirs, quality)
 
 
@@ -127,10 +127,8 @@ def hdbscan(job):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("pattern", nargs="?", default="", help="run only the jobs whose names match")
+    parser = arguments(__doc__)
     parser.add_argument("--emeans", default="", help="a copy of the folder faiss/contrib/e_means")
-    parser.add_argument("--rows", type=Path, help="a .npy file of real embeddings, for k-means as well")
     given = parser.parse_args()
     jobs = {
         "Assignment, clustered": partial(assignment, ASSIGNMENT[2]),
@@ -140,8 +138,8 @@ if __name__ == "__main__":
             for n, d, k in FITS
         },
         **{
-            f"k-means, {given.rows.stem}, k={k:,}": partial(kmeans, given, lambda: cupy.load(given.rows), k)
-            for k in ((100, 1024) if given.rows else ())
+            f"k-means, real, k={k:,}": partial(kmeans, given, lambda: cupy.asarray(real_embeddings(given.rows)), k)
+            for k in (100, 1024)
         },
         "First k-means of a process": partial(new_process, given),
         "Lloyd": partial(lloyd, 2_000_000, 256, 4096),
@@ -150,7 +148,10 @@ if __name__ == "__main__":
         "Distance matrix": distances,
         # About one pair in twenty of a cluster is within eps, so there are core, border and noise rows.
         "DBSCAN": partial(dbscan, 200_000, 128, 0.3, 0.9 * 0.3 * 16),
-        "DBSCAN in the plane": partial(dbscan, 5_000_000, 2, 0.03, 0.001),
+        **{
+            f"DBSCAN in the plane, {n}M": partial(dbscan, n * 1_000_000, 2, 0.03, 0.001 * (5 / n) ** 0.5)
+            for n in (1, 5, 30)
+        },
         "HDBSCAN": hdbscan,
     }
     show("Job", "gpuclust, s", "Peer", "Peer, s", "Speed-up", "Quality")

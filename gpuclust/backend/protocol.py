@@ -145,5 +145,9 @@ class Backend(ABC, Generic[OwnPoints]):
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Travel by name, so that a Dask worker uses a device of its own."""
 
+    def for_any_worker(self) -> Backend[Any]:
+        """This backend, except that the CPU's arrives on a Dask worker as that worker's GPU, if it has one."""
+        return self
+
     def __deepcopy__(self, _memo: object) -> Self:
         return self

@@ -21,7 +21,7 @@ class ReplayedBatches:
     """Passes of `count` batches, each of which has `inputs` float64 values of its own."""
 
     @classmethod
-    def of(cls, executor: Executor, count: int, inputs: int = 0) -> Self | None:
+    def of(cls, executor: Executor, count: int, inputs: int = 1) -> Self | None:
         """None unless all rows are on a device that replays."""
         replay = executor.backend.replay
         return cls(executor, replay, count, inputs) if replay and isinstance(executor, ResidentExecutor) else None
@@ -31,7 +31,7 @@ class ReplayedBatches:
         self.backend, self.replay, self.count, self.run = executor.backend, replay, count, replay.recorder()
         self.starts = xp.arange(0, executor.shape[0], count, dtype=np.int64)
         self.offsets, self.order = xp.empty_like(self.starts), xp.empty(count, np.int64)
-        self.inputs, self.place = xp.empty((count, inputs)), xp.empty(1, np.int64)
+        self.inputs, self.place = xp.zeros((count, inputs)), xp.empty(1, np.int64)
 
     def can_search(self, executor: Any, k: int) -> bool:
         """Whether a step may estimate the nearest of k centres."""
@@ -58,6 +58,6 @@ class ReplayedBatches:
             rows = (offsets[:size] + order[place]) % len(order) + starts[:size]
             weights = None if chunk.weights is None else chunk.weights[rows]
             step(ChunkBatch([chunk._replace(rows=rows, weights=weights, memo={})]), inputs[place][0])
-            place[...] += 1
+            np.add(place, 1, out=place)
 
         self.run((key, size), draw_and_step)

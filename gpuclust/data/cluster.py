@@ -60,7 +60,7 @@ class ClusterExecutor(Executor):
         return _ClusterBatch(self, None).fold(step, total)
 
     def map(self, step: Callable[[Chunk], tuple[Array, ...]]) -> tuple[np.ndarray, ...]:
-        return join(self.on_shards(partial(_Shard.map, step=step)))
+        return join(self.on_shards(partial(_Shard.map, step=self.portable(step))))
 
     def batches(self, count: int, seed: int, first: int = 0) -> Iterator[Batch]:
         return (_ClusterBatch(self, (self.tolerance, count, seed, number)) for number in range(first, count))
@@ -74,6 +74,10 @@ class ClusterExecutor(Executor):
         executor.tolerance = tolerance
         return executor
 
+    def portable(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        """The step of a client on the CPU may meet a worker's GPU. See `Backend.for_any_worker`."""
+        return partial(_on_own_device, step) if self.backend.on_host else step
+
     def on_shards(self, job: Callable[[_Shard], Any]) -> list[Any]:
         message = cloudpickle.dumps((self.backend, job))
         with warnings.catch_warnings():
@@ -85,6 +89,19 @@ class ClusterExecutor(Executor):
                 self.client.submit(_Shard.run, shard, message, key=(f"step-{uuid4().hex}", 0)) for shard in self.shards
             ]
         return list(self.client.gather(futures))
+
+
+def _on_own_device(step: Callable[..., Any], chunk: Chunk, *total: Any) -> Any:
+    """Run a step with the arrays that are bound to it on the chunk's device."""
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, partial):
+            return partial(value.func, *map(moved, value.args), **value.keywords)
+        if isinstance(value, tuple):
+            return getattr(value, "_make", tuple)(map(moved, value))
+        return chunk.backend.asarray(value) if isinstance(value, np.ndarray) else value
+
+    return (step if chunk.backend.on_host else moved(step))(chunk, *total)
 
 
 def _shard_edges(dataset: Dataset, workers: int) -> list[int]:
@@ -104,7 +121,13 @@ class _ClusterBatch(Batch):
 
     def fold(self, step: Callable[[Chunk, Statistics], None], total: Statistics) -> Statistics:
         layouts = [(part.shape, part.dtype) for part in total]
-        job = partial(_Shard.fold, step=step, make=getattr(total, "_make", tuple), layouts=layouts, batch=self.key)
+        job = partial(
+            _Shard.fold,
+            step=self.executor.portable(step),
+            make=getattr(total, "_make", tuple),
+            layouts=layouts,
+            batch=self.key,
+        )
         for parts in self.executor.on_shards(job):
             for whole, part in zip(total, parts, strict=True):
                 whole += self.executor.backend.asarray(part)

@@ -53,3 +53,8 @@ def test_a_spill_is_seen():
       _Pragma("unroll") for (int i = 0; i < 40; i++) x[i] = kept[39 - i];
     }"""
     assert compile_kernels(source, ["hoard"], (), 90)["hoard"].spilled_bytes > 0
+
+
+def test_the_manual_lists_every_kernel_file():
+    manual = (SOURCES.parent / "docs" / "gpu.md").read_text(encoding="utf-8")
+    assert [path.name for path in SOURCES.glob("*.cu") if f"`{path.name}`" not in manual] == []

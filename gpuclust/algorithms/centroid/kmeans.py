@@ -101,6 +101,7 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
     4.0
     """
 
+    _portable_steps = True
     _saved = saved("cluster_centers_", "inertia_", "n_iter_", cluster_weights="_mass")
     _parameter_constraints = {
         **Estimator._parameter_constraints,

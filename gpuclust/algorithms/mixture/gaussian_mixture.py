@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.algorithms.base import Estimator, like_input, require_rows
 from gpuclust.algorithms.mixture.components import MATRIX_TYPES, Components, parameter_count, precisions_of
 from gpuclust.algorithms.mixture.em import Fitter, Run
+from gpuclust.algorithms.mixture.rounding import float32_error
 from gpuclust.algorithms.mixture.starts import Given, checked, first_components
 from gpuclust.backend.arrays import result_dtype
 from gpuclust.backend.gaussian_protocol import Mixture
@@ -85,6 +86,7 @@ class GaussianMixture(DensityMixin, Estimator):
     [1.0, 11.0]
     """
 
+    _portable_steps = True
     _saved = saved(
         "weights_",
         "means_",
@@ -308,14 +310,12 @@ class GaussianMixture(DensityMixin, Estimator):
 def _label(mixture: Mixture, dtype: np.dtype[Any], chunk: Chunk) -> tuple[Array, ...]:
     """Exact labels. Where float32's error has a simple bound, only near ties are refined in float64."""
     xp, posterior = chunk.backend.xp, chunk.backend.gaussian.posterior
-    least, greatest = float(mixture.factors.min()), float(mixture.factors.max())
-    if dtype != np.float32 or mixture.covariance_type in MATRIX_TYPES or not 1e-10 < least <= greatest < 1e10:
+    fraction = float32_error(mixture, chunk.backend, chunk.points.shape[0]) if dtype == np.float32 else None
+    if fraction is None:
         return (posterior(chunk.points, mixture).labels,)
     found = posterior(chunk.points, mixture, narrow=True)
-    # A score is its constant less a sum of d squares, each of whose roundings costs a fraction 2^-24 of it at most.
-    fraction = (mixture.means.shape[1] + 8) * 2.0**-23
     error = fraction * (2 * mixture.constants.max() - found.best - found.runner_up) + 1e-9
-    # With factors in that range, a sum that overflowed belongs to a score below -1e18.
+    # With the factors that have a bound, a sum that overflowed belongs to a score below -1e18.
     to_refine = xp.flatnonzero((found.best - found.runner_up <= error) | (found.best < -1e17))
     if len(to_refine):
         found.labels[to_refine] = posterior(chunk.points, mixture, to_refine).labels

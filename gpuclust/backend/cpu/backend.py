@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.cpu.int8_filter import layout
 from gpuclust.backend.cpu.matmul import matmul
@@ -39,8 +40,11 @@ class CpuBackend(Backend[CpuPoints]):
     xp = np
     on_host = True
 
-    def __reduce__(self) -> str:
-        return "CPU"
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "CPU" if self is CPU else (get_backend, ("auto",))
+
+    def for_any_worker(self) -> CpuBackend:
+        return CPU_FOR_ANY_WORKER
 
     def active(self) -> AbstractContextManager[object]:
         return single_threaded_blas()
@@ -130,3 +134,4 @@ class CpuBackend(Backend[CpuPoints]):
 
 
 CPU = CpuBackend()
+CPU_FOR_ANY_WORKER = CpuBackend()
