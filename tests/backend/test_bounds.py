@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from gpuclust.backend.cpu.filters import lower_bounds
+from gpuclust.backend.cpu.filters import lower_bounds, pair_width
 from gpuclust.backend.cpu.pairs.pair_filter import projections
 from gpuclust.backend.cpu.pairs.tiles import plain_tiles
 from gpuclust.backend.cpu.rows import CpuRows
 from gpuclust.backend.cpu.tile import rounded_down, workspace
 from gpuclust.backend.metric import Metric
+from gpuclust.host.jit import kernel
 from tests.backend.test_nearest_routes import FILTERS, needs_int8
 from tests.backend.test_points import hard_cases
 
@@ -28,12 +29,23 @@ def run_filter(prefilter, n, k, d):
     return work
 
 
+@kernel
+def pair_widths(prefilter, row_widths, k):
+    widths = np.empty((len(row_widths), k))
+    for row, column in np.ndindex(widths.shape):
+        widths[row, column] = pair_width(prefilter, row, column, row_widths[row])
+    return widths
+
+
 def margins(points, columns, kind, penalties=None):
-    """How far each scaled squared distance lies above its lower bound, and the width of each row's interval."""
+    """How far each scaled squared distance lies above its lower bound, and the width of each pair's interval."""
     (n, d), k = points.shape, len(columns)
-    work = run_filter(points.make_filter(columns, kind, penalties), n, k, d)
+    prefilter = points.make_filter(columns, kind, penalties)
+    work = run_filter(prefilter, n, k, d)
+    widths = pair_widths(prefilter, work.widths[:n], k)
+    assert (widths <= work.widths[:n, None]).all()
     squared = cdist(points.take(), columns, "sqeuclidean") + (0 if penalties is None else penalties)
-    return squared * points.scaling[1] ** 2 - work.bounds[:n, :k], work.widths[:n, None]
+    return squared * points.scaling[1] ** 2 - work.bounds[:n, :k], widths
 
 
 @pytest.mark.parametrize("kind", FILTERS)

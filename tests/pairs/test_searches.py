@@ -10,7 +10,6 @@ from gpuclust import config_context
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.cpu import kd_tree, tuning
-from gpuclust.backend.cpu.pairs import brute_force_top_k
 from gpuclust.backend.cpu.pairs.planner import Job
 from gpuclust.backend.metric import parse_metric
 from gpuclust.neighbors.index import as_queries, open_index
@@ -213,10 +212,9 @@ def test_full_lists_and_overflowing_rows_lose_no_neighbor(monkeypatch, force_rou
 @needs_int8
 @pytest.mark.parametrize("route", ["symmetric", "one_way"])
 def test_wrong_guesses_are_caught(monkeypatch, force_route, route):
-    """Without error terms, each guess is a lower bound, and so too low."""
+    """Here each guess is a lower bound, and so too low."""
     force_route("top_k", route)
-    terms = brute_force_top_k._error_terms
-    monkeypatch.setattr(brute_force_top_k, "_error_terms", lambda brute: tuple(map(np.zeros_like, terms(brute))))
+    monkeypatch.setattr(tuning, "likely_fraction", lambda d: 0.0)
     assert_nearest(make_rows("blobs", 1200, 40, 0), 9)
 
 

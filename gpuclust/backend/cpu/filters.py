@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import overload
 
 from gpuclust.backend.cpu.float32_filter import Float32Filter, float32_bounds
-from gpuclust.backend.cpu.int8_filter import Int8Filter, int8_bounds
+from gpuclust.backend.cpu.int8_filter import Int8Filter, int8_bounds, int8_pair_width
 from gpuclust.backend.cpu.int8_tile import FEATURES
 from gpuclust.backend.cpu.tile import Workspace
 
@@ -32,3 +32,15 @@ def lower_bounds(prefilter: Filter, rows: np.ndarray, first: Any, last: int, wor
 def _lower_bounds(prefilter: Any, rows: Any, first: Any, last: Any, work: Any) -> Any:
     chosen = int8_bounds if prefilter.instance_class is Int8Filter else float32_bounds
     return lambda prefilter, rows, first, last, work: chosen(prefilter, rows, first, last, work)
+
+
+def pair_width(prefilter: Any, row: int, column: int, row_width: float) -> float:
+    """What must be added to one pair's lower bound for an upper bound. `row_width` serves for all of a row's pairs."""
+    return int8_pair_width(prefilter, row, column, row_width) if isinstance(prefilter, Int8Filter) else row_width
+
+
+@overload(pair_width, jit_options={"_nrt": False, "forceinline": True}, strict=False)
+def _pair_width(prefilter: Any, row: Any, column: Any, row_width: Any) -> Any:
+    if prefilter.instance_class is Int8Filter:
+        return int8_pair_width.py_func
+    return lambda prefilter, row, column, row_width: row_width

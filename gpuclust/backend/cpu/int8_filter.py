@@ -202,10 +202,8 @@ def int8_bounds(prefilter: Int8Filter, rows: np.ndarray, first: int, last: int, 
         square, length, error = terms[i, SQUARE], terms[i, LENGTH], terms[i, ERROR]
         row_terms[4 * r], row_terms[4 * r + 1] = -2 * terms[i, SCALE], square
         row_terms[4 * r + 2], row_terms[4 * r + 3] = error_weight * error, error_weight * (length + error)
-        greatest = prefilter.greatest
-        spread = 4 * (error * greatest[LENGTH] + (length + error) * greatest[ERROR])
-        spread += 4 * (SLACK * (length**2 + greatest[LENGTH] ** 2) + TINY)
-        work.widths[r] = spread if square > OVERFLOW / 2 else np.inf
+        width = _width(length, error, prefilter.greatest[LENGTH], prefilter.greatest[ERROR])
+        work.widths[r] = width if square > OVERFLOW / 2 else np.inf
     panels, chunks = prefilter.panels, 1 if WIDE_SUMS else prefilter.chunks
     steps, j = codes.shape[1] // (STEP * chunks), first
     # While the rows pass over some panels, each tile fetches its share of the next ones.
@@ -232,13 +230,18 @@ def int8_bounds(prefilter: Int8Filter, rows: np.ndarray, first: int, last: int, 
 
 
 @kernel(allocates=False, forceinline=True)
-def likely_gap(terms: np.ndarray, row: int, panels: np.ndarray, column: int, n_features: int) -> float:
-    """How far at most a pair's distance is likely to lie above its bound. This is a guess, and proves nothing.
+def _width(length: float, error: float, other_length: float, other_error: float) -> float:
+    """From a pair's lower bound to its upper bound: 4 E, and twice what each bound allows for rounding."""
+    worst = error * other_length + (length + error) * other_error
+    return 4 * (worst + SLACK * (length * length + other_length * other_length) + TINY)
 
-    The bound is 2 E below the estimate. If the rounding errors point in random directions, the estimate has a standard
-    deviation of 2 E / sqrt(2 d), and we allow four of those. `panels` is a float32 view.
-    """
+
+@kernel(allocates=False, forceinline=True)
+def int8_pair_width(prefilter: Int8Filter, row: int, column: int, row_width: float) -> float:
+    """See `pair_width` in filters.py."""
+    if row_width == np.inf:
+        return row_width
     panel, c = np.uint64(column) // np.uint64(PANEL), np.uint64(column) % np.uint64(PANEL)
-    length, error, other_length = terms[row, LENGTH], terms[row, ERROR], panels[panel, LENGTH, c]
-    worst = error * other_length + (length + error) * panels[panel, ERROR, c]
-    return 2 * worst * (1 + np.sqrt(8 / n_features)) + 2 * (SLACK * (length**2 + other_length**2) + 2 * TINY)
+    length = np.int32(prefilter.panels[panel, LENGTH, c]).view(np.float32)
+    error = np.int32(prefilter.panels[panel, ERROR, c]).view(np.float32)
+    return _width(prefilter.terms[row, LENGTH], prefilter.terms[row, ERROR], length, error)

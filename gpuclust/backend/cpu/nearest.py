@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuclust.backend.cpu.filters import Filter, lower_bounds
+from gpuclust.backend.cpu.filters import Filter, lower_bounds, pair_width
 from gpuclust.backend.cpu.tile import PANEL, Workspace, panel_at_most, top_two
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
@@ -39,7 +39,9 @@ def filtered(
             if wants_runner_up and k > 1:
                 line[label] = np.inf
                 other = _first_at_most(line, k, next_least)
-            if refine and (wants_distance or next_least <= least + work.widths[r]):
+            if refine and (
+                wants_distance or next_least <= least + pair_width(prefilter, chosen[r], label, work.widths[r])
+            ):
                 read_row(points, chosen[r], work.row)
                 prefetch_row(points, rows[min(start + r + 1, len(rows) - 1)])
                 best, second = squared_distance(work.row, centres[label]) + penalties[label], np.inf

@@ -151,6 +151,14 @@ SYMMETRIC_FRACTION = 0.55  # It skips no tile, and costs what a search one way o
 MAX_GUESSED_NEIGHBORS = 256  # Beyond it, keeping the guesses sorted costs more than it saves.
 
 
+def likely_fraction(d: int) -> float:
+    """Of the width between a pair's int8 bounds. The estimate is in the middle, and we allow four standard deviations.
+
+    If rounding errors point in random directions, one standard deviation is 1 / sqrt(8 d) of the width.
+    """
+    return 0.5 + 4 / (8 * d) ** 0.5
+
+
 def listed_candidates(k: int) -> int:
     """How many a query holds before it must refine them."""
     return min(4 * k + 36, 2048)

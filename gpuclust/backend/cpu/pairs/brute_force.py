@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload
 
+from gpuclust.backend.cpu.filters import pair_width
 from gpuclust.backend.cpu.float32_filter import Float32Filter, float32_bounds
 from gpuclust.backend.cpu.int8_filter import Int8Filter, int8_bounds
 from gpuclust.backend.cpu.pairs.tiles import TILE
@@ -259,6 +260,8 @@ def refine_hit(brute: BruteForce, hit: int, rows: np.ndarray, scratch: Scratch) 
 @inlined
 def is_within(brute: BruteForce, hit: int, limit: float, rows: np.ndarray, scratch: Scratch) -> bool:
     """Whether the pair's reduced distance is at most `limit`. It is refined only if the upper bound does not tell."""
-    if scratch.bounds[hit] + scratch.widths[scratch.slots[hit]] < limit * brute.scale * brute.scale:
+    r = scratch.slots[hit]
+    width = pair_width(brute.prefilter, rows[r], scratch.positions[hit], scratch.widths[r])
+    if scratch.bounds[hit] + width < limit * brute.scale * brute.scale:
         return True
     return refine_hit(brute, hit, rows, scratch) <= limit

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu import tuning
-from gpuclust.backend.cpu.int8_filter import Int8Filter, likely_gap
+from gpuclust.backend.cpu.filters import pair_width
 from gpuclust.backend.cpu.pairs import reductions
 from gpuclust.backend.cpu.pairs.brute_force import (
     BruteForce,
@@ -46,6 +46,7 @@ class _Lists(NamedTuple):
     """The candidates of the queries from `first` on."""
 
     first: int
+    likely_fraction: float  # of the width between a pair's bounds, below which its distance is likely to lie
     limits: np.ndarray  # reduced distances
     cutoffs: np.ndarray  # float32: no pair within the limit has a greater bound
     guesses: np.ndarray  # float32, scaled: minus infinity, then the k least likely upper bounds, ascending
@@ -66,11 +67,11 @@ def top_k(brute: BruteForce, rows: np.ndarray, job: TopK, progress: Progress) ->
 
 def _one_way(brute: BruteForce, rows: np.ndarray, job: TopK, guessing: bool, progress: Progress) -> np.ndarray:
     """Returns the final limits."""
-    limits, terms = np.empty(len(rows)), _error_terms(brute)
+    limits = np.empty(len(rows))
 
     def search(start: int, stop: int, scratch: Scratch) -> None:
         lists = _new_lists(brute, job, start, stop, guessing)
-        _collect(brute, rows, start, stop, job, lists, terms, scratch)
+        _collect(brute, rows, start, stop, job, lists, scratch)
         _finish(brute, rows, start, stop, job, lists, scratch)
         limits[start:stop] = lists.limits
 
@@ -80,11 +81,11 @@ def _one_way(brute: BruteForce, rows: np.ndarray, job: TopK, guessing: bool, pro
 
 def _both_ways(brute: BruteForce, rows: np.ndarray, job: TopK, guessing: bool, progress: Progress) -> np.ndarray:
     """Returns the final limits."""
-    n, terms = len(rows), _error_terms(brute)
+    n = len(rows)
     lists = _new_lists(brute, job, 0, n, guessing)
 
     def collect(start: int, stop: int, scratch: Scratch) -> None:
-        _collect(brute, rows, start, stop, job, lists, terms, scratch)
+        _collect(brute, rows, start, stop, job, lists, scratch)
         progress((stop**2 - start**2) / n**2)
 
     def finish(start: int, stop: int) -> None:
@@ -104,6 +105,7 @@ def _new_lists(brute: BruteForce, job: TopK, start: int, stop: int, guessing: bo
     shape = count, tuning.listed_candidates(k)
     return _Lists(
         start,
+        tuning.likely_fraction(brute.points.width),
         np.full(count, np.inf),
         np.full(count, np.inf, np.float32),
         guesses,
@@ -114,23 +116,9 @@ def _new_lists(brute: BruteForce, job: TopK, start: int, stop: int, guessing: bo
     )
 
 
-def _error_terms(brute: BruteForce) -> tuple[np.ndarray, np.ndarray]:
-    """What `likely_gap` reads, or empty arrays for other filters, whose upper bounds serve as they are."""
-    if isinstance(brute.prefilter, Int8Filter):
-        return brute.prefilter.terms, brute.prefilter.panels.view(np.float32)
-    return np.empty((0, 0), np.float32), np.empty((0, 0, 0), np.float32)
-
-
 @kernel(allocates=False)
 def _collect(
-    brute: BruteForce,
-    rows: np.ndarray,
-    start: int,
-    stop: int,
-    job: TopK,
-    lists: _Lists,
-    terms: tuple[np.ndarray, np.ndarray],
-    scratch: Scratch,
+    brute: BruteForce, rows: np.ndarray, start: int, stop: int, job: TopK, lists: _Lists, scratch: Scratch
 ) -> None:
     block, symmetric, k = rows[start:stop], brute.symmetric, job.rows.shape[1]
     for tile in scratch.visits[: plan_tiles(brute, block, scratch)]:
@@ -156,9 +144,8 @@ def _collect(
             for _ in range(2 if symmetric and last <= q else 1):
                 own = q - lists.first
                 if bound <= lists.cutoffs[own] and brute.order[position] != reductions.own_row(job.own, q):
-                    gap = scratch.widths[r]
-                    if len(terms[0]) and gap < np.inf:
-                        gap = likely_gap(terms[0], block[r], terms[1], scratch.positions[hit], brute.points.width)
+                    width = pair_width(brute.prefilter, block[r], scratch.positions[hit], scratch.widths[r])
+                    guess = np.float32(bound + lists.likely_fraction * width)
                     if symmetric:
                         lock(np.int64(lists.locks.ctypes.data) + own)
                     if lists.counts[own] == lists.bounds.shape[1]:
@@ -166,8 +153,8 @@ def _collect(
                     place = lists.counts[own]
                     lists.bounds[own, place], lists.positions[own, place] = bound, position
                     lists.counts[own] = place + 1
-                    if lists.guesses.shape[1] > 1 and bound + gap < lists.guesses[own, k]:
-                        _insert(lists.guesses, own, np.float32(bound + gap))
+                    if lists.guesses.shape[1] > 1 and guess < lists.guesses[own, k]:
+                        _insert(lists.guesses, own, guess)
                         _lower_limit(brute, lists, own, max(lists.guesses[own, k], 0.0) / (brute.scale * brute.scale))
                     if symmetric:
                         unlock(np.int64(lists.locks.ctypes.data) + own)
