@@ -225,9 +225,9 @@ def test_clusters_that_touch_differ_in_colour(seed):
 def test_long_texts_are_cut_and_then_rows_are_left_out():
     assert take_excerpt({"text": ["a" * 900]}, 0).cut is None
     cut = take_excerpt({"text": ["é" * 5000] * 100}, 0, 110_000)
-    assert (cut.count, cut.cut, cut.columns["text"][0].as_py()) == (100, 500, "é" * 500 + "…")
+    assert (cut.size, cut.cut, cut.columns["text"][0].as_py()) == (100, 500, "é" * 500 + "…")
     fewer = take_excerpt({"text": ["<" * 5000] * 100}, 0, 110_000)  # Each takes 6 bytes in the page.
-    assert fewer.cut == 250 and 65 < fewer.count < 110_000 / (250 * 6)
+    assert fewer.cut == 250 and 65 < fewer.size < 110_000 / (250 * 6)
 
 
 def test_a_page_past_its_limits_keeps_true_sizes(tmp_path, monkeypatch, data_of):

@@ -126,7 +126,7 @@ def report(
             columns=[str(name) for name in getattr(X, "columns", ())],
         )
         heading = Heading(title or (f"{type(model).__name__} clusters" if is_estimator else "Clusters"), facts)
-        options = {"examples": examples, "map_rows": map_rows, "device": device, "verbose": verbose}
+        options: dict[str, Any] = {"examples": examples, "map_rows": map_rows, "device": device, "verbose": verbose}
         file.write(clustering_page(clustering, heading, seed=random_state, **options))
     return path
 

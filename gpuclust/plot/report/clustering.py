@@ -82,7 +82,7 @@ def clustering_page(
     order = np.argsort(rows)
     ascending, place_of = rows[order], np.empty(n, np.int32)
     place_of[rows] = np.arange(len(rows))
-    values = _values(clustering, ascending) if clustering.embedding is None or len(levels) > 1 else None
+    values: Any = _values(clustering, ascending) if clustering.embedding is None or len(levels) > 1 else None
     if clustering.embedding is None:
         guide = np.array([level.codes(ascending) for level in levels.values()])
         options = {"random_state": seed, "device": device, "verbose": verbose}
@@ -150,7 +150,7 @@ def _page_rows(
     offered = np.concatenate([required, sample])
     readers = {"id": clustering.ids} | ({"text": clustering.texts} if clustering.texts else {})
     excerpt = take_excerpt({name: read(offered) for name, read in readers.items()}, len(required), room)
-    in_sample = np.arange(len(required), excerpt.count)
+    in_sample = np.arange(len(required), excerpt.size)
     kept = np.concatenate([in_sample, np.flatnonzero(~np.isin(required, offered[in_sample]))])
     columns = {name: column.take(kept) for name, column in excerpt.columns.items()}
     return offered[kept], len(in_sample), excerpt._replace(columns=columns)
@@ -178,13 +178,13 @@ def _names(clustering: Clustering, levels: dict[int, Level], rows: np.ndarray, e
 
 def _from_sample(
     groups: Groups, rows: np.ndarray, values: Any, metric: Metric, count: int, device: str
-) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
     """Examples and spreads among the page's rows alone, which spares two passes over all rows for each level."""
     codes = groups.codes[rows]
     present = Groups.of(np.where(groups.is_cluster[codes], codes, -1))
     distances = _distances(values, present, metric, device)
-    examples = tuple(rows[part] for part in example_rows(present, distances, count))
-    return examples, _spread(codes, distances, len(groups.labels))
+    typical, outlying = example_rows(present, distances, count)
+    return (rows[typical], rows[outlying]), _spread(codes, distances, len(groups.labels))
 
 
 def _spread(codes: np.ndarray, distances: np.ndarray | None, count: int) -> np.ndarray:

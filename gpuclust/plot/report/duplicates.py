@@ -36,7 +36,7 @@ def duplicates_page(pairs: Pairs, heading: Heading, seed: Any = 0) -> bytes:
         for name, rows in (("droppedText", pairs.dropped_rows[offered]), ("keptText", pairs.kept_rows[offered])):
             columns[name] = pc.if_else(rows >= 0, as_text(pairs.texts(np.maximum(rows, 0))), "")
     excerpt = take_excerpt(columns, 0)
-    shown = offered[: excerpt.count]
+    shown = offered[: excerpt.size]
     order = np.lexsort((shown, similarity[shown]))
     # The bins are whole multiples of a round width, and the last one ends at 1.
     span = max(1 - similarity.min(initial=1), 1e-3)

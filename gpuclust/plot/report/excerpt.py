@@ -17,8 +17,8 @@ Reader = Callable[[np.ndarray], Iterable[Any]]  # from row numbers, in any order
 
 
 class Excerpt(NamedTuple):
-    columns: dict[str, pa.Array]  # of the first `count` rows that were offered
-    count: int
+    columns: dict[str, pa.Array]  # of the first `size` rows that were offered
+    size: int
     cut: int | None  # the length at which texts were cut, if any was
 
 
