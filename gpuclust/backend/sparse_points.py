@@ -45,8 +45,9 @@ class SparsePoints:
         starts, columns, data = Csr.from_scipy(values)
         data, counts = data.astype(np.float64), np.diff(starts)
         largest, filled = np.zeros(len(counts)), counts > 0
-        with np.errstate(invalid="ignore"):
-            largest[filled] = np.maximum.reduceat(np.abs(data), starts[:-1][filled])
+        if unit_rows or not -LARGEST_VALUE <= data.min(initial=0) <= data.max(initial=0) <= LARGEST_VALUE:
+            with np.errstate(invalid="ignore"):
+                largest[filled] = np.maximum.reduceat(np.abs(data), starts[:-1][filled])
         if len(bad := np.flatnonzero(~(largest <= LARGEST_VALUE) | (unit_rows & (largest == 0)))):
             raise unusable_row(values[bad[:1]].toarray(), 0).at(lambda _: int(bad[0]))
         if unit_rows:

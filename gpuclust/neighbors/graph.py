@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend import get_backend
-from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric, parse_metric
-from gpuclust.data.dataset import Dataset
+from gpuclust.backend.sparse_points import points_of
 from gpuclust.data.inputs import as_dataset
-from gpuclust.data.sparse_dataset import densify
+from gpuclust.data.sampling import take_rows
 from gpuclust.neighbors.find import find_neighbors
 from gpuclust.neighbors.index import index_of
 from gpuclust.neighbors.knn_graph import KnnGraph
@@ -89,10 +88,11 @@ def _require_same_rows(graph: KnnGraph, X: Any, metric: Metric) -> None:
     """Work out some of the graph's distances again. A fingerprint would refuse the same rows in another dtype."""
     rows = np.unique(np.linspace(0, len(graph) - 1, CHECKED_ROWS).astype(np.int64))
     backend, dataset = get_backend("cpu"), as_dataset(X)
-    values = _take(dataset, np.concatenate([rows, graph.indices[rows, -1]]))
+    chosen, places = np.unique(np.concatenate([rows, graph.indices[rows, -1]]), return_inverse=True)
+    values = take_rows(dataset, chosen, keep_sparse=metric.takes_sparse)
     with backend.active():
-        index = index_of(backend.points(values, metric.unit_rows), backend, metric)
-        between = index.distances(np.arange(len(rows)), np.arange(len(rows), len(values)))
+        index = index_of(points_of(values, backend, metric.unit_rows), backend, metric)
+        between = index.distances(places[: len(rows)], places[len(rows) :])
     true, listed = np.diagonal(between), graph.distances[rows, -1]
     # Rows that were stored as float16 since then still pass.
     if len(wrong := np.flatnonzero(~np.isclose(listed, true, rtol=0.01, atol=1e-3 * np.median(between) + 1e-12))):
@@ -101,15 +101,3 @@ def _require_same_rows(graph: KnnGraph, X: Any, metric: Metric) -> None:
             f"The graph is of other rows than X: it puts rows {rows[first]} and {graph.indices[rows[first], -1]} "
             f"{listed[first]:.4g} apart, but they are {true[first]:.4g} apart in X."
         )
-
-
-def _take(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """These rows, in one pass over the dataset."""
-    if (matrix := dataset.sparse()) is not None:
-        return densify(matrix[rows])
-    taken, start = np.empty((len(rows), dataset.shape[1]), dataset.dtype), 0
-    for block in dataset.blocks(max(2**24 // dataset.row_bytes, 1)):
-        for place in np.flatnonzero((rows >= start) & (rows < start + len(block))):
-            taken[place] = to_host(block[int(rows[place]) - start])
-        start += len(block)
-    return taken

@@ -32,7 +32,7 @@ def nearest_neighbors(
 
     Parameters
     ----------
-    X : array, sparse matrix or Dataset of shape (n, d); under "precomputed", (n, n) distances or a sparse neighbour graph
+    X : array, sparse matrix or Dataset of shape (n, d); under "precomputed", (n, n) distances or a neighbour graph
     k : int, default=5
     metric, p, metric_params
         As in `pairwise_distances`.

@@ -47,8 +47,10 @@ def test_rows_that_share_no_column_tie_to_the_lower_row():
 
 def test_neighbors_of_rows_too_wide_to_densify(texts):
     X, _ = texts(1500, 4_000_000)
+    widest = scipy.sparse.csr_matrix((X.data, X.indices * 500, X.indptr), (1500, 2**31 - 1))
     with config_context(memory="150MB"):
-        graph = gpuclust.neighbor_graph(X, 5, "cosine")
+        graph = gpuclust.neighbor_graph(widest, 5, "cosine")
+        assert gpuclust.Leiden(n_neighbors=5, metric="cosine").fit(widest, graph=graph).n_clusters_ >= 4
     expected = np.sort(sklearn.metrics.pairwise.cosine_distances(X))[:, 1:6]
     np.testing.assert_allclose(graph.distances, expected, atol=1e-6)
 

@@ -1,6 +1,7 @@
 """`SparseRowPrimitives` on the CPU."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,19 +11,35 @@ from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
 from gpuclust.host.threads import map_rows
 
-
-def invert(side: Side, n_features: int) -> tuple[Csr, np.ndarray]:
-    """For each feature, the places among the side's rows of those that have it; and the rows' totals."""
-    starts = side.matrix.starts
-    count = int((starts[side.rows + 1] - starts[side.rows]).sum())
-    postings = Csr(np.zeros(n_features + 2, np.int64), np.empty(count, np.int32), np.empty(count))
-    _fill_postings(side, postings)
-    return postings, side.totals[side.rows]
+# An inverted index of rows that use few of many features lists those, and finds one by bisection.
+MAX_DIRECT_FEATURES = 1 << 18
+# A feature that this fraction of the rows have gets a posting for every row, zeros too, which is read in vectors.
+COMMON_FRACTION = 1 / 4
 
 
-def tile(p: float, left: Side, right: Side, inverted: tuple[Csr, np.ndarray]) -> np.ndarray:
+class Inverted(NamedTuple):
+    postings: Csr  # for each feature's slot, the places among the side's rows of those that have it
+    features: np.ndarray  # the slots' features, ascending and then one above all; empty if each is its own slot
+    totals: np.ndarray
+
+
+def invert(side: Side, n_features: int) -> Inverted:
+    starts, stops = side.matrix.starts[side.rows], side.matrix.starts[side.rows + 1]
+    ends, features = np.cumsum(stops - starts), np.empty(0, np.int32)
+    count = int(ends[-1]) if len(ends) else 0
+    if n_features > max(MAX_DIRECT_FEATURES, 4 * count):
+        entries = np.repeat(stops - ends, stops - starts) + np.arange(count)
+        features = np.append(np.unique(side.matrix.columns[entries]), np.int32(n_features))
+    slots = np.zeros((len(features) or n_features) + 1, np.int64)
+    _place_postings(side, features, slots)
+    postings = Csr(slots, np.empty(slots[-1], np.int32), np.zeros(slots[-1]))
+    _fill_postings(side, features, postings, slots.copy())
+    return Inverted(postings, features, side.totals[side.rows])
+
+
+def tile(p: float, left: Side, right: Side, inverted: Inverted) -> np.ndarray:
     out = np.empty((len(left.rows), len(right.rows)))
-    map_rows(partial(_tile, float(p), left, right, *inverted, out), len(out), 6 * out.shape[1] + 100)
+    map_rows(partial(_tile, float(p), left, right, inverted, out), len(out), 6 * out.shape[1] + 100)
     return out
 
 
@@ -59,20 +76,37 @@ def _entries(matrix: Csr, row: int) -> range:
     return range(np.uint64(matrix.starts[row]), np.uint64(matrix.starts[row + 1]))
 
 
+@inlined
+def _slot(features: np.ndarray, feature: int) -> int:
+    """A feature that is not listed gets the last slot, which has no postings."""
+    if not len(features):
+        return feature
+    low, high = 0, len(features) - 1
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if features[middle] < feature else (low, middle)
+    return low if features[low] == feature else len(features) - 1
+
+
 @kernel(allocates=False)
-def _fill_postings(side: Side, postings: Csr) -> None:
-    """A counting sort. Counts are kept two places on, so that filling leaves each start in its own place."""
-    matrix, starts = side.matrix, postings.starts
+def _place_postings(side: Side, features: np.ndarray, starts: np.ndarray) -> None:
     for row in side.rows:
-        for entry in _entries(matrix, row):
-            starts[matrix.columns[entry] + 2] += 1
-    for feature in range(2, len(starts)):
-        starts[feature] += starts[feature - 1]
+        for entry in _entries(side.matrix, row):
+            starts[_slot(features, side.matrix.columns[entry]) + 1] += 1
+    for slot in range(1, len(starts)):
+        is_common = starts[slot] >= COMMON_FRACTION * len(side.rows)
+        starts[slot] = starts[slot - 1] + (len(side.rows) if is_common else starts[slot])
+
+
+@kernel(allocates=False)
+def _fill_postings(side: Side, features: np.ndarray, postings: Csr, ends: np.ndarray) -> None:
+    matrix, starts = side.matrix, postings.starts
     for place in range(len(side.rows)):
         for entry in _entries(matrix, side.rows[place]):
-            slot = matrix.columns[entry] + 1
-            postings.columns[starts[slot]], postings.values[starts[slot]] = place, matrix.values[entry]
-            starts[slot] += 1
+            slot = _slot(features, matrix.columns[entry])
+            at = starts[slot] + place if starts[slot + 1] - starts[slot] == len(side.rows) else ends[slot]
+            postings.columns[at], postings.values[at] = place, matrix.values[entry]
+            ends[slot] += 1
 
 
 @inlined
@@ -100,28 +134,39 @@ def _direct(p: float, left: Csr, row: int, right: Csr, other: int) -> float:
 
 
 @inlined
-def _add_shared(p: float, matrix: Csr, row: int, postings: Csr, line: np.ndarray) -> None:
+def _change(p: float, a: float, b: float) -> float:
+    return -2 * a * b if p == 2 else _term(p, a - b) - (_term(p, a) + _term(p, b))
+
+
+@inlined
+def _add_shared(p: float, matrix: Csr, row: int, inverted: Inverted, line: np.ndarray) -> None:
+    starts, places, values = inverted.postings
     for entry in _entries(matrix, row):
-        a = matrix.values[entry]
-        for posting in _entries(postings, matrix.columns[entry]):
-            b = postings.values[posting]
-            change = -2 * a * b if p == 2 else _term(p, a - b) - (_term(p, a) + _term(p, b))
-            line[np.uint32(postings.columns[posting])] += change
+        a, slot = matrix.values[entry], _slot(inverted.features, matrix.columns[entry])
+        if starts[slot + 1] - starts[slot] == len(line):
+            of_all = values[starts[slot] :]
+            for c in range(len(line)):
+                line[c] += _change(p, a, of_all[c])
+        else:
+            for posting in _entries(inverted.postings, slot):
+                line[np.uint32(places[posting])] += _change(p, a, values[posting])
 
 
 @kernel(allocates=False)
-def _tile(
-    p: float, left: Side, right: Side, postings: Csr, totals: np.ndarray, out: np.ndarray, start: int, stop: int
-) -> None:
+def _tile(p: float, left: Side, right: Side, inverted: Inverted, out: np.ndarray, start: int, stop: int) -> None:
+    totals = inverted.totals
     for r in range(start, stop):
         row, line = left.rows[r], out[r]
         own = left.totals[row]
         for c in range(len(line)):
             line[c] = own + totals[c] if p < np.inf else np.nan
-        if p == 2:  # With a constant power, the branches leave the loop.
-            _add_shared(2.0, left.matrix, row, postings, line)
+        # With a constant power, the branches leave the loops.
+        if p == 2:
+            _add_shared(2.0, left.matrix, row, inverted, line)
+        elif p == 0:
+            _add_shared(0.0, left.matrix, row, inverted, line)
         elif p < np.inf:
-            _add_shared(p, left.matrix, row, postings, line)
+            _add_shared(p, left.matrix, row, inverted, line)
         sound = 0
         for c in range(len(line)):
             sound += line[c] >= CANCELLED * (own + totals[c])
