@@ -28,6 +28,7 @@ BATCHES = 4
 MERGE_PASSES = 2
 # Costs are differences of squared lengths. They are too rough if the loss is below this fraction of those.
 MIN_LOSS_FRACTION = 1e-6
+MAX_MEAN_SQUARE = 1e200  # of a row, so that the square of a cluster's sum is finite
 
 
 def seed_count(k: int, n: int, d: int) -> int:
@@ -36,7 +37,8 @@ def seed_count(k: int, n: int, d: int) -> int:
 
 
 def suits_hartigan(executor: Any, typical_loss: float) -> bool:
-    return bool(typical_loss > MIN_LOSS_FRACTION * float(executor.points.side(2.0).totals.sum()) / executor.shape[0])
+    mean_square = float(executor.points.side(2.0).totals.sum()) / executor.shape[0]
+    return MIN_LOSS_FRACTION * mean_square < typical_loss and mean_square < MAX_MEAN_SQUARE
 
 
 def hartigan(

@@ -110,6 +110,12 @@ def test_a_huge_common_column_does_not_cancel(device):
     assert model.inertia_ == pytest.approx(40 / 256)
 
 
+@pytest.mark.parametrize("scale", [1e-100, 1e149])
+def test_scale_does_not_matter(texts, scale):
+    X, topics = texts(300, topics=2)
+    assert adjusted_rand_score(topics, KMeans(2, n_init=3, random_state=0).fit(X * scale).labels_) > 0.85
+
+
 def test_copies_and_empty_rows(texts):
     X = scipy.sparse.vstack([texts(2)[0]] * 50 + [scipy.sparse.csr_matrix((7, 400))])
     model = KMeans(3, random_state=0).fit(X)
