@@ -122,7 +122,7 @@ def test_names_full_of_markup_stay_text(markup, tmp_path, visit):
     report(X, np.repeat([markup, "<b>%{y}</b>"], 20), tmp_path / "report.html", ids=[markup] * 40)
     page = visit(tmp_path)
     assert names(page) == sorted(listed(page)) == [markup, "<b>%{y}</b>"]
-    page.mouse.move(*marks(page)[0][:2])
+    page.mouse.move(*marks(page)[0])
     expect(page.locator("#tip .example")).to_have_text(f"id {markup}")
     for bar, name in enumerate([markup, "<b>%{y}</b>"]):
         page.locator("#sizes .point").nth(bar).hover(force=True)
@@ -181,18 +181,22 @@ def test_from_a_theme_to_its_topics_and_back_by_keyboard(themes, visit):
 def test_a_click_takes_what_is_under_the_pointer_and_a_double_click_keeps_it(themes, visit):
     page = visit(themes)
     whole = marks(page)
-    page.mouse.click(*min(whole)[:2])  # the leftmost row, which is an apple
+    page.mouse.click(*min(whole))  # the leftmost row, which is an apple
     expect(page.locator("#title")).to_have_text("fruit")
-    page.mouse.click(*min(whole)[:2])  # again, now that it has a ring
+    page.mouse.click(*min(whole))  # again, now that it has a ring
     expect(page.locator("#title")).to_contain_text("apple")
     assert "apple" in page.inner_text("#clicked")
     page.click("#zoom-in")
-    page.mouse.dblclick(*marks(page)[0][:2])
+    page.mouse.dblclick(*marks(page)[0])
     page.wait_for_timeout(500)
-    assert min(marks(page))[:2] == pytest.approx(min(whole)[:2], abs=1) and "apple" in page.inner_text("#title")
-    box = page.locator("#names span", has_text="music").bounding_box()
+    settle(page)
+    page.mouse.move(0, 0)
+    ring = page.locator("#ring").bounding_box()
+    assert [ring["x"] + ring["width"] / 2, ring["y"] + ring["height"] / 2] == pytest.approx(min(whole), abs=1)
+    assert "apple" in page.inner_text("#title")
+    box = page.locator("#names span", has_text="music flute").bounding_box()
     page.mouse.click(box["x"] + 5, box["y"] + 5)
-    expect(page.locator("#title")).to_contain_text("music")
+    expect(page.locator("#title")).to_have_text("music flute")
 
 
 def test_search_takes_whole_words_ranks_by_count_and_lights_the_map(themes, visit):
