@@ -1,4 +1,4 @@
-// DBSCAN on a grid, with a thread for each row in the order of the cells. backend/grid.py has the method and the bounds.
+// DBSCAN on a grid, with a thread for each row in the order of the cells. backend/grid.py has the method and proof.
 // Pairs are compared in float32, by their places within their cells, and in float64 only if that leaves them open.
 #include "reduced_distance.cuh"
 #include "union_find.cuh"
@@ -86,7 +86,8 @@ struct Grid {
     const Place other = places[position];
     float total = 0;
 #pragma unroll
-    for (int u = 0; u < AXES; u++) total = fmaf(query.at[u] - other.fraction[u], query.at[u] - other.fraction[u], total);
+    for (int u = 0; u < AXES; u++)
+      total = fmaf(query.at[u] - other.fraction[u], query.at[u] - other.fraction[u], total);
     return total <= inner || (total <= outer && reduced_distance(order[query.position], order[position]) <= limit);
   }
 

@@ -11,7 +11,8 @@ __global__ void sort_values(const double* values, i64 k, i64 lines, int* orders)
   const i64 start = warp_number() / k * k, own = warp_number() - start;
   const i64 bits = __double_as_longlong(values[start + own]);
   int rank = 0;
-  for (i64 j = lane_number(); j < k; j += LANES) rank += precedes(__double_as_longlong(values[start + j]), j, bits, own);
+  for (i64 j = lane_number(); j < k; j += LANES)
+    rank += precedes(__double_as_longlong(values[start + j]), j, bits, own);
   rank = warp_sum(rank);
   if (lane_number() == 0) orders[start + rank] = own;
 }

@@ -37,7 +37,6 @@ class Backend(ABC, Generic[OwnPoints]):
     name: str  # "cpu" or "cuda:N": what an estimator reports as `device_`
     xp: Any  # NumPy or CuPy
     on_host = False  # whether its arrays are in the host's memory
-    min_slack_centres = 0  # from how many centres on `Points.estimate_nearest` may be quicker with slack
     replay: ReplayPrimitives[OwnPoints] | None = None  # only where a call from Python costs more than its work
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""How the default k-means spends its passes. It depends on the problem's shape, the backend and the kind of executor.
+"""How the default k-means spends its passes. It depends on the problem's shape and the kind of executor.
 
 The constants were fitted on text embeddings, images, map points and synthetic sets, to match e-means' loss.
 """
@@ -47,7 +47,7 @@ def plan_fit(executor: Executor, k: int, max_iter: int) -> Plan:
     window = (1.7 if few else 2.4) * k**0.46 * n**0.45
     # A row pulls less on a large cluster, so there the first sweep finds nearly all that exchanges can.
     exchanges = (3 if n < 200 * k else 1) if n < 1000 * k and isinstance(executor, ResidentExecutor) else 0
-    loose = k >= max(MANY_CENTRES, executor.backend.min_slack_centres)
+    loose = k >= MANY_CENTRES
     passes, affordable = min(_mini_passes(n, d, k, exchanges > 0, loose), max_iter), affordable_passes(n, d, k)
     work = passes * n * _row_work(d, k) / SPARE_WORK
     steps = STEPS * (1 + few) * max(work, 1) ** (1 / 3)

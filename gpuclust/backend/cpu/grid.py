@@ -20,12 +20,12 @@ MIN_SORTED_PART = 1 << 15  # keys; fewer do not repay a thread
 
 
 class CpuGridSearch:
-    xp = np
+    xp: Any = np
 
     def __init__(self, points: CpuPoints, metric: Metric, limit: float, weights: np.ndarray | None) -> None:
         self.n, self.limit, self.weights = points.shape[0], limit, weights
         as_given = not metric.unit_rows and points.values.dtype == np.float64
-        self.coordinates = np.require(points.values, requirements="CAW") if as_given else points.take()
+        self.coordinates = np.require(points.values, requirements=["C", "A", "W"]) if as_given else points.take()
         self.angles = np.empty((0, 2))
         if metric.name == "haversine":
             self.angles, self.coordinates = self.coordinates, np.empty((self.n, 3))

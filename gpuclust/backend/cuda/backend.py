@@ -19,7 +19,7 @@ from gpuclust.backend.cuda.points import CudaPoints
 from gpuclust.backend.cuda.rows import DTYPES
 from gpuclust.backend.cuda.sums import add_by_segment
 from gpuclust.backend.cuda.tf32 import without_tf32
-from gpuclust.backend.cuda.tuning import MAX_DIRECT_FEATURES, MIN_IVF_CENTRES
+from gpuclust.backend.cuda.tuning import MAX_DIRECT_FEATURES
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import format_size
 from gpuclust.errors import BudgetError, DeviceError
@@ -41,7 +41,6 @@ MIN_CAPABILITY = 75
 
 
 class CudaBackend(Backend[CudaPoints]):
-    min_slack_centres = MIN_IVF_CENTRES
     replay = replay
     pairs: PairPrimitives[CudaPoints] = pairs
     gaussian: GaussianPrimitives[CudaPoints] = gaussian

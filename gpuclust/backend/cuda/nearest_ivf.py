@@ -22,13 +22,15 @@ MISSED_ROWS = 0.1  # Whatever the slack, at most this fraction of the rows miss 
 PROBE_BYTES = 48  # for each row and group that it probes: a key in its list, and the sort by group
 
 
-def search(points: Any, centres: Array, rows: Array | None, penalties: Array | None, slack: float) -> Assignment | None:
+def search(
+    points: Any, centres: Array, chosen: Array | None, penalties: Array | None, slack: float
+) -> Assignment | None:
     """The two nearest centres of quantized points, or None if the search is declined."""
     backend, k = get_backend("cuda"), len(centres)
     if k not in points.coarse_centres:
         points.coarse_centres[k] = train_centres(cupy, points, round(2 * k**0.5), np.random.default_rng(0))
     quantizer, ann = CoarseQuantizer(backend, points.coarse_centres[k]), backend.ann
-    rows = cupy.arange(points.shape[0]) if rows is None else contiguous(rows, np.int64)
+    rows: Array = cupy.arange(points.shape[0]) if chosen is None else contiguous(chosen, np.int64)
     scaling = points.codes.scaling
 
     def encoded(of: Any, numbers: Array | None, added: Array | None = None) -> EncodedRows:
@@ -39,7 +41,7 @@ def search(points: Any, centres: Array, rows: Array | None, penalties: Array | N
 
     columns = encoded(backend.points(centres), None, contiguous(penalties, np.float64))
     owners = quantizer.probes(columns, 1)
-    sample = contiguous(rows[:: max(len(rows) // tuning.IVF_SAMPLE, 1)], np.int64)
+    sample: Array = contiguous(rows[:: max(len(rows) // tuning.IVF_SAMPLE, 1)], np.int64)
     max_probes = max(int(tuning.MAX_IVF_FRACTION * quantizer.size), 1)
     nearest_groups = quantizer.probes(encoded(points, sample), max_probes, stop=len(sample))
     if not (count := _enough_probes(from_all_centres(sample), owners, nearest_groups, slack)):
