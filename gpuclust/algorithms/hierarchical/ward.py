@@ -4,11 +4,16 @@ Ward's cost is reducible: a merged cluster is no nearer to a third than the near
 that are each other's nearest can merge at once, a cluster whose partner did not merge keeps it, and the old cost
 of one whose partner did merge stays a floor under its new cost. Only clusters with low floors are searched again:
 the others would lose their partners once more before their turn came.
+
+For the same reason, clusters that have no merge with any outsider below some cost can make all their merges below
+it among themselves, in smaller searches. That serves groups of near-duplicates, and data where a few hubs are the
+partners of most rows, so that each round merges little.
 """
 
 import numpy as np
 
 from gpuclust.algorithms.hierarchical.distance_matrix import blank_merges
+from gpuclust.algorithms.hierarchical.tight_groups import tight_groups
 from gpuclust.backend.arrays import exact_offset, to_host
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Backend, Points
@@ -21,6 +26,9 @@ from gpuclust.structures.spanning_tree import Edges
 # Searches are dear in many dimensions. There, only this fraction of the clusters, the cheapest, take part in a round.
 SEARCHED_FRACTION = 0.4
 MAX_CHEAP_FEATURES = 8
+MIN_SELECTIVE = 256
+# After a round that merges less than this fraction of many clusters, the cheapest go on apart from the rest.
+SLOW_ROUND, MIN_APART = 0.04, 1024
 UNKNOWN, MERGED = -1, -2
 
 
@@ -28,29 +36,82 @@ def ward_linkage(points: Points, backend: Backend, progress: Progress, sizes: np
     """SciPy's linkage matrix of the points. With `sizes`, each point stands for that many rows, one or more."""
     n, d = points.shape
     job, instead = f"Ward's linkage of {n:,} rows", "raise the budget, or reduce the rows with Birch first"
-    require_memory(n * (14 * d + 200), job, instead)
+    require_memory(n * (22 * d + 200), job, instead)
     if not backend.on_host:
         require_memory(n * 16 * d, job, instead, backend.memory_budget())
     sizes = np.ones(n, np.int64) if sizes is None else sizes.astype(np.int64)
     search = MergeSearch(_without_offset(to_host(points.take())), sizes, np.full(n, UNKNOWN), np.zeros(n))
     merges = blank_merges(n)
-    members, places = np.arange(n), np.empty(n, np.int64)
-    _merge_copies(search, members, *_sorted_projection(search.centres), merges)
-    while (m := _compact(search, members, places)) > 1:
-        progress((len(search.sizes) - m) / n)
-        search = MergeSearch(*(column[:m] for column in search))
-        unknown = search.partners == UNKNOWN
-        if d > MAX_CHEAP_FEATURES and m > 256:
-            unknown &= (
-                search.costs <= np.partition(search.costs, int(SEARCHED_FRACTION * m))[int(SEARCHED_FRACTION * m)]
-            )
-        rows = np.flatnonzero(unknown)
+    rounds = _Rounds(search, merges, backend, lambda count: progress(count / n))
+    _merge_copies(search, rounds.members, *_sorted_projection(search.centres), merges)
+    rounds.compact()
+    rounds.merge_below(np.inf)
+    return linkage_from_edges(merges.first, merges.second, np.sqrt(2 * merges.weights))
+
+
+class _Rounds:
+    """Some clusters, and room for their merges, which name them by the places that they had at first."""
+
+    def __init__(self, search: MergeSearch, merges: Edges, backend: Backend, count_merges: Progress) -> None:
+        self.search, self.merges, self.backend, self.count_merges = search, merges, backend, count_merges
+        self.members = np.arange(len(search.sizes))
+        self.done = 0
+
+    def compact(self) -> None:
+        left = _compact(self.search, self.members, np.empty(len(self.search.sizes), np.int64))
+        self.search = MergeSearch(*(column[:left] for column in self.search))
+        self.done = len(self.members) - left
+
+    def merge_below(self, ceiling: float) -> None:
+        """Make all the merges that cost less than `ceiling`."""
+        is_dear = self.search.centres.shape[1] > MAX_CHEAP_FEATURES
+        if is_dear and not self.search.costs.any():
+            # Nothing has been searched yet. A merge with a row outside a group costs at least gap^2 / 2.
+            for group, gap in tight_groups(self.search.centres):
+                self._merge_apart(group, min(gap**2 / 2 * (1 - 1e-9), ceiling))
+            self.compact()
+        while (m := len(self.search.sizes)) > 1 and self.search.costs.min() < ceiling:
+            self._round(ceiling, self._low_floor() if is_dear and m > MIN_SELECTIVE else np.inf)
+            if is_dear and m > MIN_APART and m - len(self.search.sizes) < SLOW_ROUND * m:
+                limit = min(self._low_floor(), ceiling)
+                self._merge_apart(np.flatnonzero(self.search.costs < limit), limit)
+                self.compact()
+
+    def _low_floor(self) -> float:
+        place = int(SEARCHED_FRACTION * len(self.search.costs))
+        return float(np.partition(self.search.costs, place)[place])
+
+    def _round(self, ceiling: float, highest_floor: float) -> None:
+        search, done = self.search, self.done
+        rows = np.flatnonzero((search.partners == UNKNOWN) & (search.costs <= highest_floor) & (search.costs < ceiling))
         floors, search.costs[rows] = search.costs[rows], np.inf
-        backend.ward.cheapest_merges(backend, search, rows)
+        self.backend.ward.cheapest_merges(self.backend, search, rows)
         # Rounding must not put a merge below one that it contains.
         search.costs[rows] = np.maximum(search.costs[rows], floors)
-        _merge_reciprocal(search, members, merges)
-    return linkage_from_edges(merges.first, merges.second, np.sqrt(2 * merges.weights))
+        _merge_reciprocal(search, self.members, self.merges, ceiling)
+        self.compact()
+        self.count_merges(self.done - done)
+
+    def _merge_apart(self, chosen: np.ndarray, ceiling: float) -> None:
+        """`merge_below` among the `chosen` alone. No merge with any other cluster may cost less than `ceiling`."""
+        search = self.search
+        places = np.full(len(search.sizes), UNKNOWN)
+        places[chosen] = np.arange(len(chosen))
+        part = MergeSearch(*(column[chosen] for column in search))
+        part.partners[:] = np.where(part.partners >= 0, places[part.partners], UNKNOWN)
+        apart = _Rounds(part, Edges(*(column[self.done :] for column in self.merges)), self.backend, self.count_merges)
+        apart.merge_below(ceiling)
+        for ends in (apart.merges.first[: apart.done], apart.merges.second[: apart.done]):
+            ends[:] = self.members[chosen[ends]]
+        self.done += apart.done
+        left = chosen[apart.members[: len(apart.search.sizes)]]
+        has_grown = apart.search.sizes != search.sizes[left]
+        search.centres[left[has_grown]] = apart.search.centres[has_grown]
+        search.sizes[chosen] = 0
+        search.sizes[left] = apart.search.sizes
+        search.costs[chosen] = ceiling
+        search.partners[chosen] = MERGED
+        search.partners[left[~has_grown]] = UNKNOWN
 
 
 def _without_offset(rows: np.ndarray) -> np.ndarray:
@@ -96,12 +157,12 @@ def _merge_copies(search: MergeSearch, members: np.ndarray, order: np.ndarray, k
 
 
 @kernel(allocates=False)
-def _merge_reciprocal(search: MergeSearch, members: np.ndarray, merges: Edges) -> None:
+def _merge_reciprocal(search: MergeSearch, members: np.ndarray, merges: Edges, ceiling: float) -> None:
     """Merge each cluster with its partner, if the partner has nothing cheaper."""
     number = len(members) - len(search.sizes)
     for i in range(len(search.sizes)):
         j = search.partners[i]
-        if j >= 0 and search.partners[j] != MERGED and search.costs[i] <= search.costs[j]:
+        if j >= 0 and search.partners[j] != MERGED and search.costs[i] <= search.costs[j] and search.costs[i] < ceiling:
             _merge(search, members, i, j, merges, number)
             number += 1
 
