@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import replace
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -31,6 +31,17 @@ class CoreGraph(NamedTuple):
     given: bool  # whether the graph came from the caller, and so may be approximate
 
 
+@runtime_checkable
+class CountingIndex(Protocol):
+    """An index on the host that can find the distance to the k-th nearest row without listing the k."""
+
+    def counts_to(self, k: int) -> bool:
+        """Whether that is the quicker way."""
+
+    def kth_nearest(self, k: int, progress: Progress = quiet) -> np.ndarray:
+        """The last column of `neighbors(k).reduced`."""
+
+
 def core_graph(
     index: PairIndex,
     backend: Backend,
@@ -42,12 +53,15 @@ def core_graph(
 ) -> CoreGraph:
     """The `given` graph, or else exact lists of the min_samples - 1 nearest rows, or of `min_k` if that is more.
 
-    Exact lists that would strain the memory budget are cut short, unless the caller needs them `whole`.
+    Unless the caller needs them `whole`, exact lists are cut short where they would strain the memory budget, or
+    where the index finds the core distances sooner by counting.
     """
     n = index.size
     k = min(max(min_samples - 1, min_k), n - 1) if given is None else given.k
     room = min(memory_budget(), backend.memory_budget()) // 2
-    kept = k if whole or given is not None or n * k * ENTRY_BYTES <= room else min(k, MIN_LISTED)
+    may_cut = not whole and given is None and k > MIN_LISTED
+    counted = may_cut and min_samples > 1 and isinstance(index, CountingIndex) and index.counts_to(min_samples - 1)
+    kept = MIN_LISTED if counted or (may_cut and n * k * ENTRY_BYTES > room) else k
     require_memory(
         n * (kept * ENTRY_BYTES + ROW_BYTES),
         f"A spanning tree of {n:,} rows with {kept} neighbours each",
@@ -62,6 +76,10 @@ def core_graph(
         progress(1)
         graph = replace(given, indices=given.indices.astype(np.int64, order="C"), distances=reduced, metric="reduced")
         return CoreGraph(graph, core_of(reduced), True)
+    if counted:
+        assert isinstance(index, CountingIndex)
+        reduced, indices = _search(index, kept, None, quiet)
+        return CoreGraph(KnnGraph(indices, reduced, n, "reduced"), index.kth_nearest(min_samples - 1, progress), False)
     progress = _with_forecast(index, progress)
 
     def search(rows: np.ndarray | None) -> tuple[np.ndarray, ...]:

@@ -85,6 +85,17 @@ def ward_filter(n: int, refined: int) -> str:
     return "float32" if 4 * refined * PAIRS_PER_REFINEMENT > WARD_PROBES * (n + 512) else "int8"
 
 
+# "core_distances": counted in a tree, or listed by a search for the k nearest rows.
+
+MIN_COUNTED_NEIGHBORS = 48
+MAX_COUNTED_FEATURES = 8
+
+
+def core_distances_route(d: int, k: int, tree_bytes: int, budget: int) -> str:
+    counts = k >= MIN_COUNTED_NEIGHBORS and d <= MAX_COUNTED_FEATURES
+    return "counted" if counts and may_use_tree(d, tree_bytes, budget) else "listed"
+
+
 # "pairs": tree or brute_force. "pairs.plan": by_shape or probed. "pairs.tiles": plain or grouped.
 
 ALWAYS_TREE_FEATURES = 5

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuclust.backend.cpu import tuning
 from gpuclust.backend.cpu.grid import CpuGridSearch
+from gpuclust.backend.cpu.kd_tree import tree_bytes
 from gpuclust.backend.cpu.pairs.distances import distance_matrix
 from gpuclust.backend.cpu.pairs.planner import Job, Planner
 from gpuclust.backend.cpu.pairs.queries import (
@@ -21,6 +22,7 @@ from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.grid import grid_components
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import Components, Found, Progress, quiet
+from gpuclust.backend.routes import take_route
 from gpuclust.config import memory_budget
 
 
@@ -51,6 +53,16 @@ class CpuIndex:
             return Found(np.empty((0, k)), np.empty((0, k), np.int64))
         search = self.planner.plan(Job(queries, rows, k=k))
         return neighbors(search, k, self._own_rows(rows, search.slots) if queries is None else NO_ROWS, progress)
+
+    def counts_to(self, k: int) -> bool:
+        n, d = self.points.shape
+        preferred = tuning.core_distances_route(d, k, tree_bytes(n, d), memory_budget())
+        return take_route("core_distances", preferred, ["counted", "listed"]) == "counted"
+
+    def kth_nearest(self, k: int, progress: Progress = quiet) -> np.ndarray:
+        from gpuclust.backend.cpu.pairs import tree_kth
+
+        return tree_kth.kth_nearest(self.planner.tree, k, progress)
 
     def radius_sums(
         self,
