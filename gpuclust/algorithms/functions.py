@@ -102,7 +102,7 @@ def estimate_bandwidth(
             sample = check_random_state(random_state).permutation(index.size)[:n_samples]
             index = open_index(given_rows(index, sample, backend), backend, Metric())
         rank = max(int(index.size * quantile), 1)
-        return float(distances_to_rank(index, backend, np.arange(index.size), rank, quiet).mean())
+        return distances_to_rank(index, backend, np.arange(index.size), rank, quiet).mean()
 
 
 def affinity_propagation(S: Any, *, return_n_iter: bool = False, **parameters: Any) -> tuple[Any, ...]:

@@ -1,8 +1,10 @@
 """The metrics that SciPy computes for us. They run as callables do, but a block at a time."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.exceptions import DataConversionWarning
 
 # These take any value other than zero as true.
 BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
@@ -26,6 +28,11 @@ class ScipyMetric(NamedTuple):
             meaning = "the variances of the columns" if needed == "V" else "the inverse of the covariance matrix"
             raise ValueError(f"The {name} metric needs the parameter {needed}, {meaning}.")
         return cls(name, options)
+
+    def warn_of_conversion(self, dtype: np.dtype[Any]) -> None:
+        if self.name in BOOLEAN and dtype != np.uint8:  # Boolean input is read as uint8.
+            message = f"Data will be converted to boolean for metric {self.name}: any value but 0 is true."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
 
     def between(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """The float64 distances from each row of `left` to each of `right`. Two rows of zeros are at 0."""

@@ -95,6 +95,8 @@ class CallableIndex(_DenseIndex):
     def __init__(self, points: Points, backend: Backend, metric: Metric) -> None:
         super().__init__(points.shape[0], backend, metric)
         self.points, self.values = points, to_host(points.values)
+        if isinstance(metric.function, ScipyMetric):
+            metric.function.warn_of_conversion(self.values.dtype)
 
     def block(self, queries: Any, rows: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
         function: Any = self.metric.function

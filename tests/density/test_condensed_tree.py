@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import sklearn.cluster
 from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
@@ -19,6 +20,12 @@ def test_the_table_by_hand():
     assert table.values[:3].tolist() == [[7, 6, 1 / 16, 1], [7, 8, 1 / 8, 3], [7, 9, 1 / 8, 3]]
     halves = [list(zip(half.child, half.lambda_val, strict=True)) for _, half in table[3:].groupby("parent")]
     assert sorted(halves) == [[(2, 0.5), (0, 1), (1, 1)], [(3, 0.5), (4, 1), (5, 1)]]
+
+
+def test_the_hierarchy_in_scikit_learn_s_form():
+    ours, theirs = HDBSCAN(10).fit(X), sklearn.cluster.HDBSCAN(10, copy=True).fit(X)
+    assert ours._single_linkage_tree_.dtype == theirs._single_linkage_tree_.dtype
+    np.testing.assert_allclose(ours._single_linkage_tree_["value"], theirs._single_linkage_tree_["value"])
 
 
 def test_exemplars_by_hand():

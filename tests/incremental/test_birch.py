@@ -82,3 +82,22 @@ def test_copies_make_one_subcluster():
 def test_a_tree_past_the_budget_is_refused():
     with gpuclust.config_context(memory="300kB"), pytest.raises(MemoryError, match="raise threshold"):
         Birch(n_clusters=None).fit(np.random.default_rng(0).normal(size=(2000, 64)))
+
+
+def test_the_nodes_are_scikit_learn_s():
+    def assert_same(ours, theirs):
+        assert ours.is_leaf == theirs.is_leaf
+        in_order = (sorted(node.subclusters_, key=lambda each: each.centroid_[0]) for node in (ours, theirs))
+        for a, b in zip(*in_order, strict=True):
+            np.testing.assert_allclose(a.centroid_, b.centroid_)
+            assert (a.n_samples_, a.radius) == pytest.approx((b.n_samples_, b.radius), abs=1e-6)
+            if b.child_:
+                assert_same(a.child_, b.child_)
+
+    rows, options = np.random.default_rng(0).random((200, 3)), {"threshold": 0.1, "branching_factor": 5}
+    model = Birch(**options).fit(rows)
+    assert_same(model.root_, sklearn.cluster.Birch(**options).fit(rows).root_)
+    leaves = [model.dummy_leaf_]
+    while leaves[-1].next_leaf_:
+        leaves.append(leaves[-1].next_leaf_)
+    np.testing.assert_array_equal(np.concatenate([leaf.centroids_ for leaf in leaves]), model.subcluster_centers_)

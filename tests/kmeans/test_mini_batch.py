@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import sklearn.cluster
 from sklearn.datasets import load_digits
 
@@ -32,3 +33,10 @@ def test_a_stream_is_no_worse_than_scikit_learn_s_and_goes_on_from_a_file(tmp_pa
 def test_weights_of_one_change_nothing():
     plain = KMeans(20, random_state=0).fit(X)
     np.testing.assert_array_equal(KMeans(20, random_state=0).fit(X, sample_weight=1).labels_, plain.labels_)
+
+
+@pytest.mark.parametrize(("kind", "runs"), [(KMeans, 10), (MiniBatchKMeans, 3)])
+def test_starts_other_than_k_means_plus_plus_get_scikit_learn_s_runs(kind, runs):
+    calls = []
+    kind(3, init=lambda rows, k, random_state: calls.append(k) or rows[:k]).fit(X[:50])
+    assert len(calls) == runs

@@ -1,11 +1,15 @@
+import warnings
+
 import numpy as np
 import pytest
 import sklearn.cluster
 from scipy.spatial.distance import cdist
+from sklearn.exceptions import DataConversionWarning
 
 import gpuclust
 from gpuclust.backend.scipy_metrics import BOOLEAN, SCIPY_NAMES
 
+pytestmark = pytest.mark.filterwarnings("ignore:Data will be converted")
 RANDOM = np.random.default_rng(0)
 X = RANDOM.random((120, 24)) * (RANDOM.random((120, 24)) < 0.5)
 OPTIONS = {"seuclidean": {"V": X.var(axis=0)}, "mahalanobis": {"VI": np.linalg.inv(np.cov(X.T))}}
@@ -42,3 +46,17 @@ def test_missing_unknown_and_conflicting_parameters():
         gpuclust.DBSCAN(metric="canberra", metric_params={"p": 2}).fit(X)
     with pytest.warns(SyntaxWarning, match="p=3 is ignored"):
         gpuclust.DBSCAN(metric="minkowski", p=3, metric_params={"p": 1}).fit(X)
+
+
+def test_boolean_metrics_warn_of_other_data():
+    with pytest.warns(DataConversionWarning, match="converted to boolean"):
+        gpuclust.DBSCAN(metric="dice").fit(X)
+    with warnings.catch_warnings(action="error"):
+        gpuclust.DBSCAN(metric="dice").fit(X != 0)
+
+
+def test_hdbscan_refuses_a_tree_that_the_metric_cannot_have():
+    with pytest.raises(ValueError, match="no kd_tree for metric='canberra'"):
+        gpuclust.HDBSCAN(metric="canberra", algorithm="kd_tree").fit(X)
+    for metric, algorithm in [("canberra", "ball_tree"), ("cosine", "kd_tree")]:
+        assert len(gpuclust.HDBSCAN(metric=metric, algorithm=algorithm).fit_predict(X)) == len(X)

@@ -67,7 +67,7 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
     init : {"k-means++", "random"}, array of shape (n_clusters, d) or callable, default="k-means++"
         A callable gets (rows, n_clusters, random_state), where rows is a sample if X is large.
     n_init : "auto" or int, default="auto"
-        Runs, of which the best is kept. "auto" is 10 for "random" or a callable under "lloyd", else 1.
+        Runs, of which the best is kept. "auto" is 10 for "random" or a callable, else 1.
     max_iter : int, default=300
         The most passes over the data in a run.
     tol : float, default=1e-4
@@ -102,6 +102,7 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
     """
 
     _portable_steps = True
+    _random_runs = 10  # what n_init="auto" means for a start other than k-means++
     _saved = saved("cluster_centers_", "inertia_", "n_iter_", cluster_weights="_mass")
     _parameter_constraints = {
         **Estimator._parameter_constraints,
@@ -160,7 +161,7 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
         check_parameters(self)
         self._check_size(*executor.shape, executor.backend)
         random = generator(self.random_state)
-        best = min((self._run(executor, random) for _ in range(self._runs())), key=lambda run: run.loss)
+        best = min((self._run(executor, random) for _ in range(self._n_init)), key=lambda run: run.loss)
         self._mass = best.mass
         if (found := np.count_nonzero(self._mass)) < self.n_clusters:
             message = f"Only {found} distinct clusters of {self.n_clusters} have rows; X may have too many duplicates."
@@ -237,14 +238,15 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
             job = f"Training {k:,} centres of {d:,} dimensions"
             require_memory(needed, job, "raise the budget or lower n_clusters", backend.memory_budget())
 
-    def _runs(self) -> int:
+    @property
+    def _n_init(self) -> int:
         if not isinstance(self.init, str) and not callable(self.init):
             if self.n_init not in ("auto", 1):
                 message = "init gives the centres, so there is one run, whatever n_init is."
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             return 1
         if self.n_init == "auto":
-            return 1 if self.algorithm == "auto" or self.init == "k-means++" else 10
+            return 1 if self.init == "k-means++" else self._random_runs
         return int(self.n_init)
 
     def _run(self, executor: Executor, random: np.random.Generator) -> _Run:

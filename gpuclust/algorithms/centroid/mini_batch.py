@@ -23,7 +23,7 @@ class MiniBatchKMeans(KMeans):
     tol : float, default=0
         The full passes that end a small fit stop when the loss falls by no more than this fraction.
     n_init : "auto" or int, default="auto"
-        Whole runs, of which the best is kept. "auto" is 1.
+        Whole runs, of which the best is kept. "auto" is 3 for "random" or a callable, else 1.
     batch_size, max_no_improvement, init_size, reassignment_ratio
         Accepted for scikit-learn's sake, and of no use here. The batches, their number and the sample for seeding
         follow from the shape of X, and a centre moves when that lowers the loss.
@@ -51,6 +51,7 @@ class MiniBatchKMeans(KMeans):
 
     algorithm = "auto"
     max_cluster_size = None
+    _random_runs = 3
     _saved = saved("n_steps_")
     _parameter_constraints = {
         **{

@@ -12,9 +12,9 @@ from gpuclust.algorithms.base import like_input, require_rows
 from gpuclust.algorithms.density import condensed_tree
 from gpuclust.algorithms.density.fitted_rows import SEARCH_CONSTRAINTS, RowKeeper, threads_for
 from gpuclust.algorithms.density.hierarchy import hierarchy
-from gpuclust.algorithms.density.tree_table import CondensedTreeTable
+from gpuclust.algorithms.density.tree_table import LINKAGE_COLUMNS, CondensedTreeTable
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.metric import METRIC_CONSTRAINT, Metric, parse_metric
+from gpuclust.backend.metric import METRIC_CONSTRAINT, MINKOWSKI_FAMILY, Metric, parse_metric
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.backend.sparse_points import points_of
 from gpuclust.data.sparse_dataset import densify
@@ -185,6 +185,7 @@ class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
         with self._fitting() as backend, threads_for(self.n_jobs):
             metric = self._metric()
             self._check_centres()
+            self._check_algorithm(metric)
             index = self._open(X, backend)
             self._min_samples = int(self.min_samples or self.min_cluster_size)
             require_rows(index.size, max(self._min_samples, 2), "min_samples")
@@ -238,6 +239,11 @@ class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
             raise AttributeError("exemplars_ needs the fitted rows, which were not kept; use exemplar_indices_.")
         return [self._rows[rows] for rows in indices]
 
+    @property
+    def _single_linkage_tree_(self) -> np.ndarray:
+        """Programs read this private attribute of scikit-learn's class, as it has no public one for the tree."""
+        return np.rec.fromarrays(self.linkage_matrix_.T, LINKAGE_COLUMNS).view(np.ndarray)
+
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> np.ndarray:
         """DBSCAN* labels (border rows are noise) at a distance, from the fitted hierarchy."""
         check_is_fitted(self)
@@ -263,6 +269,16 @@ class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
 
     def _metric(self) -> Metric:
         return parse_metric(self.metric, None, self.metric_params)
+
+    def _check_algorithm(self, metric: Metric) -> None:
+        """Refuse a tree for a named metric that has none, here or in scikit-learn."""
+        is_spatial = metric.name in (*MINKOWSKI_FAMILY, "haversine")
+        if self.algorithm in ("auto", "brute") or is_spatial or callable(self.metric) or self._precomputed:
+            return
+        from sklearn.neighbors import VALID_METRICS
+
+        if self.metric not in VALID_METRICS[self.algorithm]:
+            raise ValueError(f"There is no {self.algorithm} for metric={self.metric!r}; use algorithm='auto'.")
 
     def _check_centres(self) -> None:
         if self.store_centers and self._precomputed:

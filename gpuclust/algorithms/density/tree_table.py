@@ -1,4 +1,4 @@
-"""HDBSCAN's condensed tree in the form of the hdbscan package."""
+"""HDBSCAN's trees in the forms of the hdbscan package and of scikit-learn."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,8 @@ import gpuclust
 from gpuclust.algorithms.density.condensed_tree import CondensedTree
 
 COLUMNS = [("parent", np.intp), ("child", np.intp), ("lambda_val", np.float64), ("child_size", np.intp)]
+
+LINKAGE_COLUMNS = [("left_node", np.intp), ("right_node", np.intp), ("value", np.float64), ("cluster_size", np.intp)]
 
 
 class CondensedTreeTable(NamedTuple):

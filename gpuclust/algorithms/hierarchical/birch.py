@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.algorithms.base import Estimator, like_input
 from gpuclust.algorithms.distance_transformer import DistanceTransformerMixin
 from gpuclust.algorithms.hierarchical import cf_tree
+from gpuclust.algorithms.hierarchical.cf_nodes import Node
 from gpuclust.algorithms.incremental import rows_in_order
 from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.metric import parse_metric
@@ -51,6 +52,8 @@ class Birch(DistanceTransformerMixin, ClusterMixin, Estimator):
     ----------
     subcluster_centers_ : array of shape (subclusters, d)
     subcluster_labels_, subcluster_sizes_, subcluster_radii_ : arrays of shape (subclusters,)
+    root_, dummy_leaf_ : Node
+        Read-only views of the tree: its root, and the node whose `next_leaf_` is the first leaf.
     labels_ : array of shape (n,)
         `predict` of the rows of the latest call.
     device_ : str
@@ -114,6 +117,16 @@ class Birch(DistanceTransformerMixin, ClusterMixin, Estimator):
         """The label of each row's nearest subcluster, exactly as float64 finds it."""
         with self._predicting() as backend:
             return like_input(self._label(self._dataset(X, reset=False), backend), X)
+
+    @property
+    def root_(self) -> Node:
+        check_is_fitted(self)
+        tree = cf_tree.CFTree(*self._tree)
+        return Node(tree, int(tree.state[cf_tree.ROOT]))
+
+    @property
+    def dummy_leaf_(self) -> Node:
+        return Node(self.root_.tree, cf_tree.NONE)
 
     def _centres_and_metric(self) -> tuple[np.ndarray, str]:
         return self.subcluster_centers_, "euclidean"
