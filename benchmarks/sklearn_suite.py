@@ -6,6 +6,7 @@ Every failure counts against gpuclust. A pass counts only if the test ran gpuclu
 clustering code: the others are reported apart. docs/scikit-learn.md explains the failures.
 """
 
+import inspect
 import os
 import sys
 from collections import Counter, defaultdict
@@ -45,13 +46,17 @@ class Tally:
     def pytest_runtest_makereport(self, item):
         report = yield
         if report.when == "call" or not report.passed:
-            self.outcomes[item] = self._whose_pass() if report.passed else report.outcome
+            self.outcomes[item] = self._whose_pass(item.function) if report.passed else report.outcome
         return report
 
-    def _whose_pass(self):
+    def _whose_pass(self, test):
         if not any(file.startswith(OURS) for file in self.files):
             return "passed on theirs"
-        theirs = any(file.startswith(THEIRS) and Path(file).parent.name != "tests" for file in self.files)
+        # Tracing misses compiled code, so the functions that the test names count too.
+        named = [test.__globals__.get(name) for name in test.__code__.co_names]
+        modules = [inspect.getmodule(value) for value in named if inspect.isroutine(value)]
+        files = self.files | {getattr(module, "__file__", "") for module in modules}
+        theirs = any(file.startswith(THEIRS) and Path(file).parent.name != "tests" for file in files)
         return "passed on both" if theirs else "passed"
 
     def table(self):
@@ -83,6 +88,7 @@ def ignore_wording():
 
 
 def main(options):
+    os.environ.setdefault("SKLEARN_RUN_FLOAT32_TESTS", "1")
     swap_names()
     if "--wording" in options:
         options.remove("--wording")

@@ -240,3 +240,10 @@ def test_bad_parameters_are_named(options, message):
 def test_covariances_beyond_the_budget_are_refused():
     with gpuclust.config_context(memory="50MB"), pytest.raises(BudgetError, match="diag"):
         GaussianMixture(8).fit(np.zeros((10, 1000)))
+
+
+def test_the_start_is_k_means_with_the_same_seed():
+    rows = np.random.default_rng(0).random((300, 2))
+    labels = gpuclust.KMeans(6, random_state=3).fit_predict(rows)
+    means = [rows[labels == label].mean(axis=0) for label in range(6)]
+    np.testing.assert_allclose(GaussianMixture(6, max_iter=0, random_state=3).fit(rows).means_, means)

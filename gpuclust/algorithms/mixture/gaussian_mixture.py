@@ -254,7 +254,9 @@ class GaussianMixture(DensityMixin, Estimator):
         seed = int(generator(None).integers(2**32)) if self.random_state is None else self.random_state
         random = check_random_state(seed)
 
-        def run() -> Run:
+        def run(number: int) -> Run:
+            # As in scikit-learn, the first start is the result of KMeans with the same seed.
+            source = seed if self.init_params == "kmeans" and not number else random
             with progress_bar("Gaussian mixture", self.max_iter, self.verbose) as progress:
                 if self._is_warm:
                     start, bound = (
@@ -263,12 +265,12 @@ class GaussianMixture(DensityMixin, Estimator):
                     )
                 else:
                     start, bound = (
-                        first_components(fitter, self.init_params, self.n_components, given, random),
+                        first_components(fitter, self.init_params, self.n_components, given, source),
                         -math.inf,
                     )
                 return fitter.run(start, bound, self.max_iter, self.tol, progress)
 
-        runs = (run() for _ in range(1 if self._is_warm else self.n_init))
+        runs = (run(number) for number in range(1 if self._is_warm else self.n_init))
         self._adopt(max(runs, key=lambda run: run.lower_bounds[-1:]), fitter.dtype)
         self.n_features_in_, self.device_ = executor.shape[1], executor.backend.name
         columns = self._run_step(executor, step)

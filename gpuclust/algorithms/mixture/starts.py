@@ -43,8 +43,8 @@ def checked(given: Given, covariance_type: str, k: int, d: int) -> Given:
     return Given(weights, means, precisions)
 
 
-def first_components(fitter: Fitter, method: str, k: int, given: Given, random: np.random.RandomState) -> Components:
-    """What is `given`, and the rest by `method`."""
+def first_components(fitter: Fitter, method: str, k: int, given: Given, random: Any) -> Components:
+    """What is `given`, and the rest by `method`. `random` is a RandomState or, for "kmeans", also a seed."""
     parts = {} if all(part is not None for part in given) else _METHODS[method](fitter, k, random)._asdict()
     parts.update({name: part for name, part in given._asdict().items() if part is not None})
     if (precisions := parts.pop("precisions", None)) is not None:
