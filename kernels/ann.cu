@@ -15,14 +15,16 @@ __device__ __forceinline__ Key make_key(float distance, int row) {
 __device__ __forceinline__ float key_distance(Key key) { return __uint_as_float((unsigned)(key >> 32)); }
 
 // Any number of threads may insert at once. Each place keeps the least key that reaches it and passes the others on,
-// so place p ends with the p-th least, in whatever order they came. Places only fall, so a stale read is harmless.
+// so place p ends with the p-th least distinct key, in whatever order they came. Places only fall, so a stale read is
+// harmless.
 __device__ __noinline__ void insert(Key* list, int length, Key key) {
   const volatile Key* held = list;
-  for (int p = 0; p < length && key < held[length - 1]; p++)
-    if (key < held[p]) {
-      const Key before = atomicMin(list + p, key);
-      key = before > key ? before : key;
-    }
+  for (int p = 0; p < length && key < held[length - 1]; p++) {
+    Key before = held[p];
+    if (key < before) before = atomicMin(list + p, key);
+    if (before == key) return;  // A pair that shares two buckets is offered twice.
+    key = before > key ? before : key;
+  }
 }
 
 struct Side {
@@ -76,14 +78,14 @@ struct Tile {
 };
 
 // The score below which a pair may enter a list whose last key has this distance. See bound.cuh.
-__device__ __noinline__ float exact_limit(const Scan& scan, i64 query, float distance) {
+__device__ __forceinline__ float exact_limit(const Scan& scan, i64 query, float distance) {
   const double scale = scan.queries.codes.scale;
   const double squared = (distance * (1 + 1e-6) + 1e-37) / scale / scale;
   return Bound(scan.queries.codes, query, scan.indexed.codes).min_score_beyond(squared);
 }
 
 // The whole warp works out the true distance of each asking lane's pair, which that lane then offers.
-__device__ __noinline__ void offer_exactly(const Scan& scan, bool asking, int place, int row) {
+__device__ __forceinline__ void offer_exactly(const Scan& scan, bool asking, int place, int row) {
   const double scale = scan.queries.codes.scale;
   const double squared =
       reduced_distance_per_lane(asking, {2, SQUARED_L2}, scan.queries.rows, scan.first + place, scan.indexed.rows, row);
@@ -91,7 +93,7 @@ __device__ __noinline__ void offer_exactly(const Scan& scan, bool asking, int pl
 }
 
 template <bool EXACT>
-__global__ void __launch_bounds__(SCAN_THREADS) scan_buckets(Scan scan) {
+__global__ void __launch_bounds__(SCAN_THREADS, 2) scan_buckets(Scan scan) {
   const i64* task = scan.tasks + 4 * (i64)blockIdx.x;
   const i64 first_query = task[0] + threadIdx.x / LANES * WARP_QUERIES + lane_number() / 4;
   if (task[0] + threadIdx.x / LANES * WARP_QUERIES >= task[1]) return;
@@ -101,14 +103,15 @@ __global__ void __launch_bounds__(SCAN_THREADS) scan_buckets(Scan scan) {
 
   for (i64 first = task[2]; first < task[3]; first += WARP_MEMBERS) {
     const Tile tile(scan, places, first, task[3]);
+    const auto member = [&](int m) { return first + m / 2 * 8 + lane_number() % 4 * 2 + m % 2; };
     int rows[8];
     float squares[8];
 #pragma unroll
     for (int m = 0; m < 8; m++) {
-      const i64 member = first + m / 2 * 8 + lane_number() % 4 * 2 + m % 2;
-      rows[m] = member < task[3] ? scan.indexed.numbers[member] : NO_ROW;
-      squares[m] = member < task[3] ? scan.indexed.codes.squares[rows[m]] : 0;
+      rows[m] = member(m) < task[3] ? scan.indexed.numbers[member(m)] : NO_ROW;
+      squares[m] = member(m) < task[3] ? scan.indexed.codes.squares[rows[m]] : 0;
     }
+    unsigned candidates = 0;  // bit 8 i + m
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       const i64 query = scan.first + places[i];
@@ -117,14 +120,16 @@ __global__ void __launch_bounds__(SCAN_THREADS) scan_buckets(Scan scan) {
       const float square = scan.queries.codes.squares[query], limit = EXACT ? exact_limit(scan, query, last) : last;
 #pragma unroll
       for (int m = 0; m < 8; m++) {
-        const bool real = first_query + 8 * i < task[1] && rows[m] != NO_ROW && !(scan.skips_self && rows[m] == query);
+        if (first_query + 8 * i >= task[1] || rows[m] == NO_ROW || (scan.skips_self && rows[m] == query)) continue;
         const float score = fmaf(tile.dot(i, m), -2.0f, squares[m]);
-        if (EXACT) {
-          offer_exactly(scan, real && score < limit, places[i], rows[m]);
-        } else if (real && score + square <= limit) {
-          insert(list, scan.length, make_key(score + square, rows[m]));
-        }
+        if (EXACT) candidates |= unsigned(score < limit) << (8 * i + m);
+        if (!EXACT && score + square <= limit) insert(list, scan.length, make_key(score + square, rows[m]));
       }
+    }
+    for (; EXACT && __any_sync(ALL_LANES, candidates); candidates &= candidates - 1) {
+      const int bit = __ffs(candidates) - 1;
+      const int place = candidates ? scan.queries.numbers[first_query + bit / 8 * 8] : 0;
+      offer_exactly(scan, candidates, place, candidates ? scan.indexed.numbers[member(bit % 8)] : 0);
     }
   }
 }
