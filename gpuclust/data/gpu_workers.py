@@ -19,15 +19,18 @@ def gpu_workers() -> Iterator[Any]:
     distributed = import_extra("distributed", "dask")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     cards = visible.split(",")[:count] if visible else map(str, range(count))
-    shared = {"host": LOOPBACK, "dashboard_address": f"{LOOPBACK}:0", "nthreads": max(thread_count() // count, 1)}
+    # Whoever reaches a scheduler can run code on it, so only the holders of a throwaway certificate may connect.
+    security = distributed.Security.temporary()
+    private = {"host": LOOPBACK, "dashboard_address": f"{LOOPBACK}:0", "protocol": "tls", "security": security}
+    shared = {**private, "nthreads": max(thread_count() // count, 1)}
     workers = {
         number: {"cls": distributed.Nanny, "options": {**shared, "env": {"CUDA_VISIBLE_DEVICES": card.strip()}}}
         for number, card in enumerate(cards)
     }
-    options = {"host": LOOPBACK, "port": 0, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+    scheduler = {"cls": distributed.Scheduler, "options": {**private, "port": 0, "dashboard": False}}
     with (
-        distributed.SpecCluster(workers, scheduler={"cls": distributed.Scheduler, "options": options}) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
+        distributed.SpecCluster(workers, scheduler=scheduler, security=security) as cluster,
+        distributed.Client(cluster, set_as_default=False, security=security) as client,
     ):
         client.wait_for_workers(count)
         yield client

@@ -61,7 +61,7 @@ def test_one_option_gives_each_gpu_a_worker(monkeypatch):
         client = chosen_cluster()
         seen = client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
         assert sorted(seen.values()) == ["3", "5"]
-        assert all(address.startswith("tcp://127.0.0.1:") for address in [*seen, client.scheduler.address])
+        assert all(address.startswith("tls://127.0.0.1:") for address in [*seen, client.scheduler.address])
     assert client.status == "closed"
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "3, 5"
 
