@@ -117,14 +117,24 @@ def _free_memory() -> int:
     import psutil
 
     free = int(psutil.virtual_memory().available)
-    for folder in _cgroups("memory"):
-        for limit, held in (("memory.max", "anon"), ("memory.high", "anon"), ("memory.limit_in_bytes", "total_rss")):
-            # No such file, or "max". Cached file pages can be reclaimed, so they count as free.
-            with suppress(OSError, ValueError, KeyError):
-                ceiling = int((folder / limit).read_text())
-                used = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())[held]
-                free = min(free, max(ceiling - int(used), 0))
+    for ceiling, statistics, held in _memory_limits():
+        # Cached file pages can be reclaimed, so they count as free.
+        with suppress(OSError, ValueError, KeyError):
+            used = dict(line.split() for line in statistics.read_text().splitlines())[held]
+            free = min(free, max(ceiling - int(used), 0))
     return free
+
+
+@cache
+def _memory_limits() -> list[tuple[int, Path, str]]:
+    """Each limit on this process, with the file and the entry that tell how much of it is used."""
+    limits = []
+    for folder in _cgroups("memory"):
+        for name, held in (("memory.max", "anon"), ("memory.high", "anon"), ("memory.limit_in_bytes", "total_rss")):
+            with suppress(OSError, ValueError):  # No such file, or "max".
+                if (ceiling := int((folder / name).read_text())) < 2**62:  # Version 1 writes no limit as nearly 2^63.
+                    limits.append((ceiling, folder / "memory.stat", held))
+    return limits
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

@@ -161,7 +161,7 @@ def test_dense_data_takes_linear_memory(shape):
     X, truth = make_blobs(200_000, centers=centres, shuffle=False, random_state=0)
     if shape == "identical":
         X, truth = np.ones((1_000_000, 2)), np.zeros(1_000_000)
-    model = DBSCAN(20, device="cpu").fit(X[:100])
+    model = DBSCAN(20, device="cpu").fit(X)  # Compiling would count as memory.
     tracemalloc.start()
     try:
         model.fit(X)

@@ -188,4 +188,7 @@ def test_a_k_distance_is_the_least_eps_that_makes_its_row_core(device, metric, d
 def test_k_distances_go_block_by_block_under_a_small_budget():
     X = rows(900, 2)
     with config_context(memory="300kB"):
-        np.testing.assert_array_equal(k_distances(X, 20, device="cpu"), np.sort(cdist(X, X))[:, 19])
+        found = k_distances(X, 20, device="cpu")
+    np.testing.assert_array_equal(found, k_distances(X, 20, device="cpu"))
+    # On Arm, SciPy's sums are fused, and differ in their last bit.
+    np.testing.assert_allclose(found, np.sort(cdist(X, X))[:, 19], rtol=1e-15)

@@ -47,6 +47,7 @@ def large_machine(tmp_path, monkeypatch):
     monkeypatch.setattr(config, "OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr("joblib.cpu_count", lambda: 64)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(config, "_memory_limits", config._memory_limits.__wrapped__)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
