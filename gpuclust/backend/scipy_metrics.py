@@ -1,7 +1,8 @@
 """The metrics that SciPy computes for us. They run as callables do, but a block at a time."""
 
 import warnings
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
@@ -13,7 +14,8 @@ SCIPY_NAMES = ("braycurtis", "canberra", "mahalanobis", "seuclidean", *BOOLEAN)
 REQUIRED = {"mahalanobis": "VI", "seuclidean": "V"}
 
 
-class ScipyMetric(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ScipyMetric:
     name: str
     options: dict[str, Any]
 

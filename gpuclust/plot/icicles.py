@@ -46,9 +46,9 @@ def condensed_tree(
         outlines.append(np.column_stack([centres[cluster] + sides[0], sides[1]]))
     colours: list[Any] = [NOISE] * count
     if select_clusters:
+        palette = [] if selection_palette is None else selection_palette
         for label, cluster in enumerate(table.selected):
-            own = selection_palette is not None and label < len(selection_palette)
-            colours[cluster] = selection_palette[label] if own else colour(label)  # type: ignore[index]
+            colours[cluster] = palette[label] if label < len(palette) else colour(label)
         for cluster in np.setdiff1d(np.arange(1, count), table.selected):
             colours[cluster] = colours[tree.parents[cluster]]
     ax, shapes = axes(ax), import_extra("matplotlib.collections", "plot").PolyCollection

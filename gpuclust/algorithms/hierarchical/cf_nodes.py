@@ -18,8 +18,8 @@ class Node:
 
     @property
     def subclusters_(self) -> list[Subcluster]:
-        entries = [] if self.number == NONE else self.tree.slots[self.number, : self.tree.filled[self.number]]
-        return [Subcluster(self.tree, int(entry)) for entry in entries]
+        filled = 0 if self.number == NONE else self.tree.filled[self.number]
+        return [Subcluster(self.tree, int(entry)) for entry in self.tree.slots[self.number, :filled]]
 
     @property
     def centroids_(self) -> np.ndarray:
