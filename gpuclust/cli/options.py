@@ -36,7 +36,12 @@ TextFile = Annotated[
     Option("--text-file", metavar="FILE", help="Texts kept apart: a line for each row, or with --text a table."),
 ]
 Scheduler = Annotated[
-    str | None, Option("--scheduler", metavar="ADDRESS", help="A Dask scheduler, whose workers read the files.")
+    str | None,
+    Option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="A Dask scheduler, whose workers read the files; or 'gpus', for a worker on each local GPU.",
+    ),
 ]
 
 # The mechanism adds the rest by itself.

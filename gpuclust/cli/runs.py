@@ -35,6 +35,7 @@ class Run:
         self.folder = folder
         self._copies = LocalCopies()
         self._moved_input = [moved_input] if isinstance(moved_input, str) else moved_input
+        self.is_moved = bool(moved_input)
         if (folder / READY).exists():
             with locked(folder, PATIENCE_SECONDS):
                 pass  # Taking the lock completes a move that was interrupted.
@@ -106,7 +107,7 @@ class Run:
         source.is_in_fitted_order = True
         if len(source) != then["rows"]:
             raise ValueError(f"{source.shards.name} has {len(source):,} rows, but the run had {then['rows']:,}.")
-        if not self._moved_input and source.shards.fingerprint() != then["fingerprint"]:
+        if not self.is_moved and source.shards.fingerprint() != then["fingerprint"]:
             raise ValueError(
                 f"{source.shards.name} has changed since the run in {self.folder}; "
                 "if the same rows were moved or copied, say where with --input."
@@ -114,7 +115,7 @@ class Run:
         if "labels.parquet" in self.record["outputs"]:
             if source.skip_invalid:
                 source.skipped = Skipped(np.flatnonzero(self._table("labels.parquet", ["invalid"])["invalid"]))
-            if self._moved_input:
+            if self.is_moved:
                 self.require_same_ids(source)
         return source
 
@@ -187,7 +188,7 @@ class Run:
             )
         except (OSError, FileError) as error:
             remedy = "if the same rows were moved or copied, say where with --input"
-            if any(file.get("redacted") for file in then["files"]) and not self._moved_input:
+            if any(file.get("redacted") for file in then["files"]) and not self.is_moved:
                 remedy = "its password or signature is never recorded, so give the whole URL again with --input"
             raise ValueError(f"{str(error).rstrip('.')}; {remedy}.") from error
 

@@ -18,7 +18,7 @@ from gpuclust.backend.arrays import named_dtype
 from gpuclust.data.dataset import RawPart
 from gpuclust.errors import RowError
 from gpuclust.io.locations import File, FileError
-from gpuclust.io.shard import BLOCK_BYTES, Column, Kind, Shard
+from gpuclust.io.shard import BLOCK_BYTES, MATRIX_NAME, Column, Kind, Shard
 from gpuclust.storage.read_ahead import expect
 
 PIECE_BYTES = 2**24
@@ -172,13 +172,33 @@ class ArrayShard(Shard):
             raise FileError(
                 f"Array {name!r} of {self.file} holds pickled objects, which are never loaded; save it as dtype=str."
             )
-        if array.width != 1 or not (_is_numeric(array.dtype) or array.dtype.kind in "USOM"):
+        if array.width != 1 or not _is_column(array):
             raise FileError(f"Array {name!r} of {self.file} does not hold one number or text for each row.")
         for block in array.blocks(max(1, BLOCK_BYTES // max(array.row_bytes, 16)), 0, array.rows):
             try:
                 yield _to_arrow(block[:, 0])
             except (pa.ArrowException, UnicodeError) as error:
                 raise FileError(f"Array {name!r} of {self.file} holds text that is not valid Unicode.") from error
+
+    def stored_schema(self, id_column: str | None) -> pa.Schema:
+        aligned = [name for name, array in self.arrays.items() if array.shape and array.rows == self.rows]
+        if left_out := [name for name in aligned if not _is_column(self.arrays[name])]:
+            raise FileError(f"Array {left_out[0]!r} of {self.file} is pickled, or is neither numbers nor text.")
+        first = {name or MATRIX_NAME: next(self._stored_column(name, 1)) for name in aligned}
+        return pa.schema({name: values.type for name, values in first.items()})
+
+    def stored_rows(self, schema: pa.Schema) -> Iterator[dict[str, pa.Array]]:
+        names = [name for name in self.names if (name or MATRIX_NAME) in schema.names]
+        rows = max(1, BLOCK_BYTES // max(sum(self.arrays[name].row_bytes for name in names), 1))
+        for columns in zip(*(self._stored_column(name, rows) for name in names), strict=True):
+            yield {name or MATRIX_NAME: values for name, values in zip(names, columns, strict=True)}
+
+    def _stored_column(self, name: str, rows: int) -> Iterator[pa.Array]:
+        self.column(name)
+        array = self.arrays[name]
+        for block in array.blocks(rows, 0, array.rows):
+            values = _to_arrow(block.ravel())
+            yield pa.FixedSizeListArray.from_arrays(values, array.width) if len(array.shape) > 1 else values
 
     def _place(self, names: Sequence[str], dtype: np.dtype[Any]) -> tuple[int, int] | None:
         array = self.arrays[names[0]]
@@ -205,6 +225,11 @@ class ArrayShard(Shard):
 
 def _is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "fiub" or dtype.name == "bfloat16" or dtype.name.startswith("float8")
+
+
+def _is_column(array: StoredArray) -> bool:
+    is_pickled = isinstance(array, RawArray) and array.dtype.hasobject
+    return not is_pickled and (_is_numeric(array.dtype) or array.dtype.kind in "USOM")
 
 
 def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:

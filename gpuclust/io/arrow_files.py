@@ -21,6 +21,7 @@ from gpuclust.io.table_shard import TableShard
 from gpuclust.storage.read_ahead import Range, expect
 
 PARQUET_BUFFER = 2**20
+MAX_WHOLE_ROWS = 2**13  # Values that repeat are far larger than in their file.
 MIN_EMBEDDING_WIDTH = 16  # Shorter lists of floats may be boxes or positions, beside an embedding in another form.
 
 Path = tuple[str, ...]  # a column's name, and then those of fields within it
@@ -30,10 +31,12 @@ class TypedShard(TableShard):
     """A table with a schema, which tells most columns' kinds without a look at their values."""
 
     nested: dict[str, Path]
+    _decoded_bytes: int  # roughly
 
     def _adopt(self, schema: pa.Schema, starts: list[int]) -> None:
         """`starts` holds the first row of each row group or batch, then the number of rows."""
         self.starts, self.rows = starts, starts[-1]
+        self._schema = schema
         self._types = {field.name: _plain_type(field.type) for field in schema}
         self.nested = {}
         for top, top_type in list(self._types.items()):
@@ -48,16 +51,23 @@ class TypedShard(TableShard):
                 self._columns[name] = Column(Kind.OTHER)
 
     @abstractmethod
-    def stored_batches(
-        self, names: Sequence[str], rows: int, start: int, stop: int
-    ) -> Iterator[tuple[int, list[pa.Array]]]:
-        """`batches`, of columns of the schema itself."""
+    def _decoded(self, names: Sequence[str], rows: int, start: int, stop: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """`batches`, with at least these columns of the schema itself. They have not been validated."""
+
+    def stored_schema(self, id_column: str | None) -> pa.Schema:
+        return self._schema
+
+    def stored_rows(self, schema: pa.Schema) -> Iterator[dict[str, pa.Array]]:
+        names = self._schema.names
+        rows = min(max(1, BLOCK_BYTES * self.rows // self._decoded_bytes), MAX_WHOLE_ROWS)
+        for _, batch in self._decoded(names, rows, 0, self.rows):
+            yield _checked_columns(batch, names)
 
     def batches(self, names: Sequence[str], rows: int, start: int, stop: int) -> Iterator[tuple[int, list[pa.Array]]]:
         paths = [self.nested.get(name, (name,)) for name in names]
         tops = list(dict.fromkeys(path[0] for path in paths))
-        for first, arrays in self.stored_batches(tops, rows, start, stop):
-            by_name = dict(zip(tops, arrays, strict=True))
+        for first, batch in self._decoded(tops, rows, start, stop):
+            by_name = {name: plain(column) for name, column in _checked_columns(batch, tops).items()}
             yield first, [_field(by_name[path[0]], path[1:]) for path in paths]
 
     def describe(self, name: str) -> Column:
@@ -109,8 +119,9 @@ class ParquetShard(TypedShard):
     def __init__(self, file: File) -> None:
         super().__init__(file)
         with self._opened() as (parquet, _):
-            sizes = (parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups))
-            self._adopt(parquet.schema_arrow, list(accumulate(sizes, initial=0)))
+            groups = list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
+            self._adopt(parquet.schema_arrow, list(accumulate((group.num_rows for group in groups), initial=0)))
+            self._decoded_bytes = max(sum(group.total_byte_size for group in groups), file.size)
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[pq.ParquetFile, Any]]:
@@ -122,11 +133,6 @@ class ParquetShard(TypedShard):
             pq.ParquetFile(stream, **options) as parquet,
         ):
             yield parquet, stream
-
-    def stored_batches(
-        self, names: Sequence[str], rows: int, start: int, stop: int
-    ) -> Iterator[tuple[int, list[pa.Array]]]:
-        return ((first, _checked_columns(batch, names)) for first, batch in self._decoded(names, rows, start, stop))
 
     def _decoded(self, names: Sequence[str], rows: int, start: int, stop: int) -> Iterator[tuple[int, pa.RecordBatch]]:
         wanted, groups = set(names), self._covering(start, stop)
@@ -150,6 +156,7 @@ class ArrowShard(TypedShard):
 
     def __init__(self, file: File) -> None:
         super().__init__(file)
+        self._decoded_bytes = file.size
         self.is_mapped = bool(file.local_path) and hasattr(mmap, "MADV_DONTNEED")
         with self._opened(None) as (reader, pages):
             schema = reader.schema
@@ -180,16 +187,14 @@ class ArrowShard(TypedShard):
         if self.is_mapped:
             pages.madvise(mmap.MADV_DONTNEED)
 
-    def stored_batches(
-        self, names: Sequence[str], rows: int, start: int, stop: int
-    ) -> Iterator[tuple[int, list[pa.Array]]]:
+    def _decoded(self, names: Sequence[str], rows: int, start: int, stop: int) -> Iterator[tuple[int, pa.RecordBatch]]:
         wanted = set(names)
         with self._opened([place for place, name in enumerate(self._types) if name in wanted]) as (reader, pages):
             for number, batch in _numbered(reader, self._covering(start, stop)):
                 first = self.starts[number]
                 batch.validate()
                 for row in range(max(start - first, 0), len(batch), rows):
-                    yield first + row, _checked_columns(batch.slice(row, rows), names)
+                    yield first + row, batch.slice(row, rows)
                     self._release(pages)
 
 
@@ -257,9 +262,9 @@ def _numbered(reader: Any, wanted: range | None) -> Iterator[tuple[int, pa.Recor
     return ((number, batch) for number, batch in enumerate(reader) if wanted is None or number in wanted)
 
 
-def _checked_columns(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
+def _checked_columns(batch: pa.RecordBatch, names: Sequence[str]) -> dict[str, pa.Array]:
     """Arrow trusts a file's offsets, and would read wherever damaged ones point."""
-    columns = [batch.column(name) for name in names]
-    for column in columns:
+    columns = {name: batch.column(name) for name in names}
+    for column in columns.values():
         column.validate(full=True)
-    return list(map(plain, columns))
+    return columns

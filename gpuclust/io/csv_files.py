@@ -19,6 +19,7 @@ from gpuclust.io.options import ReadOptions
 from gpuclust.io.shard import BLOCK_BYTES, HEAD_ROWS, Column, Kind
 from gpuclust.io.table_shard import TableShard
 from gpuclust.io.text import open_text, read_head
+from gpuclust.io.text_types import TEXT, cells_as, common_schema, type_of_cells
 
 MAX_CELL_LENGTH = 2**24
 MIN_WIDE_COLUMNS = 1000  # From here on, making an array of each column takes longer than parsing it.
@@ -89,6 +90,21 @@ class CsvShard(TableShard):
 
     def value_type(self, name: str) -> pa.DataType:
         return pa.large_string()
+
+    def stored_schema(self, id_column: str | None) -> pa.Schema:
+        def kind(name: str, cells: pa.Array) -> pa.DataType:
+            return TEXT if name == id_column else type_of_cells(cells, self._columns[name], self.decimal)
+
+        return common_schema(
+            (pa.schema({n: kind(n, cells) for n, cells in row.items()}) for row in self._cells()), TEXT
+        )
+
+    def stored_rows(self, schema: pa.Schema) -> Iterator[dict[str, pa.Array]]:
+        for batch in self._cells():
+            yield {n: cells_as(schema.field(n).type, batch[n], self._columns[n], self.decimal) for n in batch}
+
+    def _cells(self) -> Iterator[dict[str, pa.Array]]:
+        return (dict(zip(self.stored, arrays, strict=True)) for _, arrays in self.batches(self.stored, 0, 0, self.rows))
 
     def _matrices(
         self, names: Sequence[str], max_rows: int, start: int, stop: int, lenient: bool

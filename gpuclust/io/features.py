@@ -20,6 +20,9 @@ ID_NAME = re.compile(
 CLASS_NAME = re.compile(r"labels?|class(es)?|targets?|clusters?|ground[ _]?truth|y[ _](true|pred)", re.IGNORECASE)
 # Such names mean a class only above whole numbers.
 WHOLE_CLASS_NAME = re.compile(r"(?i:category|topic|.*[ _.-](labels?|class|target|cluster))|.*[a-z](Label|Class)")
+# What `gpuclust export` puts after the input's own columns: the label, its name, and a distance or a probability.
+EXPORTED = re.compile(r"\n(cluster_)*label(\n(cluster_)*name)?\n(cluster_)*(distance|probability)(\n|$)")
+EXPORTED_NAME = re.compile(r"(cluster_)*(distance|probability|outlier_score|invalid|[xy]|level_\d+)")
 TOKENS_NAME = re.compile(r"(?i:.*(ids|mask|tokens|labels|tags))")
 # Fewer rows than these may count up, or be all different, by chance.
 ROWS_TO_SEE_COUNTING, ROWS_TO_SEE_UNIQUENESS = 5, 20
@@ -107,6 +110,9 @@ def _numbers(shards: Shards, reasons: dict[str, str]) -> list[str]:
             raise FileError(
                 f"{shard.file} has columns that {first.file} lacks ({listing(extra)}); choose some with --column."
             )
+    if found := EXPORTED.search(header := "\n".join(first.names)):
+        results = filter(EXPORTED_NAME.fullmatch, header[found.start() :].split("\n"))
+        reasons |= {name: "a result of an earlier run" for name in results if name not in reasons}
     reasons |= {name: "empty" for name in first.listed(Kind.EMPTY) if name not in reasons}
     if not (names := [name for name in first.listed(Kind.NUMBER) if name not in reasons]):
         return []

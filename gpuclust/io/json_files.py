@@ -11,9 +11,10 @@ from gpuclust.errors import RowError
 from gpuclust.io.column_kinds import describe
 from gpuclust.io.json_records import is_sparse, name_of, paths_in, row_texts, style_of, value_at
 from gpuclust.io.locations import File, FileError
-from gpuclust.io.shard import BLOCK_BYTES, HEAD_ROWS, Column, Kind
+from gpuclust.io.shard import BLOCK_BYTES, HEAD_ROWS, MATRIX_NAME, Column, Kind
 from gpuclust.io.table_shard import TableShard
 from gpuclust.io.text import open_text, read_head
+from gpuclust.io.text_types import JSON, common_schema, type_of_values, values_as
 
 TEXT, FLOATS = pa.large_string(), pa.list_(pa.float64())
 SPARK_VECTOR = pa.struct({"size": pa.int64(), "indices": pa.list_(pa.int64()), "values": FLOATS})
@@ -107,6 +108,20 @@ class JsonShard(TableShard):
         # A column that starts with whole numbers may go on with fractions.
         array = _converted(values, pa.float64() if self.types[name] == pa.int64() else self.types[name])
         return _as_text(values) if array is None else array
+
+    def stored_schema(self, id_column: str | None) -> pa.Schema:
+        schemas = (pa.schema({key: type_of_values(values) for key, values in keys.items()}) for keys in self._keys())
+        return common_schema(schemas, JSON)
+
+    def stored_rows(self, schema: pa.Schema) -> Iterator[dict[str, pa.Array]]:
+        return ({key: values_as(schema.field(key).type, keys[key]) for key in keys} for keys in self._keys())
+
+    def _keys(self) -> Iterator[dict[str, list[Any]]]:
+        """For each batch of rows, the values of every key that any of them has."""
+        for first, lines in self._lines():
+            records = self._parse_all(first, lines)
+            keys = dict.fromkeys(key for record in records for key in record) or list(self.paths)[:1]
+            yield {key if self.has_names else MATRIX_NAME: [record.get(key) for record in records] for key in keys}
 
     def value_type(self, name: str) -> pa.DataType:
         return self.types.get(name, TEXT)

@@ -15,6 +15,7 @@ from gpuclust.io.locations import File
 
 HEAD_ROWS = 256  # the rows from which a column's kind is judged
 BLOCK_BYTES = 2**22
+MATRIX_NAME = "embedding"  # for a bare matrix, when it becomes a column of a table
 
 
 class Kind(Enum):
@@ -67,6 +68,14 @@ class Shard(ABC):
     @abstractmethod
     def values(self, name: str) -> Iterator[pa.Array]:
         """One column exactly as it is stored, in pieces."""
+
+    @abstractmethod
+    def stored_schema(self, id_column: str | None) -> pa.Schema:
+        """All the file's own columns. Text formats take a pass to find their types, and keep the ids as they are."""
+
+    @abstractmethod
+    def stored_rows(self, schema: pa.Schema) -> Iterator[dict[str, pa.Array]]:
+        """Those columns, a few megabytes at a time. Text formats give them the types that `schema` has for them."""
 
     def value_type(self, name: str) -> pa.DataType:
         return next(self.values(name)).type

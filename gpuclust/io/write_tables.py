@@ -35,7 +35,7 @@ def as_table(columns: Mapping[str, Any]) -> pa.Table:
 def write_tables(path: Path, tables: Iterable[pa.Table]) -> None:
     """Write one or more tables of one schema as one file, in the format of its suffix."""
     is_csv = path.suffix == ".csv"
-    pieces = map(_without_formulas, _joined(tables)) if is_csv else _joined(tables)
+    pieces = map(without_formulas, _joined(tables)) if is_csv else _joined(tables)
     first = next(pieces)
     with path.open("wb") as file:
         options = {} if is_csv else parquet_options(first.schema)
@@ -70,7 +70,7 @@ def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(waiting)
 
 
-def _without_formulas(table: pa.Table) -> pa.Table:
+def without_formulas(table: pa.Table) -> pa.Table:
     """A spreadsheet runs a cell that starts with = + - or @, even in quotes. An apostrophe makes it text."""
     for place, cells in enumerate(table.columns):
         name = table.column_names[place]
@@ -79,16 +79,19 @@ def _without_formulas(table: pa.Table) -> pa.Table:
             table = table.set_column(place, name, cells)
         if not is_text(cells.type):
             continue
-        is_formula = pc.and_not(
-            pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, SIGNED_NUMBER)
-        )
-        if pc.any(is_formula).as_py():
-            table = table.set_column(
-                place, name, pc.if_else(is_formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
-            )
+        if (safe := guarded(cells)) is not cells:
+            table = table.set_column(place, name, safe)
             warnings.warn(
                 f"In the CSV file, values of {name!r} that a spreadsheet would run as formulas start with an "
-                "apostrophe; the Parquet file has them unchanged.",
+                "apostrophe; Parquet has them unchanged.",
                 stacklevel=2,
             )
     return table
+
+
+def guarded(cells: Any) -> Any:
+    """Text with an apostrophe before each formula; `cells` itself if there is none."""
+    is_formula = pc.and_not(pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, SIGNED_NUMBER))
+    if not pc.any(is_formula).as_py():
+        return cells
+    return pc.if_else(is_formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
