@@ -95,7 +95,7 @@ def _insert(_typing: Any, address: Any, length: Any, key: Any) -> Any:
 
 
 @intrinsic
-def _lock(_typing: Any, address: Any) -> Any:
+def lock(_typing: Any, address: Any) -> Any:
     def generate(_context: Any, b: Any, _signature: Any, args: Any) -> None:
         spin, locked = b.append_basic_block(), b.append_basic_block()
         b.branch(spin)
@@ -108,7 +108,7 @@ def _lock(_typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _unlock(_typing: Any, address: Any) -> Any:
+def unlock(_typing: Any, address: Any) -> Any:
     def generate(_context: Any, b: Any, _signature: Any, args: Any) -> None:
         b.store_atomic(I8(0), b.inttoptr(args[0], I8.as_pointer()), "release", 1)
 
@@ -130,9 +130,9 @@ def list_address(lists: np.ndarray, row: int) -> Any:
 def offer_key(lists: np.ndarray, locks: np.ndarray, row: int, key: int) -> None:
     """`locks` has a zero byte for each list."""
     if key < last_key(lists, row):
-        _lock(np.int64(locks.ctypes.data) + row)
+        lock(np.int64(locks.ctypes.data) + row)
         _insert(list_address(lists, row), lists.shape[1], key)
-        _unlock(np.int64(locks.ctypes.data) + row)
+        unlock(np.int64(locks.ctypes.data) + row)
 
 
 @kernel(allocates=False)

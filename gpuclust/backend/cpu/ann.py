@@ -81,13 +81,12 @@ def scan(
     groups = np.split(tasks, np.flatnonzero(np.diff(pairs // min(TASK_GROUP_PAIRS * 8, pairs[-1] // 64 + 1))) + 1)
 
     def run(number: int, _stop: int) -> None:
-        columns = np.zeros((max_columns, codes.shape[1]), np.uint8), np.zeros((max_columns, 4), np.float32)
         work = workspace(TILE_ROWS, max_columns, n_features)
-        scratch = Scratch(work, np.empty(TILE_ROWS, np.int64), np.zeros(max_columns, np.float32), *columns)
+        scratch = Scratch(work, np.empty(TILE_ROWS, np.int64), np.zeros(max_columns, np.float32))
         if route == "int8":
             chunks = int8_filter.layout(n_features)[0]
             panels = int8_filter.empty_panels(max_columns, codes.shape[1], chunks)
-            prefilter = int8_filter.Int8Filter(own.codes, own.terms, panels, columns[1][0], chunks, 1.0)
+            prefilter = int8_filter.Int8Filter(own.codes, own.terms, panels, np.zeros(4, np.float32), chunks, 1.0)
             scan_int8(job, prefilter, groups[number], asking.members, buckets.members, scratch)
             return
         for first_query, end_query, first_member, end_member in groups[number]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu.filters import Filter, lower_bounds
-from gpuclust.backend.cpu.int8_filter import SQUARE, Int8Filter, pack_into
-from gpuclust.backend.cpu.tile import PADDING, ROWS, Workspace
+from gpuclust.backend.cpu.int8_filter import Int8Filter, pack_columns
+from gpuclust.backend.cpu.tile import ROWS, Workspace
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, read_row, squared_to_row
 from gpuclust.host.simd import PANEL, lanes_at_most, load, lowest_bit, maximum, prefetch, splat
@@ -39,8 +39,6 @@ class Scratch(NamedTuple):
     work: Workspace
     tile: np.ndarray  # (TILE_ROWS,) int64: the queries in hand
     limits: np.ndarray  # float32, for each column: the distance up to which its own list takes a query
-    codes: np.ndarray  # the columns' codes and terms, before they are packed
-    terms: np.ndarray
 
 
 @kernel(allocates=False)
@@ -48,22 +46,9 @@ def scan_int8(
     scan: Scan, prefilter: Int8Filter, tasks: np.ndarray, queries: np.ndarray, members: np.ndarray, scratch: Scratch
 ) -> None:
     """Each task is a range of `queries` and a range of `members`, whose codes are packed into the filter's panels."""
-    codes, terms = scan.indexed.codes.view(np.int64), scan.indexed.terms
-    own_codes = scratch.codes.view(np.int64)
     for task in range(len(tasks)):
         columns = members[tasks[task, 2] : tasks[task, 3]]
-        padded = -(-len(columns) // PANEL) * PANEL
-        for c in range(padded):
-            j, ahead = columns[min(c, len(columns) - 1)], columns[min(c + 8, len(columns) - 1)]
-            prefetch(np.int64(codes.ctypes.data) + ahead * codes.strides[0], codes.strides[0])
-            for u in range(codes.shape[1]):
-                own_codes[c, u] = codes[j, u]
-            for term in range(4):
-                scratch.terms[c, term] = terms[j, term]
-            if c >= len(columns):
-                scratch.terms[c, SQUARE] = PADDING
-        words, term_bits = scratch.codes[:padded].view(np.int32), scratch.terms[:padded].view(np.int32)
-        pack_into(words, term_bits, prefilter.chunks, prefilter.panels)
+        pack_columns(scan.indexed.codes, scan.indexed.terms, columns, prefilter.chunks, prefilter.panels)
         scan_columns(scan, prefilter, queries[tasks[task, 0] : tasks[task, 1]], columns, scratch)
 
 

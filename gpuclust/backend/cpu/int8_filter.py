@@ -181,15 +181,6 @@ def pack_columns(codes: np.ndarray, terms: np.ndarray, chosen: np.ndarray, chunk
             panels[panel, line, column] = low + high if WIDE_SUMS else (low & 0xFFFF) | (high << 16)
 
 
-_IN_ORDER = np.arange(PANEL)
-
-
-@kernel(allocates=False)
-def pack_into(words: np.ndarray, terms: np.ndarray, chunks: int, panels: np.ndarray) -> None:
-    for first in range(0, len(words), PANEL):
-        pack_columns(words[first:].view(np.uint8), terms[first:], _IN_ORDER, chunks, panels[first // PANEL :])
-
-
 @kernel(allocates=False)
 def int8_bounds(prefilter: Int8Filter, rows: np.ndarray, first: int, last: int, work: Workspace) -> None:
     """See `lower_bounds` in filters.py."""

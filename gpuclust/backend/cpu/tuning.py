@@ -172,7 +172,7 @@ def likely_fraction(d: int) -> float:
 
 def listed_candidates(k: int) -> int:
     """How many a query holds before it must refine them."""
-    return min(4 * k + 36, 2048)
+    return min(6 * k + 38, 2048)
 
 
 def lists_fit(n: int, k: int, budget: int) -> bool:

@@ -33,13 +33,13 @@ from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
 from gpuclust.host.rows import prefetch_row
 from gpuclust.host.scaling import TINY
-from gpuclust.host.simd import PANEL, load, maximum, minimum, splat, store
-from gpuclust.host.sorted_keys import _lock as lock
-from gpuclust.host.sorted_keys import _unlock as unlock
+from gpuclust.host.simd import CACHE_LINE, PANEL, load, maximum, minimum, prefetch, splat, store
+from gpuclust.host.sorted_keys import list_address, lock, unlock
 from gpuclust.host.threads import map_rows
 from gpuclust.host.top_k import NO_ROW, offer
 
 BISECTIONS = 12
+AHEAD = 12  # hits, whose lists are fetched in advance
 
 
 class _Lists(NamedTuple):
@@ -140,6 +140,8 @@ def _collect(
                     ordered += 1
                 if ordered - hit > 2 * k:
                     _likeliest_first(scratch.bounds[hit:ordered], scratch.positions[hit:ordered], k)
+            if symmetric and hit + AHEAD < hits:
+                _prefetch_list(lists, scratch.positions[hit + AHEAD])
             q, position, bound = start + r, scratch.positions[hit], scratch.bounds[hit]
             for _ in range(2 if symmetric and last <= q else 1):
                 own = q - lists.first
@@ -159,6 +161,13 @@ def _collect(
                     if symmetric:
                         unlock(np.int64(lists.locks.ctypes.data) + own)
                 q, position = position, q
+
+
+@inlined
+def _prefetch_list(lists: _Lists, own: int) -> None:
+    prefetch(list_address(lists.bounds, own) + lists.counts[own] * lists.bounds.itemsize, 1)
+    prefetch(list_address(lists.positions, own) + lists.counts[own] * lists.positions.itemsize, 1)
+    prefetch(list_address(lists.guesses, own), 2 * CACHE_LINE)
 
 
 @inlined
@@ -187,8 +196,8 @@ def _shorten(brute: BruteForce, row: int, q: int, job: TopK, lists: _Lists, room
     if count > room:
         _likeliest_first(bounds[:count], positions, job.rows.shape[1])
         for i in range(count):
-            if i + 1 < count and bounds[i + 1] <= lists.cutoffs[own]:
-                prefetch_row(brute.points, brute.order[positions[i + 1]])
+            if i + 2 < count and bounds[i + 2] <= lists.cutoffs[own]:
+                prefetch_row(brute.points, brute.order[positions[i + 2]])
             other = brute.order[positions[i]]
             if bounds[i] <= lists.cutoffs[own] and reductions.may_enter_top_k(job, q, 0.0, other):
                 offer(job.reduced[slot], job.rows[slot], refine_pair(brute, row, other, scratch), other)
