@@ -1,6 +1,6 @@
 """Time every method beside its fastest peer, through Python and the command line, on inputs drawn at random.
 
-python -m benchmarks.sweep [--seed 0] [--cases 4] [METHOD ...]
+python -m benchmarks.sweep [--seed 0] [--cases 4] [--rows N,N,...] [METHOD or FAMILY ...]
 """
 
 import argparse
@@ -18,14 +18,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import scipy.sparse
 
-from benchmarks.sweep import density, distances, kmeans, prototypes, trees, validity  # noqa: F401
+from benchmarks.sweep import curation, density, distances, embeddings, kmeans, prototypes, trees, validity  # noqa: F401
 from benchmarks.sweep.inputs import DTYPES, KINDS, make_rows
 from benchmarks.sweep.job import METHODS
 from gpuclust.cli.main import main
 
 # Quicker peers than this are timed but not ranked.
 NOTICEABLE_SECONDS = 0.1
+MAX_VALUES = 1.3e8
 WAYS = ("Python", "the command line")
 
 
@@ -47,6 +49,14 @@ def draw_cases(name, count, seed):
         yield kind, max(1000, 4 * k, int(fraction * method.largest(d, k))), d, dtype, k
 
 
+def cases_of_sizes(name, sizes, seed):
+    """One kind of input at each size, which shows how time grows. It is as wide as MAX_VALUES allows."""
+    method, (kind, _, d, dtype, k) = METHODS[name], next(draw_cases(name, 1, seed))
+    d = max((width for width in method.widths if width <= min(d, MAX_VALUES / max(sizes))), default=method.widths[0])
+    k = min(k, max((fewer for fewer in method.ks if 4 * fewer <= min(sizes)), default=method.ks[0]))
+    return [(kind, n, d, dtype, k) for n in sizes]
+
+
 def seconds_of(job, compiles):
     """The least time of up to three calls, and the result. A job that `compiles` is called twice at least."""
     times = []
@@ -60,26 +70,37 @@ def seconds_of(job, compiles):
     return min(times), result
 
 
+def write_input(rows, column, stem):
+    """The file's path, and the function with which a peer would load it."""
+    if scipy.sparse.issparse(rows):
+        scipy.sparse.save_npz(path := stem.with_suffix(".npz"), rows, compressed=False)
+        return path, scipy.sparse.load_npz
+    if column is None:
+        np.save(path := stem.with_suffix(".npy"), rows)
+        return path, np.load
+    vectors = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+    pq.write_table(pa.table({"rows": vectors, "class": column}), path := stem.with_suffix(".parquet"))
+    return path, pq.read_table
+
+
 def time_command(job, X, folder):
     """The seconds of the command, in this process, and those of just loading its input, which a peer must do too.
 
     Unless a command says where {X}, the folder {run} of `job.before` and {out} go, it gets the input and -o.
     """
-    if job.column is None:
-        np.save(path := folder / "rows.npy", X)
-    else:
-        rows = pa.FixedSizeListArray.from_arrays(X.ravel(), X.shape[1])
-        pq.write_table(pa.table({"rows": rows, "class": job.column}), path := folder / "rows.parquet")
+    inputs = {"X": X, **(job.files or {})}
+    written = {name: write_input(rows, job.column, folder / name) for name, rows in inputs.items()}
+    paths = {name: path for name, (path, _) in written.items()}
 
     def call(command, out):
         spelt = command if "{" in command else command + " {X} -o {out}"
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()) as messages:
-            status = main(word.format(X=path, run=folder / "run", out=folder / out) for word in spelt.split())
+            status = main(word.format(**paths, run=folder / "run", out=folder / out) for word in spelt.split())
         assert status == 0, messages.getvalue()
 
     if job.before:
         call(job.before, "run")
-    loading, _ = seconds_of(lambda: (np.load if job.column is None else pq.read_table)(path), compiles=False)
+    loading, _ = seconds_of(lambda: [load(path) for path, load in written.values()], compiles=False)
     return seconds_of(lambda: call(job.command, "out"), compiles=True)[0], loading
 
 
@@ -124,11 +145,17 @@ if __name__ == "__main__":
     parser.add_argument("methods", nargs="*", metavar="METHOD", help=", ".join(METHODS))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cases", type=int, default=4, help="for each method")
+    parser.add_argument("--rows", help="sizes with commas between them, in place of drawn ones")
     given, results = parser.parse_args(), []
     warnings.simplefilter("ignore")
     print("Job | gpuclust, s | Peer | Peer, s | Speed-up | Quality")
-    for name in given.methods or METHODS:
-        for case in draw_cases(name, given.cases, given.seed):
+    if unknown := set(given.methods) - {*METHODS, *(method.family for method in METHODS.values())}:
+        parser.error(f"no such method or family: {', '.join(sorted(unknown))}")
+    sizes = given.rows and [int(float(size)) for size in given.rows.split(",")]
+    for name, method in METHODS.items():
+        if given.methods and not {name, method.family} & set(given.methods):
+            continue
+        for case in cases_of_sizes(name, sizes, given.seed) if sizes else draw_cases(name, given.cases, given.seed):
             for result in run_case(name, *case, given.seed):
                 results.append(result)
                 print(result.line, flush=True)

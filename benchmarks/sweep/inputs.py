@@ -1,6 +1,8 @@
 """Synthetic rows of every kind that the sweep tries."""
 
 import numpy as np
+import scipy.sparse
+from sklearn.feature_extraction.text import TfidfTransformer
 
 WIDTHS = (2, 16, 128, 768, 1536)
 DTYPES = ("float64", "float32", "float16", "uint8")
@@ -26,3 +28,13 @@ def make_rows(kind, n, d, dtype, random):
     if dtype == "uint8":
         return np.clip(X * (30 / X[:2000].std()) + 128, 1, 255).astype(np.uint8)
     return X.astype(dtype) + np.array(OFFSETS[dtype] if kind == "far" else 0, dtype)
+
+
+def as_tf_idf(X, vocabulary=30_000, length=16):
+    """A short text for each row. Words follow Zipf's law, and half of them depend on the row's largest column."""
+    random, n = np.random.default_rng(len(X)), len(X)
+    words = random.zipf(1.2, (n, length)) % vocabulary
+    words[:, ::2] = (words[:, ::2] + 997 * (1 + X.argmax(axis=1)[:, None])) % vocabulary
+    places = np.repeat(np.arange(n, dtype=np.int32), length), words.ravel().astype(np.int32)
+    counts = scipy.sparse.csr_matrix((np.ones(words.size, np.float32), places), (n, vocabulary))
+    return TfidfTransformer().fit_transform(counts).astype(np.float64 if X.itemsize == 8 else np.float32)

@@ -18,6 +18,7 @@ class Job(NamedTuple):
     command: str = ""  # the same job on the command line; see `time_command`
     before: str = ""  # a command to run first, untimed
     column: np.ndarray | None = None  # with one, the input is a table that has it as "class"
+    files: dict | None = None  # arrays or sparse matrices that the command names, as {X} names the input
 
 
 class Method(NamedTuple):

@@ -6,7 +6,7 @@ from faiss.contrib.e_means import NumpyEmeans
 from sklearn import cluster, metrics
 
 import gpuclust as gc
-from benchmarks.sweep.inputs import WIDTHS
+from benchmarks.sweep.inputs import WIDTHS, as_tf_idf
 from benchmarks.sweep.job import Job, alone, differing, linear, method, real, relative, rough_kmeans, single, unit
 
 
@@ -82,6 +82,19 @@ def transform(X, k):
     model, _ = rough_kmeans(X, k)
     peers = {"scikit-learn": lambda: metrics.pairwise_distances(real(X), model.cluster_centers_)}
     return Job(lambda: model.transform(X), peers)
+
+
+@method("k-means", lambda _d, k: min(1e6, 2e7 / k), (5, 20, 100), (16,))
+def sparse_kmeans(X, k):
+    rows = as_tf_idf(X)
+    return Job(
+        lambda: gc.KMeans(k, random_state=0).fit(rows).inertia_,
+        {"scikit-learn": lambda: cluster.KMeans(k, random_state=0).fit(rows).inertia_},
+        relative("loss"),
+        f"as TF-IDF of {rows.shape[1]} words",
+        f"kmeans -k {k}",
+        files={"X": rows},
+    )
 
 
 alone(
