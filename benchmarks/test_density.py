@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from sklearn import cluster
+from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.real_sets import load
@@ -62,6 +63,11 @@ def test_denclue(compare, merge_within):
     compare(
         f"DENCLUE, 10,000 cities, merge_within={merge_within}", lambda: model.fit_predict(X), None, None, count_clusters
     )
+
+
+def test_denclue_in_many_columns(compare):
+    X, model = make_blobs(10_000, 128, centers=10, center_box=(-2, 2), random_state=0)[0], DENCLUE(device="cpu")
+    compare("DENCLUE, 10,000 x 128 blobs", lambda: model.fit_predict(X), None, None, count_clusters)
 
 
 def count_clusters(labels, _):

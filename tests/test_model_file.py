@@ -106,7 +106,9 @@ def test_a_fit_sets_only_declared_state_and_stored_files_hold_no_other(name):
     fitted = clone(stored).fit(rows, np.arange(len(rows)) % 2)
     known = {*fitted.get_params(), *declared_state(type(fitted)).values()}
     assert set(fitted.__getstate__()) <= known
-    assert set(vars(stored)) == set(fitted.__getstate__())
+    # These report what a default chose. Nothing reads them after the fit, so an older file can lack them.
+    newer = {"Chameleon": {"n_neighbors_"}, "WaveCluster": {"threshold_"}}.get(name, set())
+    assert set(vars(stored)) | newer == set(fitted.__getstate__())
 
 
 def test_the_input_schema_added_attributes_and_output_choice_are_kept(tmp_path):

@@ -8,13 +8,17 @@ import numpy as np
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.pairs_protocol import PairIndex, Progress, quiet
-from gpuclust.backend.protocol import Backend, Detail, Points
+from gpuclust.backend.protocol import Array, Backend, Detail, Points
+from gpuclust.backend.routes import take_route
 from gpuclust.config import require_memory
 
 # Values in a block of climbers or of distances. It is fixed, so results do not depend on the memory budget.
 BLOCK_VALUES = 2**19
 # Modes that are compared with each other at once.
 MODES_AT_ONCE = 256
+# From this width, matrix products over all pairs beat a radius search once this fraction of pairs is within the radius.
+PRODUCT_COLUMNS, PRODUCT_FRACTION = 16, 0.25
+TILE_ROWS = 2048
 
 
 class KernelDensity(NamedTuple):
@@ -24,6 +28,18 @@ class KernelDensity(NamedTuple):
     backend: Backend
     radius: float
     bandwidth: float | None = None  # the Gaussian's standard deviation, as a `length`; None for the flat kernel
+    by_products: bool = False
+
+    @classmethod
+    def gaussian(cls, rows: PairIndex, backend: Backend, radius: float, bandwidth: float) -> "KernelDensity":
+        """In many dimensions distances are so alike that the radius may leave out few rows, and a search is no help."""
+        preferred = "search"
+        if rows.points.shape[1] >= PRODUCT_COLUMNS:
+            sample = backend.asarray(np.random.default_rng(0).integers(rows.size, size=128), np.int64)
+            if float((rows.distances(sample, sample) <= radius).mean()) > PRODUCT_FRACTION:
+                preferred = "products"
+        route = take_route("kernel_density", preferred, ("search", "products"))
+        return cls(rows, backend, radius, bandwidth, route == "products")
 
     def evaluate(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The density at each place, and the kernel-weighted mean of the rows, or the place itself if none is near.
@@ -31,10 +47,34 @@ class KernelDensity(NamedTuple):
         Under the cosine metric, places and means are unit vectors.
         """
         queries = self.backend.points(places, self.rows.metric.unit_rows)
-        found = self.rows.radius_sums(self.radius, queries, bandwidth=self.bandwidth, moments=True)
+        if self.by_products:
+            found = self._sums_by_products(queries)
+        else:
+            found = self.rows.radius_sums(self.radius, queries, bandwidth=self.bandwidth, moments=True)
         density, sums = map(to_host, found)
         divisors = np.linalg.norm(sums, axis=1, keepdims=True) if self.rows.metric.unit_rows else density[:, None]
         return density, np.divide(sums, divisors, out=places.copy(), where=divisors > 0)
+
+    def _sums_by_products(self, queries: Points) -> tuple[Array, Array]:
+        """What `radius_sums` gives for the Gaussian kernel, from tiles of all the distances."""
+        assert self.bandwidth is not None
+        xp, (m, d), n = self.backend.xp, queries.shape, self.rows.size
+        density, sums = xp.zeros(m), xp.zeros((m, d))
+        for start in range(0, n, TILE_ROWS):
+            columns = xp.arange(start, min(start + TILE_ROWS, n), dtype=np.int64)
+            tile = self.rows.points.take(columns)
+            for first in range(0, m, TILE_ROWS):
+                last = min(first + TILE_ROWS, m)
+                weights = self.rows.distances(xp.arange(first, last, dtype=np.int64), columns, queries)
+                within = weights <= self.radius
+                # Between unit rows, the squared Euclidean distance is twice the cosine distance.
+                weights *= 2 if self.rows.metric.unit_rows else weights
+                weights *= -0.5 / self.bandwidth**2
+                xp.exp(weights, out=weights)
+                weights *= within
+                density[first:last] += weights.sum(axis=1)
+                sums[first:last] += self.backend.matmul(weights, tile)
+        return density, sums
 
 
 class Ascents(NamedTuple):

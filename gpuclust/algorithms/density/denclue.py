@@ -28,11 +28,15 @@ from gpuclust.data.executor import Chunk
 from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE, POSITIVE_INTEGER, Interval, StrOptions
+from gpuclust.structures import density_peaks
 from gpuclust.structures.dendrogram import number_by_first_row
 
 # In bandwidths: the kernel is cut off where it falls below exp(-8).
 CUTOFF = 4
 BANDWIDTH_SAMPLE = 256
+# Values of `min_density`, over the median density at the rows. Of equally good ones the earliest is taken.
+USUAL_FRACTION = 0.75
+FRACTIONS = (USUAL_FRACTION, 0.6, 0.9, 0.45, 1.05, 0.3, 1.2, 0.15, 1.4, 1.6, 2.0)
 
 
 class DENCLUE(ClusterMixin, RowKeeper):
@@ -47,9 +51,10 @@ class DENCLUE(ClusterMixin, RowKeeper):
     ----------
     bandwidth : float, default=None
         The kernel's standard deviation, as a distance in `metric`. By default, half the median distance within
-        which a row has sqrt(n) rows.
+        which a row has sqrt(n) rows; in over 6 columns, less.
     min_density : float, default=None
-        By default, three quarters of the median density at the rows.
+        By default, three quarters of the median density at the rows. In up to 6 columns, if `bandwidth` is not given
+        either, it is the level that best parts the peaks of a kNN density in a sample.
     metric : {"euclidean", "cosine"}, default="euclidean"
         With "cosine", the density and the climbs are on the unit sphere.
     tol : float, default=1e-3
@@ -139,14 +144,10 @@ class DENCLUE(ClusterMixin, RowKeeper):
                     index, backend, points, self.merge_within / np.sqrt(points.shape[1]), progress
                 )
             self.densities_, self.n_iter_ = ascents.start_densities, ascents.steps
-            self.min_density_ = float(
-                0.75 * np.median(self.densities_) if self.min_density is None else self.min_density
-            )
+            self.min_density_ = self._min_density(index, backend, ascents)
             peaks = highest_modes(ascents, self.min_density_, metric.limit(self.bandwidth_), backend)
             self.attractors_, self.attractor_densities_ = ascents.modes[peaks], ascents.densities[peaks]
-            reached = _attractors_reached(ascents, self.attractors_, self.min_density_, np.inf, backend)
-            clusters = np.append(self._join_along_ridges(index, backend, reached), -1)
-            self.labels_ = number_by_first_row(clusters[reached])
+            reached, self.labels_ = self._label(index, backend, ascents, peaks, self.min_density_)
             self.attractor_labels_ = np.empty(len(peaks), np.int32)
             self.attractor_labels_[reached[reached >= 0]] = self.labels_[reached >= 0]
             self._keep_rows(index)
@@ -168,9 +169,35 @@ class DENCLUE(ClusterMixin, RowKeeper):
     def _climber(self) -> "_Climber":
         return _Climber(self.bandwidth_, self.tol, self.max_iter)
 
-    def _join_along_ridges(self, index: PairIndex, backend: Backend, reached: np.ndarray) -> np.ndarray:
-        """A cluster for each attractor."""
-        count, dense = len(self.attractors_), np.flatnonzero((self.densities_ >= self.min_density_) & (reached >= 0))
+    def _min_density(self, index: PairIndex, backend: Backend, ascents: Ascents) -> float:
+        if self.min_density is not None:
+            return float(self.min_density)
+        median, rows = float(np.median(self.densities_)), density_peaks.pilot_rows(index.size)
+        if self.bandwidth is not None or index.points.shape[1] > density_peaks.MAX_COLUMNS:
+            return USUAL_FRACTION * median
+        pilot = density_peaks.pilot_labels(to_host(index.points.take(backend.asarray(rows))))
+        if pilot is None:
+            return USUAL_FRACTION * median
+        peaks = highest_modes(ascents, min(FRACTIONS) * median, index.metric.limit(self.bandwidth_), backend)
+        trials = (
+            (level, self._label(index, backend, ascents, peaks[ascents.densities[peaks] >= level], level)[1][rows])
+            for level in median * np.array(FRACTIONS)
+        )
+        return float(density_peaks.best_setting(pilot, trials))
+
+    def _label(
+        self, index: PairIndex, backend: Backend, ascents: Ascents, peaks: np.ndarray, min_density: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's attractor among the modes `peaks`, and its cluster."""
+        reached = _attractors_reached(ascents, ascents.modes[peaks], min_density, np.inf, backend)
+        dense = np.flatnonzero((self.densities_ >= min_density) & (reached >= 0))
+        clusters = np.append(self._join_along_ridges(index, backend, reached, dense, len(peaks)), -1)
+        return reached, number_by_first_row(clusters[reached])
+
+    def _join_along_ridges(
+        self, index: PairIndex, backend: Backend, reached: np.ndarray, dense: np.ndarray, count: int
+    ) -> np.ndarray:
+        """A cluster for each of `count` attractors, by the links between the rows `dense`."""
         if count < 2 or not len(dense):
             return np.arange(count)
         points = backend.points(index.points.values[backend.asarray(dense)], index.metric.unit_rows)
@@ -188,7 +215,7 @@ class _Climber(NamedTuple):
         sigma = length(index.metric, self.bandwidth)
         radius = self.bandwidth * (CUTOFF**2 if index.metric.unit_rows else CUTOFF)
         return climb(
-            KernelDensity(index, backend, radius, sigma),
+            KernelDensity.gaussian(index, backend, radius, sigma),
             starts,
             self.tol * sigma,
             self.max_iter,
@@ -222,7 +249,12 @@ def _estimate_bandwidth(index: PairIndex, backend: Backend) -> float:
     sample = np.random.default_rng(0).choice(n, min(n, BANDWIDTH_SAMPLE), replace=False)
     rank = min(round(np.sqrt(n)) + 1, n)
     if typical := float(np.median(distances_to_rank(index, backend, sample, rank, quiet))):
-        return typical / 2
+        if index.points.shape[1] <= density_peaks.MAX_COLUMNS:
+            return typical / 2
+        # In many dimensions other clusters are hardly farther than a row's own, and a wide kernel blends them. Under
+        # this one, sqrt(n) rows at the typical distance weigh as much as the row itself. Cosine distances are squares.
+        squared_ratio = max(np.log(n), 4)
+        return float(typical / (squared_ratio if index.metric.unit_rows else np.sqrt(squared_ratio)))
     # Most rows lie in groups of copies. A kernel too narrow to reach from one to another keeps them apart.
     distances = to_host(index.distances(backend.asarray(sample), backend.asarray(sample)))
     return float(distances[distances > 0].min()) / CUTOFF**3 if distances.any() else 1.0

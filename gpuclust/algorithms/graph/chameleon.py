@@ -1,5 +1,6 @@
 """The Chameleon estimator (Karypis, Han and Kumar, 1999)."""
 
+import math
 from numbers import Real
 from typing import Any, Self
 
@@ -27,6 +28,9 @@ from gpuclust.structures.spanning_tree import Edges
 
 # By default a piece holds at most this fraction of the rows, and of an average cluster's.
 FRACTION_OF_ROWS, FRACTION_OF_CLUSTER = 0.025, 0.25
+# By default a row has sqrt(n) / 4 neighbours, within these limits. Few keep the thin shapes of a small set apart, and
+# many make the weights of cuts steady enough to tell a large set's clusters from its noise.
+MIN_NEIGHBORS, MAX_NEIGHBORS = 6, 20
 
 
 class Chameleon(ClusterMixin, RecallEstimator):
@@ -37,8 +41,8 @@ class Chameleon(ClusterMixin, RecallEstimator):
     Parameters
     ----------
     n_clusters : int, default=2
-    n_neighbors : int, default=10
-        Other rows that each row is linked to.
+    n_neighbors : int, default=None
+        Other rows that each row is linked to. By default sqrt(n) / 4, from 6 to 20, and at most those of a given graph.
     max_subcluster_size : int, default=None
         The first phase cuts until no piece is larger. It should be below the smallest true cluster. By default
         it is 2.5% of the rows or a quarter of an average cluster, whichever is less.
@@ -64,6 +68,7 @@ class Chameleon(ClusterMixin, RecallEstimator):
         Clusters are numbered by their lowest rows.
     subcluster_labels_ : array of shape (n,)
         The pieces of the first phase.
+    n_neighbors_ : int
     recall_ : float
         The measured recall of the kNN graph; 1 if the search was exact.
     device_ : str
@@ -75,12 +80,12 @@ class Chameleon(ClusterMixin, RecallEstimator):
     [0, 0, 0, 1, 1, 1]
     """
 
-    _saved = saved("subcluster_labels_")
+    _saved = saved("subcluster_labels_", "n_neighbors_")
     _parameter_constraints = {
         **RecallEstimator._parameter_constraints,
         **RECALL_CONSTRAINTS,
         "n_clusters": [POSITIVE_INTEGER],
-        "n_neighbors": [POSITIVE_INTEGER],
+        "n_neighbors": [POSITIVE_INTEGER, None],
         "max_subcluster_size": [POSITIVE_INTEGER, None],
         "min_cluster_size": [POSITIVE_INTEGER, None],
         "alpha": [NON_NEGATIVE],
@@ -92,7 +97,7 @@ class Chameleon(ClusterMixin, RecallEstimator):
         self,
         n_clusters: int = 2,
         *,
-        n_neighbors: int = 10,
+        n_neighbors: int | None = None,
         max_subcluster_size: int | None = None,
         min_cluster_size: int | None = None,
         alpha: float = 2.0,
@@ -123,7 +128,8 @@ class Chameleon(ClusterMixin, RecallEstimator):
         """
         with self._fitting() as backend:
             dataset = self._dataset(X, reset=True)
-            n, k = len(dataset), min(self.n_neighbors, len(dataset) - 1)
+            self.n_neighbors_ = self.n_neighbors or _usual_neighbors(len(dataset), graph)
+            n, k = len(dataset), min(self.n_neighbors_, len(dataset) - 1)
             require_rows(n, self.n_clusters)
             require_room_for_graph(n, k)
             max_size, seed = self._largest_piece(n), int(generator(self.random_state).integers(2**31))
@@ -154,10 +160,15 @@ class Chameleon(ClusterMixin, RecallEstimator):
         k, wanted = self.n_clusters, self.max_subcluster_size
         if wanted is None:
             # A piece smaller than a neighbourhood is a clique, whose bisection does not reflect its cluster.
-            return min(max(int(n * min(FRACTION_OF_ROWS, FRACTION_OF_CLUSTER / k)), 2 * self.n_neighbors), n // k)
+            return min(max(int(n * min(FRACTION_OF_ROWS, FRACTION_OF_CLUSTER / k)), 2 * self.n_neighbors_), n // k)
         if -(-n // wanted) < k:
             raise ValueError(f"max_subcluster_size={wanted} is too large to cut {n} rows into n_clusters={k}.")
         return wanted
+
+
+def _usual_neighbors(n: int, graph: KnnGraph | None) -> int:
+    listed = graph.k if isinstance(graph, KnnGraph) else MAX_NEIGHBORS
+    return max(min(math.isqrt(n) // 4, listed, MAX_NEIGHBORS), MIN_NEIGHBORS)
 
 
 def _without_spare_copies(distances: np.ndarray, rows: np.ndarray, min_rows: int) -> tuple[np.ndarray, np.ndarray]:

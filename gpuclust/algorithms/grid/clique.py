@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
+from copy import copy
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.algorithms.base import Estimator, like_input
 from gpuclust.algorithms.grid import row_sets, units
+from gpuclust.algorithms.grid.defaults import FRACTIONS, Pilot
 from gpuclust.algorithms.grid.distinct import without_projections, without_repeats
 from gpuclust.algorithms.grid.units import Cluster, Units
 from gpuclust.backend.arrays import to_host
@@ -31,6 +33,8 @@ from gpuclust.structures.cells import Grid
 MIN_LIFT = 1.25
 # Judging a cluster takes as long as counting about this many candidate units.
 CLUSTER_COST = 50
+# In more columns, clusters are sought in subspaces, where a pilot of all the columns would not see them.
+MAX_PILOT_COLUMNS = 3
 
 
 class CLIQUE(ClusterMixin, Estimator):
@@ -43,6 +47,7 @@ class CLIQUE(ClusterMixin, Estimator):
     threshold : "auto" or float, default="auto"
         A unit is dense if it holds more than this fraction of the rows (the paper's tau).
         "auto" is 1.5 / n_cells^2, so that a plane filled evenly is not dense, and at least 2 rows.
+        In up to 3 columns, if both are "auto", they are the pair that best parts the peaks of the density in a sample.
     keep : {"distinct", "all"}, default="distinct"
         "all" is the paper's answer, which has every projection of every cluster. "distinct" leaves out units
         that their projections explain, and clusters whose rows are mostly in wider or earlier ones that share columns.
@@ -129,10 +134,11 @@ class CLIQUE(ClusterMixin, Estimator):
             self.n_cells_ = min(max(math.isqrt(n // 2), 3), 10) if auto else int(self.n_cells)
             min_count = max(1.5 * n / self.n_cells_**2, 1.5) if isinstance(self.threshold, str) else self.threshold * n
             self.threshold_ = min_count / n
-            self.bounds_, _ = cells.survey(executor, self.bounds)
+            self.bounds_, sample = cells.survey(executor, self.bounds)
+            if auto and isinstance(self.threshold, str) and (pilot := self._pilot(sample)):
+                self.n_cells_, self.threshold_ = self._choose_grid(pilot)
             sets = self._interval_sets(executor)
-            # The margin keeps a fraction such as 0.29 of 100 rows, which rounds to 28.999..., from admitting 29.
-            clusters, rows = self._choose(self._search(sets, n, min_count * (1 + 1e-12)), sets)
+            clusters, rows = self._choose(self._search(sets, n), sets)
             self.subspaces_ = [tuple((items[0] // self._slots).tolist()) for items in clusters]
             self.units_ = [items % self._slots for items in clusters]
             self.labels_, self.overlaps_ = (
@@ -184,8 +190,30 @@ class CLIQUE(ClusterMixin, Estimator):
         (codes,) = executor.map(partial(cells.map_columns, partial(_codes, self._grid, self._slots)))
         return row_sets.interval_sets(codes, self._slots)
 
-    def _search(self, sets: np.ndarray, n: int, min_count: float) -> list[Cluster]:
+    def _pilot(self, sample: np.ndarray) -> Pilot | None:
+        searches_all = self.keep == "distinct" and self.max_dimensions is None
+        return Pilot.of(self.bounds_, sample) if searches_all and len(sample) <= MAX_PILOT_COLUMNS else None
+
+    def _choose_grid(self, pilot: Pilot) -> tuple[int, float]:
+        usual = cells.choose_n_cells(self.bounds_, pilot.columns, self.max_candidates // 32)
+        return pilot.choose(
+            usual, cells.finest(self.bounds_, self.max_candidates // 4), partial(self._trials, pilot.columns)
+        )
+
+    def _trials(self, columns: np.ndarray, n_cells: int) -> Iterator[tuple[float, np.ndarray]]:
+        trial, m = copy(self), columns.shape[1]
+        trial.n_cells_ = n_cells
+        sets = row_sets.interval_sets(_codes(trial._grid, trial._slots, np, columns), trial._slots)
+        typical = cells.typical(np.unique(trial._grid.keys(np, columns), return_counts=True)[1])
+        for min_count in dict.fromkeys(math.ceil(fraction * typical) for fraction in FRACTIONS):
+            trial.threshold_ = (min_count - 0.5) / m
+            _, rows = trial._choose(trial._search(sets, m), sets)
+            yield trial.threshold_, _first_holders(iter(rows), m, sets.shape[1])
+
+    def _search(self, sets: np.ndarray, n: int) -> list[Cluster]:
         """The clusters of all subspaces, the most evident first."""
+        # The margin keeps a fraction such as 0.29 of 100 rows, which rounds to 28.999..., from admitting 29.
+        min_count = self.threshold_ * n * (1 + 1e-12)
         shape = self._grid.shape
         # A constant column would only double every subspace.
         columns = np.flatnonzero(shape == shape.max())

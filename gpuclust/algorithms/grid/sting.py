@@ -1,6 +1,7 @@
 """STING (Wang, Yang and Muntz, 1997): a hierarchy of cell statistics, and queries answered from it."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +10,9 @@ from scipy.special import ndtr
 from sklearn.base import ClusterMixin
 
 from gpuclust.algorithms.base import Estimator, like_input
-from gpuclust.algorithms.grid.common import COUNT_OR_AUTO, FEWER_COLUMNS, GRID_CONSTRAINTS, min_cluster_rows
+from gpuclust.algorithms.grid.common import COUNT_OR_AUTO, FEWER_COLUMNS, GRID_CONSTRAINTS, label_cells
+from gpuclust.algorithms.grid.defaults import FRACTIONS, USUAL_FRACTION, Pilot
+from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
 from gpuclust.config import require_memory
@@ -18,6 +21,8 @@ from gpuclust.persistence.state import saved
 from gpuclust.progress import progress_bar
 from gpuclust.structures import cells
 from gpuclust.structures.cells import Grid
+
+MAX_AUTO_CELLS = 2**61
 
 
 class Level(NamedTuple):
@@ -49,9 +54,10 @@ class STING(ClusterMixin, Estimator):
     ----------
     n_cells : "auto", int or array of shape (d,), default="auto"
         Intervals on each axis at the bottom level. Each level above halves them, up to a single cell.
-        "auto" is the finest grid in which the typical row shares its cell with several others.
     min_count : "auto" or int, default="auto"
-        The rows that make a bottom cell dense. "auto" is a quarter of those in the typical row's cell.
+        The rows that make a bottom cell dense. If both are "auto", they are the pair that best parts the peaks of
+        the density in a sample. Alone, `n_cells="auto"` is the finest grid in which the typical row shares its cell
+        with several others, and `min_count="auto"` is a quarter of the rows in that cell.
     min_cluster_size : "auto" or int, default="auto"
         Regions with fewer rows are noise. "auto" is two typical cells' worth, and at most 5% of the rows.
     borders : bool, default=True
@@ -110,8 +116,8 @@ class STING(ClusterMixin, Estimator):
             n, d = executor.shape
             values = _checked_values(values, n)
             self.bounds_, sample = cells.survey(executor, self.bounds)
-            auto = isinstance(self.n_cells, str)
-            grid = Grid.over(self.bounds_, cells.choose_n_cells(self.bounds_, sample, 2**61) if auto else self.n_cells)
+            n_cells, fraction = self._choose_grid(sample)
+            grid = Grid.over(self.bounds_, n_cells)
             job = f"A grid of {grid.shape.max()} cells on each of {d} axes"
             if grid.size > cells.MAX_KEYS:
                 raise ValueError(f"{job} has more than 2^62 cells; {FEWER_COLUMNS}.")
@@ -121,13 +127,11 @@ class STING(ClusterMixin, Estimator):
             self._keys, places = cells.group_keys(executor.map(partial(cells.map_columns, grid.keys))[0], grid.size)
             self._levels = _hierarchy(self._keys, grid.shape, places, values)
             progress(1)
-            typical = cells.typical(self.levels_[-1].count)
-            self.min_count_ = max(math.ceil(typical / 4), 1) if isinstance(self.min_count, str) else self.min_count
-            regions = self.query(self.min_count_, min_size=min_cluster_rows(self.min_cluster_size, n, typical))
-            labels = np.full(len(self._keys), -1, np.int32)
-            labels[regions.cells] = regions.labels
-            if self.borders:
-                labels = cells.with_borders(backend, self.levels_[-1].coordinates, labels)
+            bottom = self.levels_[-1]
+            self.min_count_ = _min_count(bottom.count, fraction) if isinstance(self.min_count, str) else self.min_count
+            labels = label_cells(
+                backend, bottom.coordinates, bottom.count, self.min_count_, self.min_cluster_size, n, self.borders
+            )
             self._cell_labels, self.labels_ = labels, np.append(labels, np.int32(-1))[places]
         return self
 
@@ -188,6 +192,28 @@ class STING(ClusterMixin, Estimator):
     def _grid(self) -> Grid:
         return Grid(self.bounds_[0], self.bounds_[1], self.n_cells_)
 
+    def _choose_grid(self, sample: np.ndarray) -> tuple[Any, float]:
+        """The intervals on each axis, and the fraction of the typical row's cell that makes a cell dense."""
+        if not isinstance(self.n_cells, str):
+            return self.n_cells, USUAL_FRACTION
+        usual = cells.choose_n_cells(self.bounds_, sample, MAX_AUTO_CELLS)
+        pilot = Pilot.of(self.bounds_, sample) if isinstance(self.min_count, str) else None
+        if pilot is None:
+            return usual, USUAL_FRACTION
+        return pilot.choose(usual, cells.finest(self.bounds_, MAX_AUTO_CELLS), partial(self._trials, pilot.columns))
+
+    def _trials(self, columns: np.ndarray, n_cells: int) -> Iterator[tuple[float, np.ndarray]]:
+        grid = Grid.over(self.bounds_, n_cells)
+        keys, places, counts = np.unique(grid.keys(np, columns), return_inverse=True, return_counts=True)
+        coordinates, tried = cells.cell_coordinates(keys, grid.shape), set()
+        for fraction in FRACTIONS:
+            if (min_count := _min_count(counts, fraction)) not in tried:
+                tried.add(min_count)
+                labels = label_cells(
+                    get_backend("cpu"), coordinates, counts, min_count, "auto", len(places), self.borders
+                )
+                yield fraction, labels[places]
+
     def _intervals_within(self, within: Any) -> np.ndarray:
         """The first and last bottom interval, on each axis, that a box meets. The last is -1 if it meets none."""
         box = self.bounds_ if within is None else np.array(within, np.float64)
@@ -196,6 +222,10 @@ class STING(ClusterMixin, Estimator):
         ends = self._grid.intervals(np, box.T)[0].T.astype(np.int64)
         ends[1, (box[1] < self.bounds_[0]) | (box[0] > self.bounds_[1])] = -1
         return ends
+
+
+def _min_count(counts: np.ndarray, fraction: float) -> int:
+    return max(math.ceil(fraction * cells.typical(counts)), 1)
 
 
 def _checked_values(values: Any, n: int) -> np.ndarray | None:

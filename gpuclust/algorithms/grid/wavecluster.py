@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterator
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -10,7 +11,9 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from gpuclust.algorithms.base import Estimator, like_input
-from gpuclust.algorithms.grid.common import FEWER_COLUMNS, GRID_CONSTRAINTS, min_cluster_rows
+from gpuclust.algorithms.grid.common import FEWER_COLUMNS, GRID_CONSTRAINTS, label_cells
+from gpuclust.algorithms.grid.defaults import FRACTIONS, USUAL_FRACTION, Pilot
+from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.config import require_memory
@@ -49,16 +52,17 @@ class WaveCluster(ClusterMixin, Estimator):
     Parameters
     ----------
     n_cells : "auto", int or array of shape (d,), default="auto"
-        Intervals on each axis before the transform. Under "auto", the typical row shares its cell of level 1
-        with several others.
+        Intervals on each axis before the transform.
     wavelet : {"cdf22", "cdf42", "db2", "haar"} or array, default="cdf22"
         The wavelet, or the taps of its low-pass filter.
     level : int, default=1
         The resolution of `labels_`. Each level halves the cells on each axis; 0 is the grid as it is.
     n_levels : int, default=3
         Levels 1 to `n_levels` are clustered as well, for `predict(X, level)`.
-    threshold : float, default=0.25
-        A cell is significant if its density is at least this fraction of that around the typical row.
+    threshold : "auto" or float, default="auto"
+        A cell is significant if its density is at least this fraction of that around the typical row. If `n_cells` is
+        "auto" too, they are the pair that best parts the peaks of the density in a sample, at level 1. Alone,
+        `n_cells="auto"` puts several rows in the typical row's cell of level 1, and `threshold="auto"` is 0.25.
     min_cluster_size : "auto" or int, default="auto"
         Regions with a lower filtered count are noise. "auto" is two typical cells' worth, and at most 5% of the rows.
     borders : bool, default=True
@@ -76,6 +80,7 @@ class WaveCluster(ClusterMixin, Estimator):
         Equal to `predict(X)`; -1 is noise.
     resolutions_ : dict from level to Resolution
     n_cells_ : array of shape (d,)
+    threshold_ : float
     bounds_ : array of shape (2, d)
     device_ : str
 
@@ -86,13 +91,13 @@ class WaveCluster(ClusterMixin, Estimator):
     [0, 0, 0, 1, 1, 1]
     """
 
-    _saved = saved("n_cells_", "bounds_", resolutions="_resolutions")
+    _saved = saved("n_cells_", "threshold_", "bounds_", resolutions="_resolutions")
     _parameter_constraints = {
         **GRID_CONSTRAINTS,
         "wavelet": [StrOptions(set(WAVELETS)), "array-like"],
         "level": [Interval(Integral, 0, 32, closed="both")],
         "n_levels": [Interval(Integral, 1, 32, closed="both")],
-        "threshold": [NON_NEGATIVE],
+        "threshold": [StrOptions({"auto"}), NON_NEGATIVE],
     }
 
     def __init__(
@@ -102,7 +107,7 @@ class WaveCluster(ClusterMixin, Estimator):
         wavelet: Any = "cdf22",
         level: int = 1,
         n_levels: int = 3,
-        threshold: float = 0.25,
+        threshold: float | str = "auto",
         min_cluster_size: int | str = "auto",
         borders: bool = True,
         bounds: Any = None,
@@ -125,7 +130,8 @@ class WaveCluster(ClusterMixin, Estimator):
         with self._fitting() as backend, progress_bar("WaveCluster", 4, self.verbose) as progress:
             taps, executor = self._taps(), self._executor(X, backend, reset=True)
             self.bounds_, sample = cells.survey(executor, self.bounds)
-            grid = Grid.over(self.bounds_, self._n_cells(sample))
+            n_cells, self.threshold_ = self._choose_grid(sample)
+            grid = Grid.over(self.bounds_, n_cells)
             job = f"A grid of {grid.shape.max()} cells on each of {executor.shape[1]} axes"
             # The counts with their filtered copies, and the coordinates of the finest level that is clustered.
             clustered = math.prod((grid.shape // 2 + 1).tolist()) if self.level else grid.size
@@ -181,23 +187,35 @@ class WaveCluster(ClusterMixin, Estimator):
             raise ValueError("wavelet must be a name, or a low-pass filter: finite taps with a positive sum.")
         return 2 * taps / taps.sum()
 
-    def _n_cells(self, sample: np.ndarray) -> Any:
+    def _choose_grid(self, sample: np.ndarray) -> tuple[Any, float]:
+        """The intervals on each axis, and the threshold."""
+        threshold = USUAL_FRACTION if isinstance(self.threshold, str) else float(self.threshold)
         if not isinstance(self.n_cells, str):
-            return self.n_cells
-        return min(
-            2 * cells.choose_n_cells(self.bounds_, sample, MAX_AUTO_CELLS),
-            cells.finest(self.bounds_, MAX_AUTO_CELLS),
-        )
+            return self.n_cells, threshold
+        most = cells.finest(self.bounds_, MAX_AUTO_CELLS)
+        usual = min(2 * cells.choose_n_cells(self.bounds_, sample, MAX_AUTO_CELLS), most)
+        pilot = Pilot.of(self.bounds_, sample) if isinstance(self.threshold, str) else None
+        return (usual, threshold) if pilot is None else pilot.choose(usual, most, partial(self._trials, pilot.columns))
+
+    def _trials(self, columns: np.ndarray, n_cells: int) -> Iterator[tuple[float, np.ndarray]]:
+        grid, backend, n = Grid.over(self.bounds_, n_cells), get_backend("cpu"), columns.shape[1]
+        counts = np.bincount(grid.keys(np, columns), minlength=grid.size)
+        keys = np.flatnonzero(approximate(np, counts, grid, self._taps(), absolute=True)[0])
+        density, grid = approximate(np, counts, grid, self._taps())
+        density, coordinates = density[keys], cells.cell_coordinates(keys, grid.shape)
+        typical, places = cells.typical(density[density > 0]), cells.find_keys(keys, grid.keys(np, columns))
+        for threshold in FRACTIONS:
+            labels = label_cells(backend, coordinates, density, threshold * typical, "auto", n, self.borders)
+            yield threshold, np.append(labels, -1)[places]
 
     def _regions(self, backend: Backend, density: Array, reach: Array, grid: Grid, n: int) -> Resolution:
         keys = backend.xp.flatnonzero(reach)
         keys, density = to_host(keys), to_host(density[keys])
-        typical, coordinates = cells.typical(density[density > 0]), cells.cell_coordinates(keys, grid.shape)
-        significant, labels = density >= self.threshold * typical, np.full(len(keys), -1, np.int32)
-        min_size = min_cluster_rows(self.min_cluster_size, n, typical)
-        labels[significant] = cells.label_regions(backend, coordinates[significant], density[significant], min_size)
-        if self.borders:
-            labels = cells.with_borders(backend, coordinates, labels)
+        least, coordinates = (
+            self.threshold_ * cells.typical(density[density > 0]),
+            cells.cell_coordinates(keys, grid.shape),
+        )
+        labels = label_cells(backend, coordinates, density, least, self.min_cluster_size, n, self.borders)
         return Resolution(*grid, keys[labels >= 0], labels[labels >= 0], density[labels >= 0])
 
 

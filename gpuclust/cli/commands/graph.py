@@ -45,7 +45,9 @@ def spectral(
 @estimator_command("chameleon", graph=True)
 def chameleon(
     k: ClusterCount,
-    n_neighbors: Neighbors = 10,
+    n_neighbors: Annotated[
+        int | None, Option("--n-neighbors", "--neighbors", min=1, help="Neighbours of each row. [default: 6 to 20]")
+    ] = None,
     max_subcluster_size: Annotated[int | None, Option(min=1, help="The most rows in a piece of the graph.")] = None,
     min_cluster_size: Annotated[int | None, Option(min=1, help="Smaller groups stay with a neighbour.")] = None,
     alpha: Annotated[float, Option(min=0, help="The power of closeness beside interconnectivity.")] = 2.0,

@@ -36,7 +36,9 @@ def wavecluster(
     n_cells: Cells = None,
     wavelet: Annotated[Literal["cdf22", "cdf42", "db2", "haar"], Option(help="The wavelet.")] = "cdf22",
     level: Annotated[int, Option(min=0, help="The resolution: each level halves the cells on each axis.")] = 1,
-    threshold: Annotated[float, Option(min=0, help="The least density, as a share of the typical row's.")] = 0.25,
+    threshold: Annotated[
+        float | None, Option(min=0, help="The least density, as a share of the typical row's. [default: auto]")
+    ] = None,
     min_cluster_size: MinClusterSize = None,
     borders: Borders = True,
 ) -> Any:
@@ -45,7 +47,7 @@ def wavecluster(
         n_cells or "auto",
         wavelet=wavelet,
         level=level,
-        threshold=threshold,
+        threshold="auto" if threshold is None else threshold,
         min_cluster_size=min_cluster_size or "auto",
         borders=borders,
     )
