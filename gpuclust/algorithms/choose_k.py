@@ -1,5 +1,7 @@
 """Choosing the number of clusters."""
 
+import math
+import warnings
 from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -26,6 +28,12 @@ from gpuclust.sklearn_private import check_parameters
 CRITERIA = ("silhouette", "calinski_harabasz", "davies_bouldin", "elbow", "bic")
 LOWER_IS_BETTER = ("davies_bouldin", "bic")
 SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER = 10_000, 20
+# Without `ks`: every k up to EVERY_K, then steps of the factor STEP up to 2 sqrt(n), within a limit for each model.
+EVERY_K, STEP, MAX_MEANS, MAX_COMPONENTS = 20, 1.3, 300, 40
+# A peak is clear if it beats every k that is FAR times greater or less by a margin: for the silhouette and BIC a
+# difference (10 is "very strong" in Kass and Raftery, 1995), and for the others a fraction.
+FAR = 1.5
+MARGINS = {"silhouette": 0.025, "bic": 10, "calinski_harabasz": 0.1, "davies_bouldin": 0.1, "elbow": 0.1}
 
 
 class Choice(NamedTuple):
@@ -37,7 +45,7 @@ class Choice(NamedTuple):
 
 def choose_k(
     X: Any,
-    ks: Iterable[int] = range(2, 21),
+    ks: Iterable[int] | None = None,
     criterion: str = "silhouette",
     *,
     metric: str = "euclidean",
@@ -50,10 +58,13 @@ def choose_k(
 ) -> Choice:
     """Fit each k in `ks`, reading and preparing X once, and pick the best. Ties go to the lower k.
 
+    It warns if the score has no clear peak.
+
     Parameters
     ----------
     X : array or Dataset of shape (n, d)
-    ks : iterable of int, default=range(2, 21)
+    ks : iterable of int, default=None
+        By default 2 to 20, wider steps up to 2 sqrt(n) (at most 300, or 40 for mixtures), then more near the best.
     criterion : {"silhouette", "calinski_harabasz", "davies_bouldin", "elbow", "bic"}, default="silhouette"
         All judge k-means, unless `covariance_type` is given. "elbow" picks the point of log inertia against
         log k that lies farthest below the straight line from k = 1 to the greatest k.
@@ -91,7 +102,9 @@ def choose_k(
     if sample_size is not None and (not isinstance(sample_size, Integral) or sample_size < 3):
         raise ValueError(f"sample_size must be a whole number of at least 3, not {sample_size!r}.")
     parsed, backend, dataset = parse_metric(metric, allowed=("euclidean", "cosine")), get_backend(device), as_dataset(X)
-    counts = _checked_counts(ks, criterion, min(len(dataset), sample_size or len(dataset)), len(dataset))
+    n, judged_rows = len(dataset), min(len(dataset), sample_size or len(dataset))
+    most = min(MAX_MEANS if covariance_type is None else MAX_COMPONENTS, judged_rows // 2)
+    counts = _checked_counts(_usual_counts(n, most) if ks is None else ks, criterion, judged_rows, n)
     seed = random_state if isinstance(random_state, Integral) else int(generator(random_state).integers(2**32))
     means = KMeans(metric=parsed.name, n_init=n_init, random_state=seed, device=device)
     mixture = GaussianMixture(counts[-1], covariance_type or "full", n_init=n_init, random_state=seed, device=device)
@@ -115,13 +128,61 @@ def choose_k(
         for k in counts:
             scores[k] = score(k)
             progress(1)
-        merits = np.array(list(scores.values()))
-        if criterion == "elbow":
-            merits = _depths_below_chord(np.array(counts), merits, scores[1] if 1 in scores else score(1))
-    if np.isnan(merits).all():
+        inertia_of_one = (scores[1] if 1 in scores else score(1)) if criterion == "elbow" else math.nan
+        merits = _merits(scores, criterion, inertia_of_one)
+        while ks is None and (nearby := [k for k in _beside_best(merits) if k not in scores]):
+            scores |= {k: score(k) for k in nearby}
+            merits = _merits(scores, criterion, inertia_of_one)
+    best = max(merits, key=merits.__getitem__)
+    if not _is_clear(best, merits, scores, criterion, inertia_of_one):
+        message = (
+            f"The {criterion} score has no clear peak from k={counts[0]} to {counts[-1]}, so k={best} is a weak choice."
+        )
+        warnings.warn(message, stacklevel=2)
+    return Choice(best, dict(sorted(scores.items())), criterion, backend.name)
+
+
+def _usual_counts(n: int, most: int) -> list[int]:
+    top = max(min(round(2 * math.sqrt(n)), most), 2)
+    counts = list(range(2, min(top, EVERY_K) + 1))
+    while counts[-1] < top:
+        counts.append(min(round(counts[-1] * STEP), top))
+    return counts
+
+
+def _merits(scores: dict[int, float], criterion: str, inertia_of_one: float) -> dict[int, float]:
+    """By ascending k, for those that have a score: values of which higher is better."""
+    counts, values = map(np.array, zip(*sorted(scores.items()), strict=True))
+    if criterion == "elbow":
+        values = _depths_below_chord(counts, values, inertia_of_one)
+    if np.isnan(values).all():
         raise ValueError("Every fit left a single cluster, as the rows are all alike.")
-    best = np.nanargmin(merits) if criterion in LOWER_IS_BETTER else np.nanargmax(merits)
-    return Choice(counts[best], scores, criterion, backend.name)
+    sign = -1 if criterion in LOWER_IS_BETTER else 1
+    return {int(k): sign * float(value) for k, value in zip(counts, values, strict=True) if not np.isnan(value)}
+
+
+def _beside_best(merits: dict[int, float]) -> list[int]:
+    """The middles of the gaps on either side of the best k."""
+    counts = list(merits)
+    place = counts.index(max(merits, key=merits.__getitem__))
+    return [(counts[place] + other) // 2 for other in counts[max(place - 1, 0) : place + 2]]
+
+
+def _is_clear(
+    best: int, merits: dict[int, float], scores: dict[int, float], criterion: str, inertia_of_one: float
+) -> bool:
+    rivals = [merit for k, merit in merits.items() if max(k / best, best / k) >= FAR]
+    margin = MARGINS[criterion]
+    if not rivals:
+        return True
+    if criterion == "elbow":
+        # The depth is measured against the whole fall of the logarithm of the inertia.
+        return not scores[max(scores)] or merits[best] > margin * math.log(inertia_of_one / scores[max(scores)])
+    if criterion == "calinski_harabasz" and best == 2:
+        margin = 1 - 1 / FAR  # It falls from k = 2 on rows without clusters too, but less steeply.
+    if criterion in ("calinski_harabasz", "davies_bouldin"):
+        margin *= abs(merits[best])
+    return merits[best] - max(rivals) >= margin
 
 
 def _checked_counts(ks: Iterable[int], criterion: str, judged_rows: int, n: int) -> list[int]:

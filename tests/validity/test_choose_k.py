@@ -76,7 +76,7 @@ def test_rows_that_are_all_alike():
         ({"ks": [2.5]}, "ks must"),
         ({"ks": [1, 2]}, "at least 2"),
         ({"ks": [251]}, "too few rows"),
-        ({"sample_size": 10}, "below the 10 rows"),
+        ({"ks": [2, 10], "sample_size": 10}, "below the 10 rows"),
         ({"covariance_type": "full"}, "only with criterion"),
         ({"criterion": "gap"}, "criterion"),
         ({"metric": "manhattan"}, "metric"),
@@ -86,3 +86,21 @@ def test_rows_that_are_all_alike():
 def test_bad_parameters_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         choose_k(X, **options)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_default_range_reaches_past_twenty_and_closes_in_on_the_best():
+    rows, _ = make_blobs(840, centers=[[9 * x, 9 * y] for x in range(7) for y in range(4)], random_state=0)
+    choice = choose_k(rows, random_state=0)
+    assert choice.best_k == 28
+    assert {2, 20, 27, 29, 58} <= set(choice.scores)
+    assert list(choice.scores) == sorted(choice.scores)
+    assert max(choose_k(X[:10], random_state=0).scores) == 5
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("criterion", ["silhouette", "calinski_harabasz", "davies_bouldin", "elbow"])
+def test_a_score_without_a_clear_peak_is_reported(criterion):
+    with pytest.warns(UserWarning, match="no clear peak"):
+        choose_k(np.random.default_rng(0).normal(size=(400, 5)), range(2, 13), criterion, random_state=0)
+    assert choose_k(X, range(2, 13), criterion, random_state=0).best_k == 5

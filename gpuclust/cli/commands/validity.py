@@ -27,8 +27,11 @@ MAX_COUNTS = 100_000
 def choose_k(
     source: Input,
     k: Annotated[
-        str, Option("-k", "--clusters", metavar="KS", help="2:50 (both ends), 10:200:10 or 8,16,32.")
-    ] = "2:20",
+        str | None,
+        Option(
+            "-k", "--clusters", metavar="KS", help="2:50 (both ends), 10:200:10 or 8,16,32. [default: from the data]"
+        ),
+    ] = None,
     criterion: Annotated[
         Criterion, Option(metavar="NAME", help="silhouette, calinski-harabasz, davies-bouldin, elbow or bic.")
     ] = "silhouette",
@@ -47,7 +50,7 @@ def choose_k(
     """Try several numbers of clusters, and pick the best."""
     import numpy as np
 
-    counts = _parse_counts(k)
+    counts = None if k is None else _parse_counts(k)
     settings: dict[str, Any] = {
         "metric": metric,
         "covariance_type": covariance_type,
@@ -61,7 +64,7 @@ def choose_k(
     lines = [f"{'k':>7}  {'inertia' if criterion == 'elbow' else criterion}"]
     lines += [f"{count:>7}  {score:.6g}{'  *' * (count == choice.best_k)}" for count, score in choice.scores.items()]
     lines += [f"Best k: {choice.best_k}"]
-    if len(counts) > 1 and choice.best_k == max(counts):
+    if len(choice.scores) > 1 and choice.best_k == max(choice.scores):
         lines += ["That is the greatest k that was tried, so a greater one may be better."]
     if out is not None:
         out.write_table("scores.csv", {"k": np.array([*choice.scores]), "score": np.array([*choice.scores.values()])})
