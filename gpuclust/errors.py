@@ -1,8 +1,9 @@
-"""Errors that the user can mend. The command line prints them without a traceback."""
+"""Errors and warnings that the user can mend. The command line prints them without a traceback."""
 
 from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 UNPLACED = "the input"
 
@@ -28,6 +29,28 @@ class BudgetError(MemoryError):
 
 class DeviceError(RuntimeError):
     """The device that was asked for cannot be used."""
+
+
+class DegenerateWarning(UserWarning):
+    """A result is nearly all noise, one cluster, or all singletons. `settings` holds parameters to set instead.
+
+    `tried` says whether settings were tried on the rows. Distances among them are under `metric`.
+    """
+
+    def __init__(self, finding: str, parameter: str, settings: dict[str, Any], tried: bool, metric: Any) -> None:
+        super().__init__(finding, parameter, settings, tried, metric)
+        self.finding, self.parameter, self.settings, self.tried, self.metric = self.args
+
+    def __str__(self) -> str:
+        return self.worded(self.parameter, [f"{name}={value!r}" for name, value in self.settings.items()])
+
+    def worded(self, parameter: str, settings: list[str]) -> str:
+        """The message, with the parameter and the settings as the user would write them."""
+        if settings:
+            return f"{self.finding} {'Use' if self.tried else 'Try'} {' and '.join(settings)}."
+        if self.tried:
+            return f"{self.finding} No other {parameter} that was tried does better, so the rows may have no clusters."
+        return f"{self.finding} Change {parameter}, unless the rows have no clusters."
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

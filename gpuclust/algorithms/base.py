@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from gpuclust.algorithms.degenerate import judging, note_input
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import on_gpu, to_host
 from gpuclust.backend.protocol import Array, Backend, Points
@@ -93,7 +94,7 @@ class Estimator(BaseEstimator):
         backend, before = self._backend(), self.__dict__
         self.__dict__ = {name: value for name, value in before.items() if not name.startswith("_cached")}
         try:
-            with backend.active(), COMPILING.announced(getattr(self, "verbose", False)):
+            with backend.active(), COMPILING.announced(getattr(self, "verbose", False)), judging(self):
                 self.device_ = backend.name
                 yield backend
         except BaseException:
@@ -116,6 +117,7 @@ class Estimator(BaseEstimator):
         validate_data(self, X if hasattr(X, "columns") else dataset, reset=reset, skip_check_array=True)
         if reset:
             self.__dict__.pop("input_schema", None)
+            note_input(dataset)
             require_same("fit", lambda: {**self._settings(), "the input": dataset.fingerprint()})
         return dataset
 

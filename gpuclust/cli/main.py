@@ -17,9 +17,10 @@ import typer
 
 import gpuclust
 from gpuclust.cli import commands
+from gpuclust.cli.advice import in_options
 from gpuclust.cli.mechanism import COMMANDS, Stopped
 from gpuclust.cli.terminal import printable
-from gpuclust.errors import DeviceError
+from gpuclust.errors import DegenerateWarning, DeviceError
 from gpuclust.io.urls import redact
 
 # Anything else is a fault of ours, whose traceback a bug report needs.
@@ -131,7 +132,7 @@ def _describe(error: BaseException) -> str:
 
 
 def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
-    _say(f"Warning: {message}")
+    _say(f"Warning: {in_options(message) if isinstance(message, DegenerateWarning) else message}")
 
 
 def _say(text: str) -> None:

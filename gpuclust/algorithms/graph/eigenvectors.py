@@ -64,13 +64,20 @@ def leading_eigenvectors(
 
 
 def _component_vectors(graph: NormalisedGraph, max_count: int) -> scipy.sparse.csr_matrix:
-    """The eigenvectors of eigenvalue 1 on the `max_count` largest components. A row without edges has none."""
+    """The eigenvectors of eigenvalue 1 on the `max_count` largest components.
+
+    A row without edges has none, so that a few outliers take up no clusters. But if most rows have no edges, the rest
+    of the spectrum is 0 many times over, and no iteration settles in it. Each such row is then a component too.
+    """
     sizes = np.bincount(graph.components)
-    largest = np.argsort(-sizes, kind="stable")[: min(max_count, np.count_nonzero(sizes > 1))]
+    linked = np.count_nonzero(sizes > 1)
+    available = len(sizes) if len(sizes) - linked > len(graph.roots) / 2 else linked
+    largest = np.argsort(-sizes, kind="stable")[: min(max_count, available)]
     ranks = np.full(len(sizes), -1)
     ranks[largest] = np.arange(len(largest))
     rows = np.flatnonzero(ranks[graph.components] >= 0)
     columns, roots = ranks[graph.components[rows]], graph.roots[rows]
+    roots = np.where(roots > 0, roots, 1)
     values = roots / np.sqrt(np.bincount(columns, roots**2))[columns]
     return scipy.sparse.csr_matrix((values, (rows, columns)), (len(graph.roots), len(largest)))
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from sklearn.base import ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.algorithms.approximate import RECALL_CONSTRAINTS, RecallEstimator
 from gpuclust.algorithms.base import require_rows
@@ -30,6 +31,12 @@ from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER, Interval, S
 from gpuclust.structures.dendrogram import number_by_first_row
 
 PRECOMPUTED = ("precomputed", "precomputed_nearest_neighbors")
+# What joins the parts of a graph, by affinity.
+ADVICE = dict.fromkeys(affinities.DECAYING, "Lower gamma.") | dict.fromkeys(
+    ("nearest_neighbors", "precomputed_nearest_neighbors"), "Raise n_neighbors."
+)
+# A kernel's matrix with fewer entries than this fraction is quicker as a sparse graph.
+SPARSE_FRACTION = 0.02
 
 
 class SpectralClustering(ClusterMixin, RecallEstimator):
@@ -168,8 +175,8 @@ class SpectralClustering(ClusterMixin, RecallEstimator):
                 64 * n * block_width(count), f"Finding {count:,} eigenvectors of {n:,} rows", "lower n_components"
             )
             affinity = self._cached_affinity = self._affinity(X, backend, graph)
-            if scipy.sparse.issparse(affinity):
-                self.embedding_ = self._embed(SparseGraph(affinity), count, random)
+            if scipy.sparse.issparse(affinity) or np.count_nonzero(affinity) < SPARSE_FRACTION * n * n:
+                self.embedding_ = self._embed(SparseGraph(scipy.sparse.csr_matrix(affinity)), count, random)
             else:
                 dense = DenseGraph(affinity, backend, self.affinity in affinities.SEMIDEFINITE)
                 self.embedding_ = self._embed(dense, count, random)
@@ -209,7 +216,7 @@ class SpectralClustering(ClusterMixin, RecallEstimator):
         parts = int(graph.components.max()) + 1
         if parts > self.n_clusters:
             message = f"The graph is not fully connected: it has {parts:,} parts, for n_clusters={self.n_clusters}."
-            warnings.warn(f"{message} Raise n_neighbors or lower gamma.", stacklevel=3)
+            warnings.warn(f"{message} {ADVICE.get(self.affinity, 'Raise n_clusters.')}", stacklevel=3)
         tolerance = None if self.eigen_tol == "auto" else float(self.eigen_tol)
         # A neighbour graph in the plane always factorises cheaply.
         invert = self.eigen_solver == "arpack" or (self.affinity == "nearest_neighbors" and self.n_features_in_ <= 2)
@@ -231,5 +238,8 @@ class SpectralClustering(ClusterMixin, RecallEstimator):
             random_state=int(random.integers(2**32)),
             verbose=self.verbose,
         )
-        model.fit_executor(ResidentExecutor(backend, backend.points(self.embedding_), self.embedding_.dtype, None))
+        with warnings.catch_warnings():
+            # Rows of the embedding coincide where the graph is in parts, which k-means would blame on copies in X.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            model.fit_executor(ResidentExecutor(backend, backend.points(self.embedding_), self.embedding_.dtype, None))
         return model.labels_

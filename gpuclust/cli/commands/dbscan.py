@@ -15,17 +15,28 @@ CORE_PERCENTS = (10, 25, 50, 75, 90, 95, 99)
 MinSamples = Annotated[int, Option(min=1, help="The rows within --eps, itself included, that make a row core.")]
 
 
-@estimator_command("dbscan", weights=True)
+def _job(model: Any, **shared: Any) -> Any:
+    from gpuclust.cli.dbscan_job import DbscanJob
+
+    return DbscanJob(model, **shared)
+
+
+@estimator_command("dbscan", weights=True, job=_job)
 def dbscan(
     eps: Annotated[
-        str, Option(metavar="DISTANCE", help="The radius of a neighbourhood. Under haversine it has a unit: 500m, 2km.")
-    ] = "0.5",
+        str | None,
+        Option(
+            metavar="DISTANCE",
+            help="The radius of a neighbourhood; under haversine, such as 500m. [default: estimated]",
+        ),
+    ] = None,
     min_samples: MinSamples = 5,
     metric: Metric = "euclidean",
     p: Power = None,
 ) -> Any:
     """DBSCAN: clusters of any shape and one density, with the rest as noise."""
-    return gpuclust.DBSCAN(parse_distance(eps, metric), min_samples, metric, p=p)
+    model = gpuclust.DBSCAN(min_samples=min_samples, metric=metric, p=p)
+    return model if eps is None else model.set_params(eps=parse_distance(eps, metric))
 
 
 @command("k-distances")
