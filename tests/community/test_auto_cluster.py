@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import tracemalloc
 
@@ -100,6 +101,23 @@ def test_a_few_distinct_rows(counts):
     assert np.bincount(model.labels_).tolist() == counts
     np.testing.assert_array_equal(model.predict(X), model.labels_)
     assert all(np.isfinite(column).all() for column in model.table().values())
+
+
+def test_a_graph_that_will_not_do_is_refused(digits):
+    with pytest.raises(ValueError, match="has 2 neighbours for each row, but 15 are needed"):
+        AutoCluster().fit(digits[0], graph=gpuclust.neighbor_graph(digits[0], 2, "cosine"))
+    with pytest.raises(TypeError, match="must be a KnnGraph"):
+        AutoCluster().fit(digits[0], graph="graph.npz")
+
+
+@pytest.mark.parametrize("name", ["AutoCluster", "Leiden", "UMAP"])
+def test_the_graphs_recall_is_reported_and_saved(digits, name, tmp_path):
+    X = digits[0][:100]
+    graph = dataclasses.replace(gpuclust.neighbor_graph(X, 15, "cosine"), recall=0.9)
+    model = getattr(gpuclust, name)(metric="cosine")
+    assert model.fit(X).recall_ == 1
+    model.fit(X, graph=graph).save(tmp_path / "model.npz")
+    assert gpuclust.load(tmp_path / "model.npz").recall_ == 0.9
 
 
 def test_a_given_graph_spares_the_search(digits, fitted, monkeypatch):

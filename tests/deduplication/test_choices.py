@@ -174,3 +174,10 @@ def test_command(tmp_path, monkeypatch, capsys):
     record = json.loads((tmp_path / "out/run.json").read_text())
     assert abs(record["quality"]["kept"] - 100) <= 1 and record["parameters"]["threshold"] < 0.9
     assert not (tmp_path / "out/matches.parquet").exists()
+
+
+@pytest.mark.parametrize("first", [2**60, np.datetime64("2024-01-01T00:00:00", "ns")])
+def test_the_command_prefers_by_times_and_large_integers(tmp_path, first):
+    pd.DataFrame({"e": [[1.0, 2.0]] * 3, "when": first + np.array([1, 2, 0])}).to_parquet(tmp_path / "t.parquet")
+    assert main(["dedup", tmp_path / "t.parquet", "--prefer", "when", "-o", tmp_path / "out"]) == 0
+    assert pd.read_parquet(tmp_path / "out/keep.parquet")["row"].tolist() == [1]

@@ -277,3 +277,11 @@ def test_rows_that_match_another_set_are_marked(tmp_path, data_of):
     expected = {"droppedText": ["c", "d"], "keptText": ["b", ""], "keptId": ["1", "1"], "isMatch": [False, True]}
     for folder in (out, tmp_path):
         assert {name: data_of(folder)["pairs"][name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("column", [pd.Categorical, pd.array, pd.Index, pd.Series])
+def test_texts_in_any_pandas_column(tmp_path, column):
+    points = np.arange(6.0).reshape(3, 2)
+    report(points, [0, 0, 1], tmp_path / "list.html", ["one", None, "three"])
+    report(points, [0, 0, 1], tmp_path / "column.html", column(["one", None, "three"]))
+    assert (tmp_path / "column.html").read_text() == (tmp_path / "list.html").read_text()

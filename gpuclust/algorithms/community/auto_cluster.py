@@ -64,6 +64,8 @@ class AutoCluster(ClusterMixin, Estimator):
         The graph of all rows, for a map. None after `load`, or if a sample or only the distinct rows were searched.
     n_sampled_ : int
         The rows that were fitted: n, unless they were sampled.
+    recall_ : float
+        The measured recall of the neighbour graph.
     device_ : str
 
     Examples
@@ -86,6 +88,7 @@ class AutoCluster(ClusterMixin, Estimator):
         "level_counts_",
         "outlier_scores_",
         "n_sampled_",
+        "recall_",
         chosen_count="_chosen_count",
         leaves="_leaves",
         linkage="_linkage",
@@ -131,6 +134,7 @@ class AutoCluster(ClusterMixin, Estimator):
             self._voters = fit.voters
             self._prototypes = tuple(fit.prototypes)
             self.outlier_scores_ = fit.outlier_scores
+            self.recall_ = fit.recall
             self._cached_graph = fit.graph
             self._cut(self.n_clusters or fit.n_clusters)
         return self
@@ -233,7 +237,7 @@ class AutoCluster(ClusterMixin, Estimator):
         voters = np.where(np.isin(fit.voters, kept), fit.voters, voting[:, None])
         self._voting_leaves = renamed[voting]
         count = len(np.unique(fit.tree.cut(fit.n_clusters)[kept]))
-        return Fit(tree, count, renamed[voters], scores, fit.prototypes.take(kept))
+        return Fit(tree, count, renamed[voters], scores, fit.prototypes.take(kept), fit.recall)
 
     def _cut(self, count: int, level_counts: np.ndarray | None = None) -> None:
         most = len(self._linkage) + 1

@@ -31,6 +31,7 @@ class Fit(NamedTuple):
     voters: np.ndarray  # (n, VOTERS or fewer): the leaves of each row's nearest rows
     outlier_scores: np.ndarray
     prototypes: Prototypes
+    recall: float = 1.0
     graph: KnnGraph | None = None  # of all rows, if they were all searched
 
 
@@ -54,7 +55,7 @@ def fit_points(
 
     k, seed = neighbors_for(distinct), int(random.integers(2**32))
     if knn is not None:
-        knn = given_graph(knn, points.values, min(k, knn.k), metric)
+        knn = given_graph(knn, points.values, k, metric)
     searches_all = distinct >= (1 - MAX_COPIES) * n
     if knn is None or not searches_all:
         values = points.values if searches_all else points.values[backend.asarray(rows)]
@@ -85,7 +86,9 @@ def fit_points(
     scores = outlier_scores(isolation, threshold_of(isolation))
     voters = tree.leaves.astype(np.min_scalar_type(tree.size))[neighbors[:, :VOTERS]]
     tree = tree._replace(leaves=tree.leaves[groups])
-    return Fit(tree, count, voters[groups], scores[groups], prototypes, knn if searches_all else None)
+    return Fit(
+        tree, count, voters[groups], scores[groups], prototypes, float(knn.recall), knn if searches_all else None
+    )
 
 
 def _settle_level(

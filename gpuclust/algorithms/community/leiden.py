@@ -58,6 +58,8 @@ class Leiden(ClusterMixin, RowKeeper):
     n_clusters_ : int
     modularity_ : float
         At the given resolution.
+    recall_ : float
+        The measured recall of the neighbour graph.
     device_ : str
 
     Examples
@@ -67,7 +69,7 @@ class Leiden(ClusterMixin, RowKeeper):
     [0, 0, 0, 1, 1, 1]
     """
 
-    _saved = saved("n_clusters_", "modularity_", on_weights="_on_weights")
+    _saved = saved("n_clusters_", "modularity_", "recall_", on_weights="_on_weights")
     _parameter_constraints = {
         **RowKeeper._parameter_constraints,
         "resolution": [Interval(Real, 0, np.inf, closed="left")],
@@ -110,6 +112,7 @@ class Leiden(ClusterMixin, RowKeeper):
             edges = X.nnz if scipy.sparse.issparse(X) else 2 * n * min(self.n_neighbors, n)
             require_memory(edges * EDGE_BYTES + n * NODE_BYTES, f"Leiden on {n:,} rows", "fit on a sample")
             self._rows = None
+            self.recall_ = 1.0
             weights = _edge_weights(X) if scipy.sparse.issparse(X) and graph is None else None
             self._on_weights = weights is not None
             network = Graph.from_sparse(self._knn_weights(X, graph, seed, backend) if weights is None else weights)
@@ -142,15 +145,13 @@ class Leiden(ClusterMixin, RowKeeper):
             X = self._rows
         if not k:
             return scipy.sparse.csr_matrix((1, 1))
-        if graph is not None:
-            return fuzzy_graph(given_graph(graph, X, k, self._metric()))
-        options: dict[str, Any] = {
-            "recall": self.recall,
-            "random_state": seed,
-            "device": self.device,
-            "verbose": bool(self.verbose),
-        }
-        return fuzzy_graph(neighbor_graph(X, k, self._metric(), **options))
+        if graph is None:
+            options: dict[str, Any] = {"recall": self.recall, "device": self.device, "verbose": bool(self.verbose)}
+            graph = neighbor_graph(X, k, self._metric(), random_state=seed, **options)
+        else:
+            graph = given_graph(graph, X, k, self._metric())
+        self.recall_ = float(graph.recall)
+        return fuzzy_graph(graph)
 
 
 def _edge_weights(matrix: Any) -> Any:

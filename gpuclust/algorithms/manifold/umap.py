@@ -80,6 +80,8 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowKeeper):
         The weights that were laid out. `save` and pickle leave it out.
     a_, b_ : float
         The curve that was used.
+    recall_ : float
+        The measured recall of the neighbour graph.
     device_ : str
 
     Examples
@@ -89,7 +91,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowKeeper):
     (4, 2)
     """
 
-    _saved = saved("embedding_", "a_", "b_")
+    _saved = saved("embedding_", "a_", "b_", "recall_")
     _parameter_constraints = {
         **RowKeeper._parameter_constraints,
         "n_neighbors": [Interval(Integral, 2, None, closed="left")],
@@ -273,8 +275,10 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowKeeper):
     def _weights(self, X: Any, graph: KnnGraph | None, k: int, random: np.random.Generator) -> Any:
         seed = int(random.integers(2**31))
         if not k:
+            self.recall_ = 1.0
             return scipy.sparse.csr_matrix((1, 1), dtype=np.float32)
         graph = self._search(X, k, seed) if graph is None else given_graph(graph, X, k, self._metric())
+        self.recall_ = float(graph.recall)
         return fuzzy_graph(graph, self.local_connectivity, self.set_op_mix_ratio)
 
     def _search(self, X: Any, k: int, seed: int, queries: Any = None) -> KnnGraph:

@@ -88,7 +88,7 @@ def dedup(
         reference = _open_reference(source, against, against_column, against_id)
         out.protected += [shard.file.url for shard in reference.shards.all]
         sets["against"] = reference.rows("cosine")
-    sets["prefer"] = prefer if prefer in PREFERENCES else source.numbers(prefer)
+    sets["prefer"] = prefer if prefer in PREFERENCES else _scores(source, prefer)
     out.reserve("keep.parquet", "duplicates.parquet", "thresholds.csv", *(["matches.parquet"] if against else []))
     checkpoint = gpuclust.checkpointing(out.folder / ".checkpoint", resume=resume, seconds=checkpoint_seconds)
     out.until_published.enter_context(checkpoint)
@@ -115,6 +115,15 @@ def dedup(
         lines += [f"Recall on a sample: {found.recall:.4f}, and at least {found.recall_bound:.4f} with 95% confidence."]
     lines += [f"  {level:<6g} drops {count:,} ({count / n:.2%})" for level, count in found.dropped_at.items()]
     return "\n".join([*lines, f"Results are in {out.folder}."])
+
+
+def _scores(source: Input, name: str) -> Any:
+    """Times and integers are taken as they are stored, since float64 would tie the large ones."""
+    import pyarrow as pa
+
+    kind = source.shards.value_type(name)
+    is_exact = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_integer(kind)
+    return source.classes(name) if is_exact else source.numbers(name)
 
 
 def _open_reference(source: Input, locations: list[str], columns: list[str] | None, id_column: str | None) -> Input:

@@ -180,7 +180,7 @@ def _reader(values: Any, name: str, n: int) -> Reader:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return lambda rows: (values[row].as_py() for row in rows.tolist())
     if hasattr(values, "isna"):  # pandas, whose [] goes by its index
-        return lambda rows: (taken := values.take(rows).astype(object)).where(~taken.isna(), None)
+        return lambda rows: np.where((taken := values.take(rows)).isna(), None, taken.astype(object))
     return lambda rows: (values[row] for row in rows.tolist())
 
 
