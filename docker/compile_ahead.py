@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import scipy.sparse
@@ -22,6 +23,7 @@ from numba.extending import is_jitted
 from sklearn.datasets import make_blobs
 
 import gpuclust
+from gpuclust.backend.routes import FORCED
 from gpuclust.catalogue import ESTIMATORS
 from gpuclust.cli.main import main
 
@@ -34,6 +36,8 @@ VARIANTS = {
     "GaussianMixture": [{"n_components": 3, "covariance_type": kind} for kind in ("full", "tied", "diag", "spherical")],
     "AgglomerativeClustering": [{"linkage": kind} for kind in ("ward", "single", "average", "centroid")],
     "SpectralClustering": [{"affinity": "nearest_neighbors"}],
+    "AutoCluster": [{}, {"metric": "euclidean"}],
+    "UMAP": [{}, {"n_components": 5, "metric": "cosine"}],
 }
 
 
@@ -43,15 +47,44 @@ def run_methods(X: np.ndarray, y: np.ndarray) -> None:
             continue
         for options in VARIANTS.get(name, [{}]):
             model = getattr(gpuclust, name)(device="cpu", **options).fit(X, y)
-            if hasattr(model, "predict"):
-                model.predict(X)
+            for method in "predict", "transform":
+                if hasattr(model, method):
+                    getattr(model, method)(X)
     gpuclust.ward_tree(X, connectivity=gpuclust.neighbor_graph(X, 5, device="cpu").to_sparse(), device="cpu")
     gpuclust.metrics.validity_index(X, y, device="cpu")
-    gpuclust.deduplicate(X, 0.99, device="cpu")
     gpuclust.metrics.silhouette_score(X, y, device="cpu")
+    gpuclust.metrics.adjusted_mutual_info_score(y, y[::-1])
+
+
+def run_curation(X: np.ndarray) -> None:
+    copied = np.concatenate([X, X[:100]])
+    gpuclust.deduplicate(copied, 0.99, device="cpu")
+    gpuclust.deduplicate(copied, 0.99, recall=0.9, prefer="central", against=X[:9], device="cpu")
+    gpuclust.deduplicate(copied, recall=0.9, target_size=len(X) // 2, device="cpu")
+    for method in "representative", "balanced":
+        gpuclust.sample(copied, 40, method, device="cpu")
+
+
+def run_large_routes() -> None:
+    """What only large jobs reach. Routes that would need still more rows are forced."""
+    X = make_blobs(20_000, 128, centers=200, random_state=0)[0].astype(np.float32)
+    gpuclust.KMeans(2000, device="cpu").fit(X)
+    with patch.dict(FORCED, {"pairs.plan": "probed", "pairs.tiles": "balls"}):
+        gpuclust.nearest_neighbors(X, 15, device="cpu")
+    for route in "streamed", "ivf":
+        with patch.dict(FORCED, {"neighbor search": route, "IVF plan": "probes"}):
+            graph = gpuclust.neighbor_graph(X, 15, "cosine", device="cpu")
+            gpuclust.nearest_neighbors(X, 15, queries=X[::10], recall=0.9, device="cpu")
+    with patch.dict(FORCED, {"leiden moves": "batches", "spanning_tree": "sampled"}):
+        for name in "AutoCluster", "HDBSCAN", "OPTICS":
+            getattr(gpuclust, name)(metric="cosine", device="cpu").fit(X, graph=graph)
+
+
+def run_commands(X: np.ndarray) -> None:
     with tempfile.TemporaryDirectory() as folder:
         np.save(rows := Path(folder, "rows.npy"), X)
-        for command in ("kmeans", rows, "-k", 8, "-o", folder + "/out"), ("evaluate", folder + "/out"):
+        out = Path(folder, "out")
+        for command in ("kmeans", rows, "-k", 8, "-o", out), ("evaluate", out), ("report", out), ("demo", "-o", out):
             if status := main([*command, "--device", "cpu"]):
                 raise SystemExit(status)
 
@@ -60,7 +93,11 @@ def run_all() -> dict[tuple[str, str], list[Any]]:
     warnings.simplefilter("ignore")
     for n_features, dtype in ((2, np.float64), (64, np.float32)):
         points, classes = make_blobs(1500, n_features, centers=5, random_state=0)
-        run_methods(points.astype(dtype), classes)
+        X = points.astype(dtype)
+        run_methods(X, classes)
+        run_curation(X)
+        run_commands(X)
+    run_large_routes()
     sparse = scipy.sparse.random(500, 500, 0.02, "csr", random_state=0)
     gpuclust.KMeans(device="cpu").fit(sparse)
     for metric in ("hamming", "jaccard"):
