@@ -1,6 +1,8 @@
 """A sample that takes evenly from every cluster, so that common topics do not crowd out rare ones.
 
 python examples/balanced_sample.py shards/ 10000 rows.npy
+
+It shows how to build on `labels_`. `gpuclust.sample(X, n, "balanced")` is the built-in way.
 """
 
 import sys

@@ -28,6 +28,8 @@ def shapes(n):
 def models(k):
     """One setting of each algorithm for all shapes. Those that ask for the number of clusters are told it."""
     return [
+        gc.AutoCluster(metric="euclidean"),
+        gc.Leiden(0.03),
         gc.KMeans(k, random_state=0),
         gc.GaussianMixture(k, n_init=3, random_state=0),
         gc.KMedoids(k, random_state=0),
@@ -55,7 +57,7 @@ def models(k):
 
 def draw(n=1500):
     sets = shapes(n)
-    figure = Figure(figsize=(13, 13.5), layout="constrained")
+    figure = Figure(figsize=(13, 14.7), layout="constrained")
     half = len(models(2)) // 2
     blocks = [part.subplots(half, len(sets)) for part in figure.subfigures(1, 2)]
     for column, (shape, (X, classes)) in enumerate(sets.items()):

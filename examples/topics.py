@@ -1,4 +1,4 @@
-"""Topics with BERTopic, clustered by gpuclust. It needs `pip install bertopic`.
+"""Topics with BERTopic, reduced and clustered by gpuclust. It needs `pip install bertopic`.
 
     python examples/topics.py texts.txt embeddings.npy
 
@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 from bertopic import BERTopic
-from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import CountVectorizer
 
 import gpuclust
@@ -19,8 +18,8 @@ import gpuclust
 
 def fit_topics(texts, embeddings, clusterer):
     model = BERTopic(
-        # BERTopic's default, UMAP, gives HDBSCAN less noise but takes longer than all the rest.
-        umap_model=PCA(min(32, embeddings.shape[1]), random_state=0),
+        # The settings that BERTopic gives umap-learn by default.
+        umap_model=gpuclust.UMAP(n_neighbors=15, n_components=5, min_dist=0.0, metric="cosine", random_state=0),
         hdbscan_model=clusterer,
         vectorizer_model=CountVectorizer(stop_words="english"),
     )
@@ -30,7 +29,7 @@ def fit_topics(texts, embeddings, clusterer):
 if __name__ == "__main__":
     texts, embeddings = Path(sys.argv[1]).read_text("utf-8").splitlines(), np.load(sys.argv[2])
     for clusterer in (
-        gpuclust.HDBSCAN(min_cluster_size=15, min_samples=5, metric="cosine", cluster_selection_method="leaf"),
-        gpuclust.KMeans(50, metric="cosine", random_state=0),
+        gpuclust.HDBSCAN(min_cluster_size=15),
+        gpuclust.KMeans(50, random_state=0),
     ):
         print(fit_topics(texts, embeddings, clusterer).get_topic_info()[["Count", "Name"]].head(10))

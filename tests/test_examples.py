@@ -50,7 +50,7 @@ def test_an_ivf_index(run, tmp_path, capsys):
 
 def test_the_gallery_has_every_algorithm(run):
     drawn = {type(model).__name__ for model in run("gallery.py")["models"](2)}
-    assert drawn == set(ESTIMATORS) - set(TRANSFORMERS)
+    assert drawn == set(ESTIMATORS) - {*TRANSFORMERS, "MiniBatchKMeans"}  # which is KMeans with other parameters
 
 
 @pytest.mark.large
