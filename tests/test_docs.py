@@ -13,11 +13,16 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 pytestmark = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def test_python_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch):
+    """Only the tutorial makes the files that its commands read."""
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
-    for code in re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL):
-        exec(compile(code, str(page), "exec"), names)
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL):
+        if language == "python":
+            exec(compile(code, str(page), "exec"), names)
+        elif language == "sh" and page.name == "tutorial.md":
+            for line in code.splitlines():
+                assert main(shlex.split(line)[1:]) == 0, line
 
 
 def test_commands_have_the_options_shown(page, capsys):
