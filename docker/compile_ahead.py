@@ -69,7 +69,7 @@ def run_large_routes() -> None:
     """What only large jobs reach. Routes that would need still more rows are forced."""
     X = make_blobs(20_000, 128, centers=200, random_state=0)[0].astype(np.float32)
     gpuclust.KMeans(2000, device="cpu").fit(X)
-    with patch.dict(FORCED, {"pairs.plan": "probed", "pairs.tiles": "balls"}):
+    with patch.dict(FORCED, {"pairs.plan": "probed", "pairs.tiles": "grouped"}):
         gpuclust.nearest_neighbors(X, 15, device="cpu")
     for route in "streamed", "ivf":
         with patch.dict(FORCED, {"neighbor search": route, "IVF plan": "probes"}):
