@@ -26,6 +26,7 @@ MIN_PIECE_BYTES, FIRST_PIECE_BYTES, MAX_PIECE_BYTES = 2**18, 2**20, 2**22
 WINDOW_FRACTION = 1 / 32  # of the memory budget, for what one file has read ahead
 MAX_GAP_BYTES = 2**16  # Fetching so few unwanted bytes is cheaper than another request.
 GUESSED_PIECES = 256
+GUESSES = 3  # kept at a time, since HDF5 goes back and forth between its index and its values
 
 
 def piece_bytes() -> int:
@@ -41,7 +42,6 @@ class _Sequence:
 
     pieces: list[Range]
     depth: int
-    is_guess: bool = False
     held: dict[int, Future[bytes]] = field(default_factory=dict)
 
 
@@ -54,6 +54,7 @@ class RemoteFile(io.RawIOBase):
         self._piece_bytes = piece_bytes()
         self._pool = ThreadPoolExecutor(REQUESTS, thread_name_prefix="gpuclust-range")
         self._places: list[tuple[int, _Sequence, int]] = []  # each piece's start, sequence and number, by start
+        self._guesses: list[_Sequence] = []  # the last used first
 
     def expect(self, sequences: Sequence[Sequence[Range]]) -> None:
         """Start to fetch these ranges. Each sequence of them is read in order, perhaps in turns with the others."""
@@ -66,7 +67,8 @@ class RemoteFile(io.RawIOBase):
             for ranges, size in zip(sequences, sizes, strict=True)
             if size
         ]
-        self._plan(planned)
+        places = [(piece[0], each, number) for each in planned for number, piece in enumerate(each.pieces)]
+        self._places, self._guesses = sorted(places, key=lambda place: place[0]), []
         for sequence in planned:
             self._advance(sequence, 0)
 
@@ -100,28 +102,27 @@ class RemoteFile(io.RawIOBase):
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
-        self._places = []
+        self._places, self._guesses = [], []
         super().close()
 
-    def _plan(self, sequences: list[_Sequence]) -> None:
-        places = [(piece[0], each, number) for each in sequences for number, piece in enumerate(each.pieces)]
-        self._places = sorted(places, key=lambda place: place[0])
-
     def _locate(self, wanted: int) -> tuple[_Sequence, int]:
-        """The piece that holds the position. A jump away from a guess starts a new one."""
+        """The piece that holds the position."""
         if found := bisect_right(self._places, self._position, key=lambda place: place[0]):
             _, sequence, number = self._places[found - 1]
-            if self._position < sequence.pieces[number][1] and not sequence.is_guess:
+            if self._position < sequence.pieces[number][1]:
                 return sequence, number
-            if self._position < sequence.pieces[number][1] and (number in sequence.held or number - 1 in sequence.held):
-                # A header or a footer costs one request. Whoever reads on is likely to read much more.
-                sequence.depth = min(4 * number, REQUESTS)
-                return sequence, number
+        for guess in self._guesses:
+            for number in range(min(guess.held), min(max(guess.held) + 2, len(guess.pieces))):
+                if guess.pieces[number][0] <= self._position < guess.pieces[number][1]:
+                    # A header or a footer costs one request. Whoever reads on is likely to read much more.
+                    guess.depth = max(guess.depth, min(4 * number, REQUESTS))
+                    self._guesses = [guess, *(other for other in self._guesses if other is not guess)]
+                    return guess, number
         start = self._position if self._size > FIRST_PIECE_BYTES else 0
         second = min(start + FIRST_PIECE_BYTES, self._size)
         rest = _pieces([(second, min(second + GUESSED_PIECES * self._piece_bytes, self._size))], self._piece_bytes)
-        guess = _Sequence([(start, second), *rest], REQUESTS if wanted > FIRST_PIECE_BYTES else 0, is_guess=True)
-        self._plan([guess])
+        guess = _Sequence([(start, second), *rest], REQUESTS if wanted > FIRST_PIECE_BYTES else 0)
+        self._guesses = [guess, *self._guesses][:GUESSES]
         return guess, 0
 
     def _advance(self, sequence: _Sequence, number: int) -> Future[bytes]:

@@ -4,54 +4,30 @@ import gzip
 import io
 import pickle
 
-import boto3
 import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
-import s3fs
-from moto.server import ThreadedMotoServer
 
-from gpuclust import KMeans, open_dataset
+from gpuclust import KMeans, config_context, open_dataset
 from gpuclust.cli.main import main
+from tests.io.proxy import FAULTS
 
 X = np.random.default_rng(0).normal(size=(120, 6)).astype(np.float32)
 
 
 @pytest.fixture(scope="module")
-def endpoint(tmp_path_factory):
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    url, absent = f"http://127.0.0.1:{server.get_host_and_port()[1]}", str(tmp_path_factory.mktemp("aws") / "none")
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "FSSPEC_S3_ENDPOINT_URL"):
-            patch.delenv(name, raising=False)
-        for name, value in {
-            "AWS_ENDPOINT_URL": url,
-            "AWS_ACCESS_KEY_ID": "dummy",
-            "AWS_SECRET_ACCESS_KEY": "dummy",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": absent,
-            "AWS_SHARED_CREDENTIALS_FILE": absent,
-            "no_proxy": "127.0.0.1",
-        }.items():
-            patch.setenv(name, value)
-        yield url
-    s3fs.S3FileSystem.clear_instance_cache()
-    server.stop()
+def endpoint(proxy):
+    return proxy.url
 
 
 @pytest.fixture(scope="module")
-def put(endpoint):
-    client = boto3.Session().client("s3", endpoint_url=endpoint)
-    client.create_bucket(Bucket="data")
-
+def put(proxy):
     def put(key, write, rows):
         write(buffer := io.BytesIO(), rows)
-        client.put_object(Bucket="data", Key=key, Body=buffer.getvalue())
+        proxy.store.pipe_file(f"data/{key}", buffer.getvalue())
 
     return put
 
@@ -108,3 +84,49 @@ def test_command_line(put, tmp_path):
     labels = pq.read_table(tmp_path / "labels.parquet")
     assert labels["id"].to_pylist() == table(X)["id"].to_pylist()
     np.testing.assert_array_equal(labels["label"], KMeans(3, random_state=0, device="cpu").fit(X).labels_)
+
+
+LARGE = np.random.default_rng(1).random((6000, 128), np.float32)
+LARGE_WRITERS = {
+    "npy": np.save,
+    "small_groups.parquet": lambda file, rows: pq.write_table(table(rows), file, row_group_size=500),
+    "large_groups.parquet": lambda file, rows: pq.write_table(table(rows), file, row_group_size=3000),
+    "arrow": WRITERS["arrow"],
+    "h5": write_hdf5,
+}
+
+
+@pytest.mark.parametrize("suffix", LARGE_WRITERS)
+def test_ranges_are_read_several_at_once_and_few_twice(put, proxy, suffix):
+    put(f"large.{suffix}", LARGE_WRITERS[suffix], LARGE)
+    dataset = open_dataset(f"s3://data/large.{suffix}")
+    with config_context(memory="64MB"), proxy.behaving(delay=0.03):
+        np.testing.assert_array_equal(np.vstack(list(dataset.blocks(100))), LARGE)
+    assert proxy.most_at_once >= 4
+    assert proxy.bytes_sent < proxy.store.size(f"data/large.{suffix}") * (1.1 if "parquet" in suffix else 2)
+
+
+def test_later_shards_are_started_early_and_only_the_wanted_column_is_fetched(put, proxy):
+    for part in range(4):
+        put(f"many/{part}.parquet", LARGE_WRITERS["large_groups.parquet"], LARGE[:3000])
+    dataset = open_dataset("s3://data/many")
+    with proxy.behaving(delay=0.1):
+        assert sum(map(len, dataset.shards.values("id"))) == 12_000
+    assert proxy.most_at_once == 4 and proxy.bytes_sent < LARGE[:3000].nbytes / 2
+
+
+@pytest.mark.parametrize("protocol", ["s3", "http"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_every_kind_of_fault_is_retried(put, proxy, protocol, fault):
+    put("faulty.npy", np.save, LARGE)
+    url = "s3://data/faulty.npy" if protocol == "s3" else proxy.store.url("data/faulty.npy")
+    with config_context(memory="64MB"), proxy.behaving(fail_every=5, faults=[fault]):
+        rows = open_dataset(url.replace(proxy.store_url, proxy.url)).read()
+    assert proxy.failed >= 2
+    np.testing.assert_array_equal(rows, LARGE)
+
+
+def test_a_store_that_refuses_is_not_said_to_lack_the_file(put, proxy):
+    put("secret.npy", np.save, X)
+    with proxy.behaving(refuse=lambda *_: True), pytest.raises(OSError, match=r"Cannot read s3://data/secret\.npy"):
+        open_dataset("s3://data/secret.npy")
