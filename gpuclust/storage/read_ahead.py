@@ -186,8 +186,11 @@ def chain_ahead(iterators: Iterable[Iterator[Item]], count: int) -> Iterator[Ite
 
 
 def _chained(iterators: Iterable[Iterator[Item]], count: int, context: Context) -> Iterator[Item]:
+    def first_of(iterator: Iterator[Item]) -> list[Item]:
+        return context.copy().run(lambda: list(islice(iterator, 1)))
+
     with ThreadPoolExecutor(count, thread_name_prefix="gpuclust-ahead") as pool:
-        starting = ((pool.submit(context.copy().run, list, islice(each, 1)), each) for each in iterators)
+        starting = ((pool.submit(first_of, each), each) for each in iterators)
         started = deque(islice(starting, count))
         while started:
             first, rest = started.popleft()
