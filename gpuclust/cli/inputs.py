@@ -191,8 +191,10 @@ class Input:
         """The columns that name these rows in a table of results."""
         return {"id": self.ids(rows), **({"row": self.among_all(rows)} if self.all_ids.repeat else {})}
 
-    def invalid_ids(self) -> pa.Array:
-        return self.all_ids.take(self.skipped.rows if self.skipped else np.empty(0, np.int64))
+    def invalid_columns(self) -> dict[str, Any]:
+        """`id_columns` of the rows that are left out."""
+        rows = self.skipped.rows if self.skipped else np.empty(0, np.int64)
+        return {"id": self.all_ids.take(rows), **({"row": rows} if self.all_ids.repeat else {})}
 
     def among_all(self, rows: np.ndarray) -> np.ndarray:
         """The numbers of valid rows, counted among all rows."""

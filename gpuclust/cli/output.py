@@ -132,7 +132,7 @@ class Output:
 
     def _publish(self) -> None:
         if self.source and self.source.skip_invalid and not self._marked_invalid:
-            self.write_table("invalid.parquet", {"id": self.source.invalid_ids()})
+            self.write_table("invalid.parquet", self.source.invalid_columns())
         names = sorted(path.name for path in self._draft.workspace.iterdir())
         self.record["timings"]["compile"] = round(COMPILING.seconds - self._compiled_before, 4)
         self.record["timings"]["total"] = round(time.perf_counter() - self._started, 4)

@@ -60,6 +60,8 @@ class FileDataset(Dataset):
 
     def _checked_dtypes(self, shard: Shard, expected: list[Column]) -> Iterator[np.dtype[Any]]:
         for name, first in zip(self.features, expected, strict=True):
+            if self.lenient:  # Reading would not refuse a file of another width, but give NaN for all its rows.
+                shard.describe(name)
             column = shard.expect(name, first)
             if first.kind is Kind.UNREAD:
                 raise FileError(

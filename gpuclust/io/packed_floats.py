@@ -11,6 +11,7 @@ from gpuclust.errors import RowError
 from gpuclust.io.shard import Column, Kind
 
 BASE64 = re.compile(r"(?![0-9a-fA-F]*$)[\w+/-]{8,}={0,2}", re.ASCII)  # but not a hexadecimal hash
+HEXADECIMAL = re.compile(r"(?:\\x|0x)?((?:[0-9a-fA-F]{2})++)")  # as databases print bytes
 URL_SAFE = str.maketrans("-_", "+/")
 UUID_BYTES = 16
 MIN_VALUES_JUDGED = 8
@@ -19,6 +20,10 @@ MIN_VALUES_JUDGED = 8
 def describe_packed(cells: Sequence[str | bytes]) -> Column:
     """Bytes carry no type, so they are vectors only if they make plausible floats. Hashes and images do not."""
     cells = cells[:32]
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    if 2 * len(digits := list(filter(None, map(HEXADECIMAL.fullmatch, texts)))) > len(cells):
+        column = describe_packed([bytes.fromhex(match[1]) for match in digits])
+        return Column(Kind.UNREAD, column.width) if column.kind is Kind.VECTOR else Column(Kind.OTHER)
     rows = [row for cell in cells if (isinstance(cell, bytes) or BASE64.fullmatch(cell)) and (row := _bytes_of(cell))]
     size = len(rows[len(rows) // 2]) if rows else 0
     rows = [row for row in rows if len(row) == size]
@@ -28,8 +33,15 @@ def describe_packed(cells: Sequence[str | bytes]) -> Column:
         width, rest = divmod(size, dtype.itemsize)
         if width > 1 and not rest and _are_plausible(np.frombuffer(b"".join(rows), dtype)):
             return Column(Kind.VECTOR, width, dtype, packed=dtype.str)
+    if texts and _are_words("".join(filter(BASE64.fullmatch, texts))):
+        return Column(Kind.OTHER)
     may_be_vectors = 2 * len(rows) > len(cells) and size > UUID_BYTES and not all(row.isascii() for row in rows)
     return Column(Kind.UNREAD, size // 2) if may_be_vectors else Column(Kind.OTHER)
+
+
+def _are_words(text: str) -> bool:
+    """Ids, paths and UUIDs can be valid base64 too, but base64 of bytes mixes cases, with about 40% capitals."""
+    return text.isupper() or 4 * sum(map(str.isupper, text)) < len(text)
 
 
 def _are_plausible(values: np.ndarray) -> bool:
@@ -45,8 +57,9 @@ def _are_plausible(values: np.ndarray) -> bool:
 def _bytes_of(cell: str | bytes) -> bytes | None:
     if isinstance(cell, bytes):
         return cell
+    text = cell.strip().translate(URL_SAFE)
     try:
-        return binascii.a2b_base64(cell.strip().translate(URL_SAFE), strict_mode=True)
+        return binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
     except ValueError:
         return None
 

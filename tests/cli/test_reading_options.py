@@ -224,3 +224,9 @@ def test_x_is_longitude_and_other_columns_raise_no_alarm(capsys, columns):
     run(f"dbscan map.csv --metric haversine --eps 500km {columns} -q -o out")
     np.testing.assert_allclose(np.degrees(Run("out").rows.read()), table[["y", "x"]])
     assert not capsys.readouterr().err
+
+
+def test_invalid_rows_are_numbered_where_ids_repeat(tmp_path):
+    pd.DataFrame({"id": ["a", "a", "b"], "e": [[1.0, 2.0], None, [2.0, 1.0]]}).to_parquet(tmp_path / "t.parquet")
+    assert main(["dedup", tmp_path / "t.parquet", "--skip-invalid", "-o", tmp_path / "out"]) == 0
+    assert pd.read_parquet(tmp_path / "out/invalid.parquet").to_dict("list") == {"id": ["a"], "row": [1]}

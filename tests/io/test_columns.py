@@ -56,6 +56,7 @@ FORMS = {
     "Spark": (spark, "parquet jsonl"),
     "base64": (lambda row: encoded(row, "<f4"), "parquet csv jsonl"),
     "base64 of doubles": (lambda row: encoded(row, "<f8"), "csv"),
+    "base64 for URLs": (lambda row: base64.urlsafe_b64encode(row.astype("<f4")).decode().rstrip("="), "parquet csv"),
     "bytes": (lambda row: row.astype("<f4").tobytes(), "parquet"),
     "batch of one": (lambda row: [row.tolist()], "parquet csv jsonl json"),
     "strings": (lambda row: list(map(str, row.tolist())), "parquet csv jsonl"),
@@ -65,6 +66,8 @@ FORMS = {
 }
 UNREADABLE = {
     "float16": (lambda row: encoded(row, "<f2"), "parquet csv jsonl"),
+    "hexadecimal": (lambda row: row.astype("<f4").tobytes().hex(), "parquet csv"),
+    "PostgreSQL's bytea": (lambda row: "\\x" + row.astype("<f4").tobytes().hex(), "csv"),
     "one for each token": (lambda row: [row.tolist()] * 3, "parquet csv jsonl"),
     "semicolons": (lambda row: ";".join(map(str, row)), "parquet csv jsonl"),
     "JSON in a cell": (lambda row: json.dumps({"v": row.tolist()}), "parquet csv"),
@@ -108,6 +111,22 @@ def test_hashes_and_dates_are_no_vectors(tmp_path):
         when=["2024-01-02 03:04:05.678"] * 90,
     )
     assert open_dataset(write(tmp_path, "csv", columns)).features == NAMES
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["9f1c2ab4-77de-4c1b-a0e3-5b6f0d8e21c7", "9F1C2AB4-77DE-4C1B-A0E3-5B6F0D8E21C7", "images/train/Cats/img_000001"],
+)
+def test_words_that_are_valid_base64_are_no_vectors(tmp_path, word):
+    columns = {"a": X[:, 0].tolist(), "b": X[:, 1].tolist(), "key": [word] * 90}
+    assert open_dataset(write(tmp_path, "csv", columns)).features == ["a", "b"]
+
+
+def test_lenient_reading_refuses_a_shard_of_another_width(tmp_path):
+    for part, rows in enumerate((X, X[:, :8])):
+        pq.write_table(pa.table({"v": list(rows)}), tmp_path / f"{part}.parquet")
+    with pytest.raises(ValueError, match=r"1\.parquet has 8 values in column 'v', but .* have 16"):
+        FileDataset(Shards(tmp_path), ["v"], lenient=True)
 
 
 @pytest.mark.parametrize("name", ["label", "Class", "target", "true_label"])
