@@ -87,7 +87,7 @@ def test_a_large_input_is_not_fitted_again(monkeypatch):
 
 
 def test_a_kernel_that_links_few_rows_needs_no_eigensolver(routes_taken):
-    with pytest.warns(UserWarning, match=r"not fully connected.*Lower gamma\.$"):
+    with pytest.warns(UserWarning, match=r"not fully connected.*Lower gamma to \d"):
         gc.SpectralClustering(30, gamma=1000, random_state=0).fit(X[:49])
     assert not routes_taken("eigenvectors")
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuclust.algorithms.degenerate import ONE_CLUSTER, rounded
 from gpuclust.algorithms.density.radius import estimate_eps, typical_radius
+from gpuclust.algorithms.graph.affinities import DECAYING, suitable_gamma
 from gpuclust.backend import get_backend
 from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.data.dataset import Dataset
@@ -95,7 +96,9 @@ def _birch(model: Any, dataset: Dataset, outcome: str) -> Settings:
 def _grid(model: Any, dataset: Dataset, outcome: str) -> Settings:
     """The defaults, and then grids of a few rows a cell."""
     given = model.get_params()
-    defaults = {name: "auto" for name in ("n_cells", "threshold", "min_count", "min_cluster_size") if name in given}
+    defaults: dict[str, Any] = {
+        name: "auto" for name in ("n_cells", "threshold", "min_count", "min_cluster_size") if name in given
+    }
     defaults |= {"level": 1} if "level" in given else {}
     yield defaults
     n, d = dataset.shape
@@ -125,10 +128,8 @@ def _leiden(model: Any, dataset: Dataset, outcome: str) -> Settings:
 
 
 def _spectral(model: Any, dataset: Dataset, outcome: str) -> Settings:
-    if model.affinity in ("rbf", "laplacian"):
-        metric = parse_metric("sqeuclidean" if model.affinity == "rbf" else "manhattan")
-        # The kernel is then 1 / e at the typical row's 30th neighbour.
-        yield {"gamma": rounded(1 / typical_radius(dataset, 30, metric, get_backend(model.device_)))}
+    if model.affinity in DECAYING:
+        yield {"gamma": rounded(suitable_gamma(dataset, get_backend(model.device_), model.affinity))}
     yield {"affinity": "nearest_neighbors", "n_neighbors": max(model.n_neighbors, 30)}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
+from gpuclust.algorithms.density.radius import typical_radius
 from gpuclust.algorithms.graph.adjacency import directed_graph
 from gpuclust.algorithms.graph.square_input import read_square, require_square
 from gpuclust.algorithms.hierarchical.distance_matrix import host_distances
@@ -54,6 +55,11 @@ def by_kernel(dataset: Dataset, backend: Backend, name: str, gamma: float, degre
 
     map_rows(finish, len(matrix), 10 * len(matrix))
     return matrix if name in DECAYING else _checked(matrix)
+
+
+def suitable_gamma(dataset: Dataset, backend: Backend, name: str) -> float:
+    """The gamma at which a decaying kernel is 1 / e at the typical row's 30th neighbour."""
+    return 1 / typical_radius(dataset, 30, parse_metric(DECAYING[name]), backend)
 
 
 def by_function(

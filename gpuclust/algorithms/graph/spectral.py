@@ -31,10 +31,6 @@ from gpuclust.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER, Interval, S
 from gpuclust.structures.dendrogram import number_by_first_row
 
 PRECOMPUTED = ("precomputed", "precomputed_nearest_neighbors")
-# What joins the parts of a graph, by affinity.
-ADVICE = dict.fromkeys(affinities.DECAYING, "Lower gamma.") | dict.fromkeys(
-    ("nearest_neighbors", "precomputed_nearest_neighbors"), "Raise n_neighbors."
-)
 # A kernel's matrix with fewer entries than this fraction is quicker as a sparse graph.
 SPARSE_FRACTION = 0.02
 
@@ -176,11 +172,13 @@ class SpectralClustering(ClusterMixin, RecallEstimator):
             )
             affinity = self._cached_affinity = self._affinity(X, backend, graph)
             if scipy.sparse.issparse(affinity) or np.count_nonzero(affinity) < SPARSE_FRACTION * n * n:
-                self.embedding_ = self._embed(SparseGraph(scipy.sparse.csr_matrix(affinity)), count, random)
+                normalised: NormalisedGraph = SparseGraph(scipy.sparse.csr_matrix(affinity))
             else:
-                dense = DenseGraph(affinity, backend, self.affinity in affinities.SEMIDEFINITE)
-                self.embedding_ = self._embed(dense, count, random)
-                dense.give_back()
+                normalised = DenseGraph(affinity, backend, self.affinity in affinities.SEMIDEFINITE)
+            self._warn_if_in_parts(normalised, X, backend)
+            self.embedding_ = self._embed(normalised, count, random)
+            if isinstance(normalised, DenseGraph):
+                normalised.give_back()
             self.labels_ = number_by_first_row(self._assign(backend, random))
         return self
 
@@ -212,11 +210,19 @@ class SpectralClustering(ClusterMixin, RecallEstimator):
             return affinities.by_function(X, backend, self.affinity, self.kernel_params or {})
         return affinities.by_kernel(X, backend, self.affinity, self.gamma, self.degree, self.coef0)
 
+    def _warn_if_in_parts(self, graph: NormalisedGraph, X: Any, backend: Backend) -> None:
+        parts, advice = int(graph.components.max()) + 1, "Raise n_clusters."
+        if parts <= self.n_clusters:
+            return
+        if self.affinity in ("nearest_neighbors", "precomputed_nearest_neighbors"):
+            advice = "Raise n_neighbors or n_clusters."
+        elif self.affinity in affinities.DECAYING:
+            gamma = affinities.suitable_gamma(X, backend, self.affinity)
+            advice = f"Lower gamma to {gamma:.3g}." if gamma < self.gamma else "Lower gamma or raise n_clusters."
+        message = f"The graph is not fully connected: it has {parts:,} parts, for n_clusters={self.n_clusters}."
+        warnings.warn(f"{message} {advice}", stacklevel=3)
+
     def _embed(self, graph: NormalisedGraph, count: int, random: np.random.Generator) -> np.ndarray:
-        parts = int(graph.components.max()) + 1
-        if parts > self.n_clusters:
-            message = f"The graph is not fully connected: it has {parts:,} parts, for n_clusters={self.n_clusters}."
-            warnings.warn(f"{message} {ADVICE.get(self.affinity, 'Raise n_clusters.')}", stacklevel=3)
         tolerance = None if self.eigen_tol == "auto" else float(self.eigen_tol)
         # A neighbour graph in the plane always factorises cheaply.
         invert = self.eigen_solver == "arpack" or (self.affinity == "nearest_neighbors" and self.n_features_in_ <= 2)
