@@ -16,6 +16,7 @@ theme:
   name: readthedocs
   highlightjs: false # It would be fetched from the web.
   navigation_depth: 3
+extra_css: [manual.css]
 markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3 }
