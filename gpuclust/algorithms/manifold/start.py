@@ -5,25 +5,26 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from gpuclust.backend.arrays import to_host, unusable_row
+from gpuclust.backend.arrays import unusable_row
 from gpuclust.data.dataset import Dataset
+from gpuclust.data.sampling import chosen_blocks
 from gpuclust.errors import RowError
 from gpuclust.host.threads import single_threaded_blas
 
-SAMPLE, BLOCK_BYTES = 1024, 2**24
+SAMPLE_ROWS = 1024
 
 
 def principal_start(
     dataset: Dataset, groups: np.ndarray, n_components: int, unit_rows: bool, random: np.random.Generator
 ) -> np.ndarray:
     """The mean principal components of each group of rows, from a random sample and one more row of every group."""
-    sample = np.unique(random.integers(len(dataset), size=SAMPLE))
+    sample = np.unique(random.integers(len(dataset), size=SAMPLE_ROWS))
     members = np.empty(groups.max() + 1, np.intp)
     members[groups] = np.arange(len(groups))
     chosen = np.union1d(sample, members)
     with single_threaded_blas():
-        project = _projection(np.concatenate(list(_take(dataset, sample, unit_rows))), n_components, random)
-        components = np.concatenate([project(rows) for rows in _take(dataset, chosen, unit_rows)])
+        project = _projection(np.concatenate(list(_checked_blocks(dataset, sample, unit_rows))), n_components, random)
+        components = np.concatenate([project(rows) for rows in _checked_blocks(dataset, chosen, unit_rows)])
     start = np.zeros((len(members), n_components))
     for axis, values in enumerate(components.T):
         start[:, axis] = np.bincount(groups[chosen], values) / np.bincount(groups[chosen])
@@ -37,14 +38,11 @@ def _projection(rows: np.ndarray, count: int, random: np.random.Generator) -> Ca
     return lambda others: (others - centre) @ axes.T
 
 
-def _take(dataset: Dataset, rows: np.ndarray, unit_rows: bool) -> Iterator[np.ndarray]:
+def _checked_blocks(dataset: Dataset, rows: np.ndarray, unit_rows: bool) -> Iterator[np.ndarray]:
     """These ascending rows as blocks of float64. They are checked, as no search reads them if a graph is given."""
-    first = 0
-    for block in dataset.blocks(max(1, BLOCK_BYTES // dataset.row_bytes)):
-        inside = rows[slice(*np.searchsorted(rows, [first, first + len(block)]))]
-        values = to_host(block[inside - first]).astype(np.float64)
+    for places, block in chosen_blocks(dataset, rows):
+        values = block.astype(np.float64)
         lengths = np.linalg.norm(values, axis=1, keepdims=True)
         if len(bad := np.flatnonzero(~np.isfinite(lengths) | (unit_rows & (lengths == 0)))):
-            raise RowError(int(inside[bad[0]]), unusable_row(values, bad[0]).cause)
+            raise RowError(int(rows[places][bad[0]]), unusable_row(values, bad[0]).cause)
         yield values / lengths if unit_rows else values
-        first += len(block)
