@@ -7,7 +7,6 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.ann_protocol import Buckets, EncodedRows, split_into_tasks
-from gpuclust.backend.cuda.codes import CLAMP
 from gpuclust.backend.cuda.codes import encode as encode_rows
 from gpuclust.backend.cuda.launch import Kernel, Struct
 from gpuclust.backend.cuda.points import CudaPoints
@@ -28,10 +27,7 @@ def encode(points: CudaPoints, exact: bool, like: EncodedRows | None = None) -> 
 
 
 def rounding(points: CudaPoints) -> float:
-    codes = points.codes
-    if float(codes.squares.max()) >= (0.999 * CLAMP) ** 2:
-        return np.inf
-    return float(cupy.square(codes.errors).sum()) / points.shape[0] / codes.scaling.scale**2
+    return points.codes.mean_squared_error()
 
 
 def empty_lists(count: int, length: int) -> Array:

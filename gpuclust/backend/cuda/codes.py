@@ -42,6 +42,13 @@ class Codes(Struct):
             depth=np.int32(self.depth),
         )
 
+    def mean_squared_error(self) -> float:
+        """Between a row and its code, in the data's units. It is infinite if a row was clamped."""
+        if float(self.squares.max()) >= (0.999 * CLAMP) ** 2:
+            return np.inf
+        # CuPy ships its plain sum compiled. Its mean would take seconds to compile on first use.
+        return float(cupy.square(self.errors).sum()) / self.count / self.scaling.scale**2
+
 
 def encode(
     rows: Rows, numbers: Array | None, scaling: Scaling, as_columns: bool = False, penalties: Array | None = None

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuclust.backend.arrays import choose_centre_and_scale, unusable_row
 from gpuclust.backend.cuda import brute_force, nearest, subclusters, tuning
-from gpuclust.backend.cuda.codes import CLAMP, TYPICAL_LENGTH, Codes, Scaling, encode
+from gpuclust.backend.cuda.codes import TYPICAL_LENGTH, Codes, Scaling, encode
 from gpuclust.backend.cuda.launch import Kernel, compile_ahead, current_card
 from gpuclust.backend.cuda.memory import contiguous
 from gpuclust.backend.cuda.rows import Rows
@@ -58,12 +58,7 @@ class CudaPoints:
 
     @cached_property
     def rounding(self) -> float:
-        if self.shape[1] <= tuning.MAX_DIRECT_FEATURES:
-            return 0.0
-        if float(self.codes.squares.max()) >= (0.999 * CLAMP) ** 2:
-            return np.inf
-        # CuPy ships its plain sum compiled. Its mean would take seconds to compile on first use.
-        return float(cupy.square(self.codes.errors).sum()) / self.shape[0] / self.codes.scaling.scale**2
+        return 0.0 if self.shape[1] <= tuning.MAX_DIRECT_FEATURES else self.codes.mean_squared_error()
 
     def quantized(self) -> CudaPoints:
         return self if self.shape[1] <= tuning.MAX_DIRECT_FEATURES else CudaQuantizedPoints(self)
