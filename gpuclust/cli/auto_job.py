@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 import gpuclust
-from gpuclust.algorithms.base import generator
 from gpuclust.algorithms.community.auto_cluster import rows_within_budget
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
@@ -16,6 +15,7 @@ from gpuclust.cli.report.run_facts import heading_of
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.inputs import as_dataset
 from gpuclust.data.sampling import take_rows
+from gpuclust.data.seeds import generator
 from gpuclust.plot.report.clustering import clustering_page
 from gpuclust.plot.report.places import lay_out, most_rows
 

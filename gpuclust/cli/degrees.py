@@ -32,8 +32,8 @@ class RadiansDataset(Dataset):
     def __init__(self, degrees: Dataset) -> None:
         self.degrees, self.shape, self.dtype = degrees, degrees.shape, np.dtype(np.float64)
 
-    def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
-        for block in self.degrees.blocks(most_rows, start, stop):
+    def blocks(self, max_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+        for block in self.degrees.blocks(max_rows, start, stop):
             wide = block.astype(np.float64)
             if (outside := np.abs(wide) > (90, 360)).any():
                 row, column = np.argwhere(outside)[0]

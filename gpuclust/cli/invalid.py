@@ -74,9 +74,9 @@ class ValidRows(Dataset):
     def sparse(self) -> Any:
         return self._sparse
 
-    def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+    def blocks(self, max_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
         first, last = (int(self.skipped.among_all(row)) for row in slice(start, stop).indices(len(self))[:2])
-        return self.skipped.left_out_of(self.whole.blocks(most_rows, first, last), first)
+        return self.skipped.left_out_of(self.whole.blocks(max_rows, first, last), first)
 
     def raw_parts(self) -> list[RawPart] | None:
         if len(self.skipped) > MAX_RAW_GAPS or self.whole.raw_parts() is None:

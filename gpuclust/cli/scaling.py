@@ -43,9 +43,9 @@ class StandardizedDataset(Dataset):
         self.raw, self.scaling = raw, scaling
         self.shape, self.dtype = raw.shape, np.result_type(raw.dtype, np.float32)
 
-    def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+    def blocks(self, max_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
         step = max(1, BLOCK_VALUES // self.shape[1])  # It bounds the float64 temporaries.
-        for block in self.raw.blocks(most_rows, start, stop):
+        for block in self.raw.blocks(max_rows, start, stop):
             scaled = np.empty(block.shape, self.dtype)
             for first in range(0, len(block), step):
                 scaled[first : first + step] = self.scaling.apply(block[first : first + step])

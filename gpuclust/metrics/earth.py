@@ -24,8 +24,8 @@ class SphereDataset(Dataset):
     def __init__(self, angles: Dataset) -> None:
         self.angles, self.shape, self.dtype = angles, (len(angles), 3), np.dtype(np.float64)
 
-    def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
-        for block in self.angles.blocks(most_rows, start, stop):
+    def blocks(self, max_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+        for block in self.angles.blocks(max_rows, start, stop):
             latitude, longitude = to_host(block).astype(np.float64).T
             ring = np.cos(latitude)
             yield np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)])

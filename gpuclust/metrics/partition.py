@@ -14,7 +14,7 @@ from gpuclust.data.executor import Chunk, Executor
 from gpuclust.errors import RowError
 
 NOISE = -1
-# Rows are widened to float64 in slabs of about this many values.
+# Rows are widened to float64 in blocks of about this many values.
 ROW_RANGE_VALUES = 2**20
 
 

@@ -30,10 +30,10 @@ class BucketFile(Dataset):
                 self.file.write(rows[first:end].data)
             start += len(block)
 
-    def blocks(self, most_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+    def blocks(self, max_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
         stop = len(self) if stop is None else stop
-        for first in range(start, stop, most_rows):
-            block = np.empty((min(most_rows, stop - first), self.shape[1]), self.dtype)
+        for first in range(start, stop, max_rows):
+            block = np.empty((min(max_rows, stop - first), self.shape[1]), self.dtype)
             self.file.seek(first * self.row_bytes)
             self.file.readinto(block.view(np.uint8).data)
             yield block

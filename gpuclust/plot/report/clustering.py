@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuclust.algorithms.base import generator
 from gpuclust.backend import get_backend
 from gpuclust.backend.metric import Metric
 from gpuclust.data.sampling import take_rows
+from gpuclust.data.seeds import generator
 from gpuclust.metrics.earth import EARTH_RADIUS_METRES, locate_groups
 from gpuclust.metrics.groups import Groups, distance_to_means
 from gpuclust.naming.name_clusters import name_clusters

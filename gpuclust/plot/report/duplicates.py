@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from gpuclust.algorithms.base import generator
+from gpuclust.data.seeds import generator
 from gpuclust.plot.report.excerpt import Reader, as_text, take_excerpt
 from gpuclust.plot.report.render import Figure, Heading, count_of, render
 

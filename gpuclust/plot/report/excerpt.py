@@ -22,15 +22,15 @@ class Excerpt(NamedTuple):
     cut: int | None  # the length at which texts were cut, if any was
 
 
-def take_excerpt(values: dict[str, Iterable[Any]], required: int, most_bytes: int = DATA_BYTES) -> Excerpt:
+def take_excerpt(values: dict[str, Iterable[Any]], required: int, max_bytes: int = DATA_BYTES) -> Excerpt:
     """As many rows of these columns as fit, from the first on, and at least `required` and one more."""
     whole = {name: as_text(column) for name, column in values.items()}
     for cut in CUTS:
         columns = {name: _shortened(column, cut) for name, column in whole.items()}
         ends = np.cumsum(ROW_BYTES + sum(map(_page_bytes, columns.values())))
-        if not len(ends) or ends[-1] <= most_bytes or (cut <= FAIR_CUT and ends[required] <= most_bytes / 2):
+        if not len(ends) or ends[-1] <= max_bytes or (cut <= FAIR_CUT and ends[required] <= max_bytes / 2):
             break
-    count = min(max(int(np.searchsorted(ends, most_bytes, "right")), required + 1), len(ends))
+    count = min(max(int(np.searchsorted(ends, max_bytes, "right")), required + 1), len(ends))
     is_cut = any(pc.any(pc.greater(pc.utf8_length(column), cut)).as_py() for column in whole.values())
     return Excerpt({name: column[:count] for name, column in columns.items()}, count, cut if is_cut else None)
 

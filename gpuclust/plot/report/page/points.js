@@ -3,7 +3,7 @@
  * Its SVG markers pan slowly beyond a few thousand, and its WebGL ones need a GPU, which many remote desktops lack.
  * So it gets more rows than that as one picture, which is painted again after each move. */
 
-const MOST_MARKERS = 1000;
+const MAX_MARKERS = 1000;
 const OVERSCAN = 1.3; // Rows just outside the view are drawn too, so that a pan finds them there.
 const SMALLEST_DISC = 2.5; // Smaller points are painted as squares, which is quicker and looks the same.
 
@@ -70,7 +70,7 @@ function drawMap() {
   const litColour = (row) => (shownCluster(row).kind && !chosen && !search ? PALE_GREY : shownCluster(row).colour);
   const dim = near.filter((row) => !isLit(row));
   const layers = [...layersOf(dim, dimColour, size, 1), ...layersOf(lit, litColour, litSize, 0.85)];
-  const isFew = near.length <= MOST_MARKERS;
+  const isFew = near.length <= MAX_MARKERS;
 
   const axis = (at, range) =>
     chartAxis(titles?.[at] ?? "", { range: [...range], visible: Boolean(titles), ticksuffix: isOnEarth ? "°" : "" });

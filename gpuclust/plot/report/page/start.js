@@ -1,12 +1,12 @@
 "use strict";
 /* The keys of the whole page, the chart of sizes, and the first drawing. */
 
-const MOST_BARS = 200;
+const MAX_BARS = 200;
 
 function drawSizes() {
   const bySize = levels[data.chosen].clusters.filter((cluster) => !cluster.kind).sort((a, b) => b.size - a.size);
   const look =
-    bySize.length <= MOST_BARS
+    bySize.length <= MAX_BARS
       ? { marker: { color: bySize.map((cluster) => cluster.colour) } }
       : { type: "scatter", mode: "lines", fill: "tozeroy", line: { color: ACCENT, shape: "hvh" } };
   const trace = {
