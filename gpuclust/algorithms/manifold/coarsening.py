@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from gpuclust.config import thread_count
+from gpuclust.algorithms.community.leiden_steps import Graph as WeightedGraph
+from gpuclust.algorithms.community.leiden_steps import aggregate, renumber
+from gpuclust.backend.sparse_protocol import Csr
 from gpuclust.host.jit import kernel
-from gpuclust.host.threads import map_blocks, map_rows
+from gpuclust.host.threads import map_rows
 
 COARSEST = 300  # nodes, which are few enough to find their places from a rough start
 MAX_KEPT_FRACTION = 0.8  # of the nodes; a merge that keeps more has run out of edges
@@ -27,6 +29,8 @@ class Graph(NamedTuple):
 
     @classmethod
     def of(cls, matrix: scipy.sparse.csr_matrix) -> "Graph":
+        """This drops any stored zeros from `matrix`, as `aggregate` needs positive weights."""
+        matrix.eliminate_zeros()
         masses = np.ones(matrix.shape[0], np.float32)
         return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data, masses)
 
@@ -84,26 +88,13 @@ def merge_neighbors(graph: Graph, clusters: np.ndarray) -> np.ndarray:
         roots, before = roots[roots], roots
         if np.array_equal(roots, before):
             break
-    return (np.cumsum(np.bincount(roots) > 0, dtype=np.int32) - 1)[roots]
+    return renumber(roots)
 
 
 def contract(graph: Graph, groups: np.ndarray) -> Graph:
     """The graph of the groups, with summed weights and masses, and no edges within a group."""
-    members, firsts = stable_order(groups), np.concatenate([[0], np.cumsum(np.bincount(groups))])
-    count = len(firsts) - 1
-    degrees = np.zeros(count + 1, np.int64)
-    edges = np.bincount(groups, np.diff(graph.starts))
-
-    def task(start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        room = int(edges[start:stop].sum()) + 1
-        targets, weights = np.empty(room, np.int32), np.empty(room, np.float32)
-        sums = np.zeros(count, np.float32)
-        used = _sum_edges(*graph[:3], groups, members, firsts, sums, degrees, targets, weights, start, stop)
-        return targets[:used], weights[:used]
-
-    tasks = min(2 * thread_count(), 1 + len(graph.targets) // 100_000)
-    targets, weights = map(np.concatenate, zip(*map_blocks(task, count, -(-count // tasks)), strict=True))
-    return Graph(np.cumsum(degrees), targets, weights, np.bincount(groups, graph.masses).astype(np.float32))
+    edges, masses = aggregate(WeightedGraph(Csr(*graph[:3]), graph.masses), groups)
+    return Graph(*edges, masses.astype(np.float32))
 
 
 @kernel(allocates=False)
@@ -119,36 +110,3 @@ def _choose(
             if (score > highest or (score == highest and other < chosen)) and clusters[other] == clusters[node]:
                 chosen, highest = other, score
         best[node] = chosen
-
-
-@kernel(allocates=False)
-def _sum_edges(
-    starts: Any,
-    targets: Any,
-    weights: Any,
-    groups: Any,
-    members: Any,
-    firsts: Any,
-    sums: Any,
-    degrees: Any,
-    new_targets: Any,
-    new_weights: Any,
-    start: int,
-    stop: int,
-) -> int:
-    used = 0
-    for group in range(start, stop):
-        first = used
-        for member in range(firsts[group], firsts[group + 1]):
-            node = members[member]
-            for edge in range(starts[node], starts[node + 1]):
-                other = groups[targets[edge]]
-                new_targets[used] = other  # kept only if this is the first edge to that group
-                used += (sums[other] == 0) & (other != group) & (weights[edge] > 0)
-                sums[other] += weights[edge]
-        for edge in range(first, used):
-            new_weights[edge] = sums[new_targets[edge]]
-            sums[new_targets[edge]] = 0
-        sums[group] = 0
-        degrees[group + 1] = used - first
-    return used
