@@ -22,7 +22,6 @@ from gpuclust.data.checkpoint import require_same
 from gpuclust.data.dataset import Dataset, digest
 from gpuclust.data.executor import Executor
 from gpuclust.data.inputs import as_dataset, as_weights
-from gpuclust.data.seeds import generator as generator
 from gpuclust.data.vector_columns import unpack_vectors
 from gpuclust.persistence import model_file
 from gpuclust.persistence.state import saved

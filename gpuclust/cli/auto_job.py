@@ -17,7 +17,7 @@ from gpuclust.data.inputs import as_dataset
 from gpuclust.data.sampling import take_rows
 from gpuclust.data.seeds import generator
 from gpuclust.plot.report.clustering import clustering_page
-from gpuclust.plot.report.places import lay_out, most_rows
+from gpuclust.plot.report.places import lay_out, max_rows
 
 REPORT = "report.html"
 # When only a sample is laid out: its size, and how many of the other rows are placed among it at a time.
@@ -62,7 +62,7 @@ class AutoJob(FitJob):
         options: dict[str, Any] = {"random_state": self.seed, "device": self.device, "verbose": not self.quiet}
         if model.n_sampled_ == n:
             return lay_out(rows, metric, levels, model.graph_, **options).embedding_
-        size = min(MAP_SAMPLE_ROWS, most_rows(rows, metric, True), n)
+        size = min(MAP_SAMPLE_ROWS, max_rows(rows, metric, True), n)
         chosen = np.sort(generator(self.seed).choice(n, size, replace=False))
         layout = lay_out(take_rows(rows, chosen), metric, levels[:, chosen], prediction_data=True, **options)
         layout.set_params(verbose=False)

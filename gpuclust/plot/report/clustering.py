@@ -61,7 +61,7 @@ def clustering_page(
     """The page holds a random sample in random order, so that any part of it is fair, and then the examples."""
     get_backend(device)
     metric, (n, d), random = clustering.metric, clustering.rows.shape, generator(seed)
-    most = places.most_rows(clustering.rows, metric, clustering.embedding is None)
+    most = places.max_rows(clustering.rows, metric, clustering.embedding is None)
     every = [Groups.of(labels, clustering.has_noise) for labels in clustering.levels]
     levels = listed_levels(every, clustering.chosen, int(most * CLUSTER_FRACTION))
     chosen = levels[clustering.chosen].groups

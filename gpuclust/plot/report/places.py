@@ -30,7 +30,7 @@ class Axes(NamedTuple):
 LAYOUT_AXES = Axes(None, 1.0)
 
 
-def most_rows(rows: Any, metric: Metric, needs_layout: bool) -> int:
+def max_rows(rows: Any, metric: Metric, needs_layout: bool) -> int:
     """How many rows a page may hold, so that its map is quick to make and within the memory budget."""
     if not needs_layout or (rows.shape[1] <= 2 and rows.dtype != object):
         most = MAX_ROWS
