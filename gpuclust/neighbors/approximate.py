@@ -1,7 +1,7 @@
 """The approximate search: it probes buckets, and descends where that is cheaper, until a sample shows the recall."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from gpuclust.neighbors.recall import RecallSample, exact_neighbors, needed_mean
 # Takes query numbers, their (queries, k) squared distances, and their neighbours: all on the device, or on the host.
 Store = Callable[[Array, Array, Array], None]
 Search = ResidentSearch | StreamedSearch
+Outcome = Literal["reached", "codes too coarse", "exact is cheaper"]
 
 
 class Request(NamedTuple):
@@ -42,11 +43,11 @@ def approximate_search(
     progress(0.1)
     steering, held_out = sample.half(0, k), sample.half(1, k)
     search = _open(request, sample.nearest.reduced[::2], random, exact_keys=False)
-    reached = _reach(search, request, steering, progress)
-    if reached is False:
+    outcome = _probe_until_recall(search, request, steering, progress)
+    if outcome == "codes too coarse":
         search = _open(request, sample.nearest.reduced[::2], random, exact_keys=True)
-        reached = _reach(search, request, steering, progress)
-    if reached is None:
+        outcome = _probe_until_recall(search, request, steering, progress)
+    if outcome == "exact is cheaper":
         return None
     recall = held_out.recalls(search.squared_distances(held_out.queries, k)).mean()
     _write(search, request, store)
@@ -66,8 +67,9 @@ def _open(request: Request, squared: np.ndarray, random: np.random.Generator, ex
         assert isinstance(indexed, ResidentExecutor)
         points = indexed.points
     length = None if exact_keys else ivf_plan.candidate_count(squared, k, recall, backend.ann.rounding(points), d)
-    exact = take_route("IVF keys", "estimates" if length else "exact", () if exact_keys else ("exact", "estimates"))
-    exact_keys, length = exact == "exact", length or list_length(k + 1)
+    keys = take_route("IVF keys", "estimates" if length else "exact", () if exact_keys else ("exact", "estimates"))
+    exact_keys = keys == "exact"
+    length = length or list_length(k + 1)
     centres = train_centres(backend.xp, points if exact_keys else points.quantized(), buckets, random)
     quantizer = CoarseQuantizer(backend, centres)
     if budget is not None:
@@ -76,42 +78,48 @@ def _open(request: Request, squared: np.ndarray, random: np.random.Generator, ex
     return ResidentSearch(quantizer, points, None if queries is indexed else queries.points, length, exact_keys)
 
 
-def _reach(search: Search, request: Request, sample: RecallSample, progress: Callable[[float], None]) -> bool | None:
-    """True once the sample has the recall. False if the codes lose too much of it. None if exact is cheaper."""
+def _probe_until_recall(
+    search: Search, request: Request, sample: RecallSample, progress: Callable[[float], None]
+) -> Outcome:
+    """Scan more buckets, in rounds, until the sample shows the recall."""
     sides = request.queries.executor, request.indexed.executor
     coverage = ivf_plan.Coverage(search.quantizer, sample, *sides, search.symmetric)
     descent_cost = ivf_plan.PAIRS_PER_DESCENT_CANDIDATE * min(search.length, 3 * LANES) ** 2
     allowed = 0.9 * (1 - request.recall)
-    # The fractions of the probes' misses that are left in fact, and that a descent is expected to leave.
-    left, after_descent = 1.0, ivf_plan.DESCENT_MISSES if search.descends else 1.0
+    observed_ratio = 1.0  # of the sample's misses to those that `coverage` predicts for the probes so far
+    after_descent = ivf_plan.DESCENT_MISSES if search.descends else 1.0  # the fraction of misses that a descent leaves
     fraction = 0.75  # of the progress bar. Few searches need a second round, so each round takes most of the rest.
 
-    def measure() -> tuple[float, float]:
+    def missed_and_allowed() -> tuple[float, float]:
         recalls = sample.recalls(search.squared_distances(sample.queries, request.k))
         return 1 - recalls.mean(), 1 - needed_mean(recalls, request.recall)
 
     while True:
         done = search.probed
-        alone = min(max(coverage.probes_for(allowed / left), done + 1 + done // 8), search.quantizer.size)
-        helped = max(coverage.probes_for(allowed / left / after_descent), done)
+        # The probes that the recall needs without a descent, and with one.
+        alone = min(max(coverage.probes_for(allowed / observed_ratio), done + 1 + done // 8), search.quantizer.size)
+        helped = max(coverage.probes_for(allowed / observed_ratio / after_descent), done)
         descends = after_descent < 0.85 and (alone - helped) * coverage.probe_cost > descent_cost
         probes = helped if descends else alone
         costly = (probes - done) * coverage.probe_cost > ivf_plan.EXACT_PAIR_COST * len(request.indexed.dataset)
         if costly and request.budget is None and take_route("IVF plan", "exact", ["probes"]) == "exact":
-            return None
+            return "exact is cheaper"
         search.scan(probes, lambda amount, fraction=fraction: progress(amount * fraction))  # type: ignore[misc]
-        missed, allowed = measure()
+        missed, allowed = missed_and_allowed()
         if missed <= allowed:
-            return True
+            return "reached"
+        # Far more misses than the buckets explain must come from ranking by the codes.
         if not search.exact and missed > 1.5 * coverage.misses[probes] + (1 - request.recall) / 2:
-            return False
+            return "codes too coarse"
         if descends:
             search.descend()
-            before, (missed, allowed) = missed, measure()
+            before = missed
+            missed, allowed = missed_and_allowed()
             after_descent = (missed / before) ** 0.5
         if missed <= allowed or probes == search.quantizer.size:
-            return missed <= allowed or search.exact
-        left, fraction = missed / coverage.misses[probes], fraction / 8
+            return "reached" if missed <= allowed or search.exact else "codes too coarse"
+        observed_ratio = missed / coverage.misses[probes]
+        fraction /= 8
 
 
 def _write(search: Search, request: Request, store: Store) -> None:
