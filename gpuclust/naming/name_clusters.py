@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuclust.backend.arrays import to_host
+from gpuclust.host.grouping import members_by_label
 from gpuclust.naming.keywords import Keyword, find_keywords
 from gpuclust.naming.terms import Terms, find_terms
 from gpuclust.sklearn_private import Interval, validate_params
@@ -81,7 +82,7 @@ def _name_levels(texts: Any, levels: np.ndarray, n_keywords: int, namer: Any) ->
     for labels, all_groups in numbered:
         groups, names = all_groups[rows], {}
         keywords = list(find_keywords(terms, groups, weights, max(n_keywords, 2 * MAX_NAME_TERMS)))
-        members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+        members = members_by_label(groups)
         keys = [part.tobytes() for part in members]
         taken = Counter[Hashable](earlier[key].name.casefold() for key in keys if key in earlier)
         # Large clusters choose first, and so get the shortest names.

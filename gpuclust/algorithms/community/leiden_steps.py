@@ -17,6 +17,7 @@ import scipy.sparse
 from gpuclust.algorithms.community import leiden_kernels as kernels
 from gpuclust.backend.routes import take_route
 from gpuclust.backend.sparse_protocol import Csr
+from gpuclust.host.grouping import renumber
 from gpuclust.host.threads import map_rows
 
 # A sweep over the nodes has this many batches, so few of a node's neighbours move at the same time as it does.
@@ -106,11 +107,6 @@ def aggregate(graph: Graph, labels: np.ndarray, scratch: _Scratch | None = None)
     blocks = map_rows(merge, count, EDGE_CYCLES * len(graph.edges.columns) / count)
     degrees, columns, weights = map(np.concatenate, zip(*blocks, strict=True))
     return Graph(Csr(np.concatenate([[0], np.cumsum(degrees)]), columns, weights), np.bincount(labels, graph.masses))
-
-
-def renumber(labels: np.ndarray) -> np.ndarray:
-    """Close the gaps between labels, keeping their order."""
-    return (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1)[labels]
 
 
 class _Scratch(threading.local):

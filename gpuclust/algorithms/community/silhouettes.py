@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse
 
 from gpuclust.algorithms.community.leaf_tree import sum_rows
-from gpuclust.algorithms.community.leiden_steps import renumber
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Backend, Detail, Points
+from gpuclust.host.grouping import renumber
 
 SCORED_ROWS = 4096
 

@@ -7,8 +7,8 @@ density well, so pieces are joined again by the persistence of their peaks, as i
 import numpy as np
 
 from gpuclust.algorithms.community.leaf_tree import LeafTree, link_leaves
-from gpuclust.algorithms.community.leiden_steps import renumber
 from gpuclust.backend.protocol import Backend, Points
+from gpuclust.host.grouping import renumber
 from gpuclust.structures.dendrogram import find_root, linkage_from_merges
 
 # A valley is a border whose density is less than this fraction of the lower of the peaks beside it.

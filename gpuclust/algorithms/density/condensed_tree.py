@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust.host.grouping import members_by_label
 from gpuclust.host.jit import kernel
 from gpuclust.structures.dendrogram import number_by_first_row
 
@@ -88,8 +89,7 @@ def exemplars(tree: CondensedTree, labels: np.ndarray) -> list[np.ndarray]:
     np.maximum.at(ends, tree.last_cluster, tree.lambdas)
     ends[tree.parents[1:]] = np.nan
     rows = np.flatnonzero(tree.lambdas == ends[tree.last_cluster])
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    return np.split(rows, np.searchsorted(labels[rows], np.arange(labels.max() + 1)))[1:]
+    return [rows[members] for members in members_by_label(labels[rows] + 1, labels.max() + 2)[1:]]
 
 
 def probabilities(labels: np.ndarray, lambdas: np.ndarray, max_lambdas: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from gpuclust.backend.metric import METRIC_CONSTRAINT, MINKOWSKI_FAMILY, Metric,
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.backend.sparse_points import points_of
 from gpuclust.data.sparse_dataset import densify
+from gpuclust.host.grouping import members_by_label
 from gpuclust.neighbors.index import capabilities
 from gpuclust.neighbors.knn_graph import KnnGraph
 from gpuclust.persistence.state import saved
@@ -317,8 +318,8 @@ class HDBSCAN(ClusterMixin, RecallEstimator, RowKeeper):
         return to_host(sums / mass[:, None])
 
     def _medoids(self, backend: Backend) -> np.ndarray:
-        fitted, order, medoids = self._fitted_rows(), np.argsort(self.labels_, kind="stable"), []
-        for members in np.split(order, np.searchsorted(self.labels_[order], np.arange(len(self._peaks))))[1:]:
+        fitted, medoids = self._fitted_rows(), []
+        for members in members_by_label(self.labels_ + 1, len(self._peaks) + 1)[1:]:  # The first are noise.
             columns, weights = backend.asarray(members), backend.asarray(self.probabilities_[members])
             size = max(MEDOID_BLOCK // len(members), 1)
             costs = [

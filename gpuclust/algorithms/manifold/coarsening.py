@@ -6,8 +6,9 @@ import numpy as np
 import scipy.sparse
 
 from gpuclust.algorithms.community.leiden_steps import Graph as WeightedGraph
-from gpuclust.algorithms.community.leiden_steps import aggregate, renumber
+from gpuclust.algorithms.community.leiden_steps import aggregate
 from gpuclust.backend.sparse_protocol import Csr
+from gpuclust.host.grouping import renumber
 from gpuclust.host.jit import kernel
 from gpuclust.host.threads import map_rows
 

@@ -27,6 +27,7 @@ from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Chunk, Executor, ResidentExecutor
 from gpuclust.data.seeds import generator
 from gpuclust.errors import RowError
+from gpuclust.host.grouping import members_by_label
 from gpuclust.host.rows import DTYPES, rows_of
 from gpuclust.host.threads import MAX_TASK
 from gpuclust.persistence.state import saved
@@ -196,7 +197,7 @@ class LVQ(ClassifierMixin, VectorQuantizer):
         if not isinstance(self.init, str):
             return self._given_init(self.init, shape, backend)
         counts, sizes = np.bincount(owners), np.bincount(codes)
-        members = np.split(np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable"), sizes.cumsum()[:-1])
+        members = members_by_label(codes)
         seeded = self.init == "k-means" and counts.max() > 1
         wanted = np.minimum(sizes, np.maximum(SEED_ROWS * counts, MIN_SEED_ROWS)) if seeded else counts
         drawn = [random.choice(rows, count, replace=False) for rows, count in zip(members, wanted, strict=True)]

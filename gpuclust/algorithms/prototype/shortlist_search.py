@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuclust.algorithms.prototype.space import Space
+from gpuclust.host.grouping import members_by_label
 
 MIN_SAMPLE, SAMPLE_PER_MEDOID = 16_000, 100
 # A region has up to this many medoids, or more while those times all rows of the sample stay within REGION_VALUES.
@@ -106,7 +107,7 @@ def _swap_round(
 ) -> float:
     """Change `medoids` in place, and return the least by which their loss on `rows` has fallen."""
     k, gain = len(medoids), 0.0
-    clusters = _members(labels, k)
+    clusters = members_by_label(labels, k)
     affordable = space.budget // (2 * len(rows) * space.dtype.itemsize)
     max_size = max(2, min(affordable, max(REGION, REGION_VALUES // len(rows))))
     for slots in _regions(replace(space, weights=None), medoids, max_size, random):
@@ -129,7 +130,7 @@ def _refine(space: Space, medoids: np.ndarray, random: np.random.Generator) -> b
     """Move each medoid to the most central of all its rows. Returns whether that was worth repeating."""
     labels, distances = space.assign(medoids)
     gain = 0.0
-    for slot, members in enumerate(_members(labels, len(medoids))):
+    for slot, members in enumerate(members_by_label(labels, len(medoids))):
         if (loss := distances[members].sum()) > 0:
             ranked, best = _most_central(space, members, 8, random)
             if best < loss and ranked[0] not in medoids:
@@ -170,11 +171,6 @@ def _regions(space: Space, medoids: np.ndarray, max_size: int, random: np.random
             poles = space.distances(medoids[random.choice(slots, 2, replace=False)], medoids[slots])
             pending += np.array_split(slots[np.argsort(poles[0] - poles[1], kind="stable")], 2)
     return regions
-
-
-def _members(labels: np.ndarray, k: int) -> list[np.ndarray]:
-    order = np.argsort(labels.astype(np.min_scalar_type(k)), kind="stable")
-    return np.split(order, np.bincount(labels, minlength=k).cumsum()[:-1])
 
 
 def _draw(odds: np.ndarray, barred: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
