@@ -38,6 +38,7 @@ def sample(X, k):
         rows = single(X)
         return faiss.knn(NumpyEmeans(X.shape[1], k).train(rows)[0], rows, 1)[1][:, 0]
 
+    # Ours shares the sample among coarse clusters by their sizes, so it gives up some of this loss on purpose.
     def loss(chosen):
         return np.square(gc.nearest_neighbors(X[chosen], 1, queries=X)[0], dtype=float).sum()
 
