@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpuclust.cli.exporting import export
+from gpuclust import export
 from gpuclust.cli.inputs import Input
 from gpuclust.cli.output import Output
 

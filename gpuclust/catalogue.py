@@ -39,6 +39,7 @@ FUNCTIONS = {
     "choose_k": "gpuclust.algorithms.choose_k",
     "config_context": "gpuclust.config",
     "deduplicate": "gpuclust.curation.deduplicate",
+    "export": "gpuclust.cli.exporting",
     "k_distances": "gpuclust.neighbors.search",
     "load": "gpuclust.persistence.model_file",
     "name_clusters": "gpuclust.naming.name_clusters",

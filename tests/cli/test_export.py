@@ -19,8 +19,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from gpuclust import open_dataset
-from gpuclust.cli.exporting import export
+from gpuclust import export, open_dataset
 from gpuclust.cli.main import main
 from gpuclust.io.write_rows import WRITERS
 

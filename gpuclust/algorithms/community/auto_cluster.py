@@ -16,6 +16,7 @@ from gpuclust.algorithms.community.prototypes import Prototypes
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import format_size, memory_budget
 from gpuclust.data.binding import all_points, open_executor
+from gpuclust.data.checkpoint import remembered
 from gpuclust.data.dataset import ArrayDataset, Dataset
 from gpuclust.data.sampling import take_rows
 from gpuclust.data.seeds import generator
@@ -123,7 +124,7 @@ class AutoCluster(ClusterMixin, Estimator):
         with self._fitting() as backend:
             dataset, random = self._dataset(X, reset=True), generator(self.random_state)
             require_rows(len(dataset), self.n_clusters or 1)
-            self.n_sampled_ = rows_within_budget(dataset, backend)
+            self.n_sampled_ = remembered("sampled rows", int(rows_within_budget(dataset, backend)))
             self._voting_leaves = None
             if self.n_sampled_ == len(dataset):
                 fit = self._fit_rows(dataset, graph, backend, random)

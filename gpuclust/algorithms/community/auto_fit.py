@@ -11,7 +11,8 @@ from gpuclust.algorithms.community.leiden_steps import Graph, aggregate
 from gpuclust.algorithms.community.level_choice import NEIGHBORS, choose_count, neighbors_for
 from gpuclust.algorithms.community.prototypes import Prototypes, fit_prototypes, outlier_scores, threshold_of
 from gpuclust.algorithms.community.valleys import MAX_VALLEY_FEATURES, OVERSEGMENTATION, join_without_valleys
-from gpuclust.backend.protocol import Backend, Points
+from gpuclust.backend.protocol import Array, Backend, Points
+from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.neighbors.fuzzy_graph import fuzzy_graph
 from gpuclust.neighbors.graph import given_graph, neighbor_graph
 from gpuclust.neighbors.knn_graph import KnnGraph
@@ -59,7 +60,7 @@ def fit_points(
     searches_all = distinct >= (1 - MAX_COPIES) * n
     if knn is None or not searches_all:
         values = points.values if searches_all else points.values[backend.asarray(rows)]
-        knn = neighbor_graph(values, k, metric, random_state=seed, device=backend.name, verbose=verbose).to_host()
+        knn = _searched(values, k, metric, seed, backend, verbose)
     graph = Graph.from_sparse(fuzzy_graph(knn))
     neighbors, distances = knn.indices, knn.distances
     if searches_all and distinct < n:
@@ -89,6 +90,15 @@ def fit_points(
     return Fit(
         tree, count, voters[groups], scores[groups], prototypes, float(knn.recall), knn if searches_all else None
     )
+
+
+def _searched(values: Array, k: int, metric: str, seed: int, backend: Backend, verbose: Any) -> KnnGraph:
+    """The neighbour graph, which a checkpoint keeps."""
+    state = LoopState()
+    for _ in resumable(state, 1, backend):
+        knn = neighbor_graph(values, k, metric, random_state=seed, device=backend.name, verbose=verbose).to_host()
+        state.indices, state.distances, state.recall = knn.indices, knn.distances, knn.recall
+    return KnnGraph(state.indices, state.distances, len(values), metric, state.recall)
 
 
 def _settle_level(
