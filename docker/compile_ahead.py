@@ -67,8 +67,8 @@ def run_curation(X: np.ndarray) -> None:
 
 def run_large_routes() -> None:
     """What only large jobs reach. Routes that would need still more rows are forced."""
-    X = make_blobs(20_000, 128, centers=200, random_state=0)[0].astype(np.float32)
-    gpuclust.KMeans(2000, device="cpu").fit(X)
+    X = make_blobs(30_000, 64, centers=200, cluster_std=3, random_state=0)[0].astype(np.float32)
+    gpuclust.KMeans(2000, random_state=0, device="cpu").fit(X)
     with patch.dict(FORCED, {"pairs.plan": "probed", "pairs.tiles": "grouped"}):
         gpuclust.nearest_neighbors(X, 15, device="cpu")
     for route in "streamed", "ivf":
