@@ -235,7 +235,8 @@ def may_be_within(brute: BruteForce, hit: int, limit: float, scratch: Scratch) -
 
 
 @kernel(allocates=False)
-def _refine(queries: Rows, row: int, points: Rows, other: int, p: float, vectors: Any) -> float:
+def refine(queries: Rows, row: int, points: Rows, other: int, p: float, vectors: Any) -> float:
+    """A pair's reduced distance. `vectors` are the scratch's `query`, `column` and `loaded`."""
     query, column, loaded = vectors
     if loaded[0] != row:
         read_row(queries, row, query)
@@ -247,14 +248,10 @@ def _refine(queries: Rows, row: int, points: Rows, other: int, p: float, vectors
 
 
 @inlined
-def refine_pair(brute: BruteForce, row: int, other: int, scratch: Scratch) -> float:
-    return _refine(brute.queries, row, brute.points, other, brute.p, (scratch.query, scratch.column, scratch.loaded))
-
-
-@inlined
 def refine_hit(brute: BruteForce, hit: int, rows: np.ndarray, scratch: Scratch) -> float:
     prefetch_row(brute.points, brute.order[scratch.positions[hit + 1]])
-    return refine_pair(brute, rows[scratch.slots[hit]], brute.order[scratch.positions[hit]], scratch)
+    other, vectors = brute.order[scratch.positions[hit]], (scratch.query, scratch.column, scratch.loaded)
+    return refine(brute.queries, rows[scratch.slots[hit]], brute.points, other, brute.p, vectors)
 
 
 @inlined

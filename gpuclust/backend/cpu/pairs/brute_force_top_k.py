@@ -25,7 +25,7 @@ from gpuclust.backend.cpu.pairs.brute_force import (
     new_scratch,
     plan_tiles,
     pruning_radius,
-    refine_pair,
+    refine,
 )
 from gpuclust.backend.cpu.pairs.reductions import TopK
 from gpuclust.backend.pairs_protocol import Progress, quiet
@@ -96,6 +96,13 @@ def _both_ways(brute: BruteForce, rows: np.ndarray, job: TopK, guessing: bool, p
     return lists.limits
 
 
+def _finish(
+    brute: BruteForce, rows: np.ndarray, start: int, stop: int, job: TopK, lists: _Lists, scratch: Scratch
+) -> None:
+    _shorten(brute, rows, start, stop, job, lists, 0, scratch)
+    reductions.finish_top_k(job, start, stop)
+
+
 def _new_lists(brute: BruteForce, job: TopK, start: int, stop: int, guessing: bool) -> _Lists:
     """Empty lists for these queries, whose results are cleared too."""
     count, k, slots = stop - start, job.rows.shape[1], job.slots[start:stop]
@@ -120,6 +127,7 @@ def _new_lists(brute: BruteForce, job: TopK, start: int, stop: int, guessing: bo
 def _collect(
     brute: BruteForce, rows: np.ndarray, start: int, stop: int, job: TopK, lists: _Lists, scratch: Scratch
 ) -> None:
+    """List the candidates of one block of queries."""
     block, symmetric, k = rows[start:stop], brute.symmetric, job.rows.shape[1]
     for tile in scratch.visits[: plan_tiles(brute, block, scratch)]:
         first, last = brute.starts[tile], brute.starts[tile + 1]
@@ -143,6 +151,7 @@ def _collect(
             if symmetric and hit + AHEAD < hits:
                 _prefetch_list(lists, scratch.positions[hit + AHEAD])
             q, position, bound = start + r, scratch.positions[hit], scratch.bounds[hit]
+            # The pair goes to the query's list, and then, with the roles swapped, to the other row's.
             for _ in range(2 if symmetric and last <= q else 1):
                 own = q - lists.first
                 if bound <= lists.cutoffs[own] and brute.order[position] != reductions.own_row(job.own, q):
@@ -151,7 +160,7 @@ def _collect(
                     if symmetric:
                         lock(np.int64(lists.locks.ctypes.data) + own)
                     if lists.counts[own] == lists.bounds.shape[1]:
-                        _shorten(brute, rows[q], q, job, lists, 3 * lists.counts[own] // 4, scratch)
+                        _shorten(brute, rows, q, q + 1, job, lists, 3 * lists.counts[own] // 4, scratch)
                     place = lists.counts[own]
                     lists.bounds[own, place], lists.positions[own, place] = bound, position
                     lists.counts[own] = place + 1
@@ -186,24 +195,29 @@ def _lower_limit(brute: BruteForce, lists: _Lists, own: int, limit: float) -> No
 
 
 @kernel(allocates=False)
-def _shorten(brute: BruteForce, row: int, q: int, job: TopK, lists: _Lists, room: int, scratch: Scratch) -> None:
-    """Drop the candidates beyond the limit. If more than `room` remain, refine them all."""
-    own, slot, count = q - lists.first, job.slots[q], 0
-    bounds, positions = lists.bounds[own], lists.positions[own]
-    for i in range(lists.counts[own]):
-        bounds[count], positions[count] = bounds[i], positions[i]
-        count += bounds[i] <= lists.cutoffs[own]
-    if count > room:
+def _shorten(
+    brute: BruteForce, rows: np.ndarray, start: int, stop: int, job: TopK, lists: _Lists, room: int, scratch: Scratch
+) -> None:
+    """Drop these queries' candidates beyond the limit. Where more than `room` remain, refine them all."""
+    vectors = scratch.query, scratch.column, scratch.loaded
+    for q in range(start, stop):
+        own, slot, count = q - lists.first, job.slots[q], 0
+        bounds, positions = lists.bounds[own], lists.positions[own]
+        for i in range(lists.counts[own]):
+            bounds[count], positions[count] = bounds[i], positions[i]
+            count += bounds[i] <= lists.cutoffs[own]
+        lists.counts[own] = count if count <= room else 0
+        if count <= room:
+            continue
         _likeliest_first(bounds[:count], positions, job.rows.shape[1])
         for i in range(count):
             if i + 2 < count and bounds[i + 2] <= lists.cutoffs[own]:
                 prefetch_row(brute.points, brute.order[positions[i + 2]])
             other = brute.order[positions[i]]
             if bounds[i] <= lists.cutoffs[own] and reductions.may_enter_top_k(job, q, 0.0, other):
-                offer(job.reduced[slot], job.rows[slot], refine_pair(brute, row, other, scratch), other)
+                reduced = refine(brute.queries, rows[q], brute.points, other, brute.p, vectors)
+                offer(job.reduced[slot], job.rows[slot], reduced, other)
                 _lower_limit(brute, lists, own, job.reduced[slot, 0])
-        count = 0
-    lists.counts[own] = count
 
 
 @kernel(allocates=False)
@@ -227,12 +241,3 @@ def _likeliest_first(bounds: np.ndarray, positions: np.ndarray, k: int) -> None:
             bounds[i], bounds[front] = bounds[front], bounds[i]
             positions[i], positions[front] = positions[front], positions[i]
             front += 1
-
-
-@kernel(allocates=False)
-def _finish(
-    brute: BruteForce, rows: np.ndarray, start: int, stop: int, job: TopK, lists: _Lists, scratch: Scratch
-) -> None:
-    for q in range(start, stop):
-        _shorten(brute, rows[q], q, job, lists, np.int64(0), scratch)
-    reductions.finish_top_k(job, start, stop)
