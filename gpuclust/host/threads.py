@@ -1,14 +1,15 @@
 """The one thread pool, which runs `nogil` kernels over ranges of rows.
 
-Numba's own `parallel=True` layers abort after a fork or under concurrent callers, so they are not used.
+Numba's own `parallel=True` layers abort after a fork or under concurrent callers, so they are not used. Nor is
+`concurrent.futures`: its bookkeeping holds the GIL for each thread of each call, and k-means makes hundreds of calls.
 """
 
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from gpuclust.config import thread_count
@@ -21,12 +22,64 @@ MIN_TASK, SHARED_TASK, MAX_TASK = 300_000, 2_000_000, 100_000_000
 TASKS_PER_THREAD = 8
 
 
+class _Pool:
+    """Threads that run whatever is put in their queue. They start when first needed, and are idle at exit."""
+
+    def __init__(self) -> None:
+        self.queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.started = 0
+
+    def run(self, function: Callable[[], None], times: int) -> None:
+        while self.started < times:
+            self.started += 1
+            threading.Thread(target=self._serve, name=f"gpuclust_{self.started}", daemon=True).start()
+        for _ in range(times):
+            self.queue.put(function)
+
+    def _serve(self) -> None:
+        while True:
+            self.queue.get()()
+
+
+class _Call:
+    """One call of `map_blocks`, which any thread may join while it has blocks left."""
+
+    def __init__(self, task: Callable[[int, int], Any], n: int, size: int) -> None:
+        self.task, self.n, self.size = task, n, size
+        self.pending = iter(range(0, n, size))
+        self.results: list[Any] = [None] * -(-n // size)
+        self.error: BaseException | None = None
+        self.joined: list[threading.Lock] = []  # Each helper holds one while it works.
+
+    def drain(self) -> None:
+        _shared.local.busy = True
+        try:
+            for start in self.pending:
+                if self.error is not None:
+                    break
+                self.results[start // self.size] = self.task(start, min(start + self.size, self.n))
+        except BaseException as error:
+            self.error = error if self.error is None else self.error
+        finally:
+            _shared.local.busy = False
+
+    def help(self) -> None:
+        # A helper is listed before it takes a block, so one that `wait` misses finds nothing left to do.
+        with (working := threading.Lock()):
+            self.joined.append(working)
+            self.drain()
+
+    def wait(self) -> None:
+        for working in self.joined:
+            working.acquire()
+
+
 class _Shared:
     """State of the process, which a forked child must not inherit."""
 
     def __init__(self) -> None:
-        # One for each thread count. An executor loses track of its idle threads, and would grow to any ceiling.
-        self.executor = cache(lambda threads: ThreadPoolExecutor(threads - 1, thread_name_prefix="gpuclust"))
+        # One for each thread count, so that concurrent callers together keep to it.
+        self.pool = cache(lambda _threads: _Pool())
         self.lock = threading.Lock()
         self.local = threading.local()
         self.blas_users = 0
@@ -47,32 +100,20 @@ def map_blocks(task: Callable[[int, int], Result], n: int, size: int) -> list[Re
     helpers = min(thread_count(), len(starts)) - 1
     if helpers <= 0 or getattr(_shared.local, "busy", False):
         return [task(start, min(start + size, n)) for start in starts]
-    results: dict[int, Result] = {}
-    pending, failed = iter(starts), threading.Event()
-
-    def drain() -> None:
-        _shared.local.busy = True
-        try:
-            for start in pending:
-                if failed.is_set():
-                    return
-                results[start] = task(start, min(start + size, n))
-        except BaseException:
-            failed.set()
-            raise
-        finally:
-            _shared.local.busy = False
-
-    futures = [_shared.executor(thread_count()).submit(drain) for _ in range(helpers)]
+    call = _Call(task, n, size)
     try:
-        drain()
-    finally:
-        # Kernels hold bare addresses, so no task may outlive this call.
-        started = [future for future in futures if not future.cancel()]
-        wait(started)
-    for future in started:
-        future.result()
-    return [results[start] for start in starts]
+        _shared.pool(thread_count()).run(call.help, helpers)
+        call.drain()
+    except BaseException as error:  # Ctrl-C, or a thread that could not start
+        call.error = error
+    # Kernels hold bare addresses, so no task may outlive this call.
+    call.wait()
+    results, failure = call.results, call.error
+    # Late helpers still hold the call, and must not keep the caller's arrays alive through it.
+    del call.task, call.results
+    if failure is not None:
+        raise failure
+    return results
 
 
 def map_rows(task: Callable[[int, int], Result], n: int, cycles_per_row: float, align: int = 1) -> list[Result]:
