@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial import KDTree
 
 from benchmarks.real_sets import load
-from gpuclust import HDBSCAN, AgglomerativeClustering
+from gpuclust import HDBSCAN, AgglomerativeClustering, KMeans
 
 AWKWARD = {
     "each scaled by lognormal(0, 1)": lambda X, random: X * random.lognormal(size=(len(X), 1)),
@@ -52,4 +52,21 @@ def test_ward(compare, kind):
         lambda: AgglomerativeClustering(20, device="cpu").fit(plain),
         quality,
         0.5,
+    )
+
+
+def test_cap_at_the_mean_size(compare):
+    X = load("cities")
+    cap = -(-len(X) // 256)
+
+    def quality(capped, plain):
+        assert np.bincount(capped.labels_).max() <= cap
+        return f"loss {capped.inertia_ / plain.inertia_ - 1:+.1%}"
+
+    compare(
+        "k-means capped at the mean size, cities, k=256",
+        lambda: KMeans(256, max_cluster_size=cap, random_state=0, device="cpu").fit(X),
+        "the plain fit",
+        lambda: KMeans(256, random_state=0, device="cpu").fit(X),
+        quality,
     )

@@ -18,7 +18,7 @@ from gpuclust.backend.arrays import exact_offset, to_host
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.protocol import Backend, Points
 from gpuclust.backend.ward_protocol import MergeSearch
-from gpuclust.config import require_memory
+from gpuclust.config import memory_budget, require_memory
 from gpuclust.host.jit import kernel
 from gpuclust.structures.dendrogram import linkage_from_edges
 from gpuclust.structures.spanning_tree import Edges
@@ -36,7 +36,7 @@ def ward_linkage(points: Points, backend: Backend, progress: Progress, sizes: np
     """SciPy's linkage matrix of the points. With `sizes`, each point stands for that many rows, one or more."""
     n, d = points.shape
     job, instead = f"Ward's linkage of {n:,} rows", "raise the budget, or reduce the rows with Birch first"
-    require_memory(n * (22 * d + 200), job, instead)
+    require_memory(n * (14 * d + 200), job, instead)
     if not backend.on_host:
         require_memory(n * 16 * d, job, instead, backend.memory_budget())
     sizes = np.ones(n, np.int64) if sizes is None else sizes.astype(np.int64)
@@ -45,6 +45,7 @@ def ward_linkage(points: Points, backend: Backend, progress: Progress, sizes: np
     rounds = _Rounds(search, merges, backend, lambda count: progress(count / n))
     _merge_copies(search, rounds.members, *_sorted_projection(search.centres), merges)
     rounds.compact()
+    progress(rounds.done / n)
     rounds.merge_below(np.inf)
     return linkage_from_edges(merges.first, merges.second, np.sqrt(2 * merges.weights))
 
@@ -68,7 +69,8 @@ class _Rounds:
         if is_dear and not self.search.costs.any():
             # Nothing has been searched yet. A merge with a row outside a group costs at least gap^2 / 2.
             for group, gap in tight_groups(self.search.centres):
-                self._merge_apart(group, min(gap**2 / 2 * (1 - 1e-9), ceiling))
+                if self._has_room(len(group)):
+                    self._merge_apart(group, min(gap**2 / 2 * (1 - 1e-9), ceiling))
             self.compact()
         while (m := len(self.search.sizes)) > 1 and self.search.costs.min() < ceiling:
             self._round(ceiling, self._low_floor() if is_dear and m > MIN_SELECTIVE else np.inf)
@@ -76,6 +78,10 @@ class _Rounds:
                 limit = min(self._low_floor(), ceiling)
                 self._merge_apart(np.flatnonzero(self.search.costs < limit), limit)
                 self.compact()
+
+    def _has_room(self, count: int) -> bool:
+        """Whether `count` clusters fit beside these, with their filter. SEARCHED_FRACTION of them always do."""
+        return (8 * len(self.members) + 14 * count) * self.search.centres.shape[1] <= memory_budget()
 
     def _low_floor(self) -> float:
         place = int(SEARCHED_FRACTION * len(self.search.costs))

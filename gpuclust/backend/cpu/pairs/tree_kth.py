@@ -172,4 +172,4 @@ def _move_ahead(values: np.ndarray, start: int, stop: int, pivot: float) -> int:
         values[i] = values[end]
         values[end] = value
         end += np.uint64(value < pivot)
-    return np.int64(end)
+    return np.int64(end)  # type: ignore[return-value]
