@@ -98,6 +98,27 @@ def test_the_command_names_neighbours_by_id(tmp_path):
         assert json.loads((out / "run.json").read_text())["quality"] == {"recall": 1}
 
 
+def test_queries_may_be_a_bare_matrix_and_ids_may_repeat(tmp_path):
+    pq.write_table(pa.table({"id": np.arange(len(X)) // 2, "vector": list(X)}), tmp_path / "rows.parquet")
+    np.save(tmp_path / "queries.npy", QUERIES)
+    assert (
+        main(["neighbors", tmp_path / "rows.parquet", "--queries", tmp_path / "queries.npy", "-o", tmp_path / "out"])
+        == 0
+    )
+    indices = sklearn.neighbors.NearestNeighbors(n_neighbors=15).fit(X).kneighbors(QUERIES)[1]
+    table = pq.read_table(tmp_path / "out" / "neighbors.parquet").to_pydict()
+    assert table["neighbor_rows"] == indices.tolist()
+    assert table["neighbors"] == (indices // 2).tolist()
+
+
+@pytest.mark.parametrize(("command", "option"), [("neighbors", "--queries"), ("dedup", "--against")])
+def test_a_second_input_that_lacks_one_of_the_columns_is_refused(tmp_path, capsys, command, option):
+    for name, columns in (("rows", "abc"), ("others", "abd")):
+        pq.write_table(pa.table(dict(zip(columns, X.T[:3], strict=True))), tmp_path / f"{name}.parquet")
+    assert main([command, tmp_path / "rows.parquet", option, tmp_path / "others.parquet", "-o", tmp_path / "out"]) == 1
+    assert "no column 'c'" in capsys.readouterr().err
+
+
 def test_other_commands_take_the_commands_graph(tmp_path, capsys):
     np.save(tmp_path / "rows.npy", X)
     np.save(tmp_path / "other.npy", X[::-1])

@@ -70,6 +70,7 @@ def dedup(
     quiet: options.Quiet = False,
 ) -> str:
     """Drop near-duplicate embeddings: each row that is similar enough to a kept earlier row, or to another set."""
+    from gpuclust.cli.second_input import open_like
     from gpuclust.curation.deduplicate import is_exact
 
     if not against and (against_column or against_id or not within):
@@ -85,7 +86,7 @@ def dedup(
     rows, reference = source.rows("cosine"), None
     sets: dict[str, Any] = {}
     if against:
-        reference = _open_reference(source, against, against_column, against_id)
+        reference = open_like(source, against, against_column, against_id)
         out.protected += [shard.file.url for shard in reference.shards.all]
         sets["against"] = reference.rows("cosine")
     sets["prefer"] = prefer if prefer in PREFERENCES else _scores(source, prefer)
@@ -124,23 +125,6 @@ def _scores(source: Input, name: str) -> Any:
     kind = source.shards.value_type(name)
     is_exact = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_integer(kind)
     return source.classes(name) if is_exact else source.numbers(name)
-
-
-def _open_reference(source: Input, locations: list[str], columns: list[str] | None, id_column: str | None) -> Input:
-    """The set of --against. It takes INPUT's columns and id where it has them, and else finds its own."""
-    from gpuclust.cli.ids import Ids
-    from gpuclust.cli.inputs import Input
-
-    alike: dict[str, Any] = {"skip_invalid": source.skip_invalid, "standardize": source.standardize}
-    find_id = source.find_id or source.id_column is not None
-    reference = Input(locations, columns, id_column, find_id=find_id, reading=source.shards.options, **alike)
-    reference.scaling = source.scaling
-    known = reference.shards.columns
-    if not columns and source.features != [""] and all(name in known for name in source.features):
-        reference.columns = source.features
-    if id_column is None and source.id_column in known:
-        reference.all_ids = Ids(reference.shards, source.id_column)
-    return reference
 
 
 def _write(found: Duplicates, source: Input, reference: Input | None, out: Output) -> None:

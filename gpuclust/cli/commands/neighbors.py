@@ -40,6 +40,7 @@ def neighbors(
 ) -> str:
     """Find each row's nearest neighbours, as a table and as a graph that other commands take with --graph."""
     from gpuclust.backend import get_backend
+    from gpuclust.cli.second_input import open_like
     from gpuclust.io.write_tables import write_tables
 
     out.reserve("graph.npz", "neighbors.parquet")
@@ -47,7 +48,7 @@ def neighbors(
     out.until_published.enter_context(checkpoint)
     rows, asking, asked = source.rows(metric), source, None
     if queries:
-        asking = _queries_like(source, queries)
+        asking = open_like(source, queries)
         out.protected += [shard.file.url for shard in asking.shards.all]
         asked = asking.rows(metric)
         out.record["queries"] = asking.record()
@@ -67,23 +68,8 @@ def neighbors(
     return f"{found}\nResults are in {out.folder}."
 
 
-def _queries_like(source: Input, locations: list[str]) -> Input:
-    from gpuclust.cli.inputs import Input
-
-    columns = source.features if source.features != [""] else None
-    alike: dict[str, Any] = {
-        "skip_invalid": source.skip_invalid,
-        "standardize": source.standardize,
-        "reading": source.shards.options,
-    }
-    is_named = source.id_column is not None and not source.find_id
-    asking = Input(locations, columns, source.id_column if is_named else None, find_id=source.find_id, **alike)
-    asking.scaling, asking.is_in_fitted_order = source.scaling, True
-    return asking
-
-
 def _tables(graph: KnnGraph, source: Input, asking: Input) -> Iterator[Any]:
-    """A row for each query: its id, and lists of its neighbours' ids and distances."""
+    """A row for each query: its id, and lists of its neighbours' ids and distances. Where ids repeat, also their rows."""
     import numpy as np
     import pyarrow as pa
 
@@ -92,7 +78,10 @@ def _tables(graph: KnnGraph, source: Input, asking: Input) -> Iterator[Any]:
     unit, step = options.EARTH_RADIUS_METRES if graph.metric == "haversine" else 1, PAIRS_AT_ONCE // graph.k + 1
     for start in range(0, len(graph), step):
         block = slice(start, start + step)
-        listed = ids.take(graph.indices[block].ravel()), pa.array(graph.distances[block].ravel() * unit)
-        neighbors, distances = (pa.FixedSizeListArray.from_arrays(values, graph.k) for values in listed)
+        rows = graph.indices[block].ravel()
+        lists = {"neighbors": ids.take(rows), "distances": pa.array(graph.distances[block].ravel() * unit)}
+        if source.all_ids.repeat:
+            lists["neighbor_rows"] = pa.array(source.among_all(rows))
         columns = {name: values[block] for name, values in names.items()}
-        yield pa.table(columns | {"neighbors": neighbors, "distances": distances})
+        columns |= {name: pa.FixedSizeListArray.from_arrays(values, graph.k) for name, values in lists.items()}
+        yield pa.table(columns)
