@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from gpuclust.host.grouping import members_by_label
+
 
 def even_quotas(sizes: np.ndarray, n: int, random: np.random.Generator) -> np.ndarray:
     """As even as the sizes allow. The rows that are left over go to groups drawn at random."""
@@ -22,7 +24,7 @@ def proportional_quotas(sizes: np.ndarray, n: int) -> np.ndarray:
 
 def split_by(rows: np.ndarray, labels: np.ndarray, quotas: np.ndarray) -> list[tuple[np.ndarray, int]]:
     """The rows of each label whose quota is not 0, with that quota."""
-    groups = np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1])
+    groups = [rows[members] for members in members_by_label(labels)]
     return [(group, int(quota)) for group, quota in zip(groups, quotas, strict=True) if quota]
 
 

@@ -14,7 +14,7 @@ from gpuclust.data.binding import open_executor
 from gpuclust.data.executor import Chunk
 from gpuclust.data.inputs import as_dataset
 from gpuclust.data.seeds import generator
-from gpuclust.neighbors.ivf import copy_signatures
+from gpuclust.neighbors.copies import copy_signatures
 from gpuclust.progress import progress_bar
 from gpuclust.sklearn_private import POSITIVE_INTEGER, StrOptions, validate_params
 

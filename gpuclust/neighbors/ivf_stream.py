@@ -23,7 +23,7 @@ from gpuclust.data.executor import Chunk, Executor, ResidentExecutor
 from gpuclust.data.stream import StreamedExecutor
 from gpuclust.host.sorted_keys import EMPTY, distances_of, empty_lists, offer_pairs
 from gpuclust.neighbors.bucket_file import BucketFile, near_together
-from gpuclust.neighbors.ivf import copy_signatures, in_crowded_buckets, surplus_copies
+from gpuclust.neighbors.copies import copy_signatures, in_crowded_buckets, surplus_copies
 from gpuclust.neighbors.ivf_block import ROWS_AT_ONCE, Block, Pairs
 
 # Of the budget: for a block of queries, and for the lists that are merged at a time.

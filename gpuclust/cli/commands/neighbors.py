@@ -69,7 +69,7 @@ def neighbors(
 
 
 def _tables(graph: KnnGraph, source: Input, asking: Input) -> Iterator[Any]:
-    """A row for each query: its id, and lists of its neighbours' ids and distances. Where ids repeat, also their rows."""
+    """A row for each query: its id, and lists of its neighbours' ids and distances, and their rows if ids repeat."""
     import numpy as np
     import pyarrow as pa
 
