@@ -74,3 +74,10 @@ def test_evaluate_samples_a_large_set_and_refuses_one_cluster(source, tmp_path, 
     assert main(["evaluate", tmp_path / "one"]) == 1
     assert "at least 2 clusters" in capsys.readouterr().err
     assert main(["evaluate", tmp_path / "one", "--truth", "kind"]) == 0
+
+
+def test_outliers_refuses_a_map(tmp_path, capsys):
+    np.save(tmp_path / "rows.npy", np.eye(5))
+    assert main(["umap", tmp_path / "rows.npy", "-o", tmp_path / "map", "-q"]) == 0
+    assert main(["outliers", tmp_path / "map"]) == 1
+    assert "has no labels.parquet" in capsys.readouterr().err

@@ -120,6 +120,7 @@ def outliers(
     from gpuclust.io.write_tables import parquet_options
     from gpuclust.metrics.groups import Groups, lowest_rows
 
+    ids = run.labels["id"]
     with naming_files(run.source):
         scores = _outlier_scores(run, device)
     scores *= EARTH_RADIUS_METRES if run.metric == "haversine" else 1
@@ -131,7 +132,7 @@ def outliers(
     oddest = lowest_rows(Groups.of(np.zeros(len(scores), np.int8)), -scores, max(top, 1))[:top]
     lines = [f"{marked.sum():,} of {len(scores):,} rows score above the {quantile:g} quantile."]
     # Ids are users' text, so their control codes are escaped.
-    lines += [f"  {scores[row]:<12.6g} {run.labels['id'][int(row)].as_py()!r}" for row in oddest]
+    lines += [f"  {scores[row]:<12.6g} {ids[int(row)].as_py()!r}" for row in oddest]
     return "\n".join([*lines, f"Scores are in {path}."])
 
 
