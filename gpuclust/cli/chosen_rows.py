@@ -63,6 +63,11 @@ def chosen_rows(run: Run, all_rows: bool) -> tuple[Cursor, int]:
     source = run.source
     schema = whole_schema(source.shards, source.id_column)
     rows, count = Cursor(schema, whole_rows(source.shards, schema)), source.shards.rows
+    if (own := source.shards.first.id_name) in schema.names and "id" not in schema.names:
+        # Only their format told that these are the ids, as the words are in a file of word vectors.
+        names = ["id" if name == own else name for name in schema.names]
+        renamed = (table.rename_columns(names) for table in rows.pieces(count))
+        rows = Cursor(schema.empty_table().rename_columns(names).schema, renamed)
     if source.shards.first.names == [""]:
         # A bare matrix has nothing else by which to know a row again.
         ids = (pa.table({"id": block}) for block in source.all_ids.blocks())

@@ -79,8 +79,19 @@ def write_export(
     is_folder = shard_rows is not None or str(destination).endswith("/") or not suffix[1:2].isalpha()
     if not (is_folder or format or implied):
         raise ValueError(f"Cannot write {suffix} files; end the name in .parquet, .csv or .jsonl, or in / for shards.")
+    for folder in run.record["input"].get("folders", ()):
+        if _lies_in(target, folder):
+            raise ValueError(
+                f"{target} is inside the input folder {folder}, whose rows would then be read twice; choose another."
+            )
     job = _Export(run, format or implied or "parquet", all_rows, overwrite, verbose)
     return job.to_shards(target, shard_rows or SHARD_ROWS) if is_folder else job.to_file(target)
+
+
+def _lies_in(path: AnyPath, folder: str) -> bool:
+    if isinstance(path, RemotePath):
+        return f"{path}/".startswith(f"{folder}/")
+    return path.resolve().is_relative_to(Path(folder).resolve())
 
 
 @dataclass

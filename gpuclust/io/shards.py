@@ -40,12 +40,14 @@ class Shards:
         self.name = redact(locations[0]) + (f" (and {len(locations) - 1} more)" if len(locations) > 1 else "")
         self.options = options or ReadOptions()
         self.passed_over: dict[str, str] = {}  # the reason for each path
+        self.folders: list[str] = []  # those that are read whole
         self._searched: set[str] = set()
         self._redacted: set[str] = set()
         found: Found = []
         for location in locations:
-            files, passed_over = find_shards(location, storage_options or {}, self.options)
+            files, passed_over, folder = find_shards(location, storage_options or {}, self.options)
             found += files
+            self.folders += [folder] if folder else []
             self.passed_over |= passed_over
             if redact(location) != location:
                 self._redacted.update(file.url for file, _ in files)
@@ -175,6 +177,7 @@ class Shards:
             files.append(entry)
         return {
             "files": files,
+            "folders": self.folders,
             "passed_over": [{"path": path, "reason": reason} for path, reason in self.passed_over.items()],
             "options": asdict(self.options),
             "rows": self.rows,

@@ -36,11 +36,11 @@ Found = list[tuple[File, str | None]]  # files with their formats
 
 def find_shards(
     location: str, storage_options: Mapping[str, Any], options: ReadOptions
-) -> tuple[Found, dict[str, str]]:
-    """The shards at `location`, and the reason for each path that is passed over."""
+) -> tuple[Found, dict[str, str], str | None]:
+    """The shards at `location`, the reason for each path that is passed over, and its URL if it is a folder."""
     listing = list_files(location, storage_options)
     if listing.folder is None:
-        return [(file, options.input_format or format_of(file)) for file in listing.files], {}
+        return [(file, options.input_format or format_of(file)) for file in listing.files], {}, None
     reasons = unlisted_files(listing) if listing.files else {}
     # A glob may ask for the very files that are otherwise passed over: .part* or *.out.
     pattern = last if has_magic(last := posixpath.basename(location)) else ""
@@ -55,7 +55,8 @@ def find_shards(
     found = [(file, options.input_format or format_of(file)) for file in files if file.path not in notes]
     _require_one_format(redact(location), found)
     passed_over = {file.url: reasons[file.path] for file in listing.files if file.path in reasons}
-    return found, {redact(path): reason for path, reason in listing.passed_over.items()} | passed_over
+    folder = None if has_magic(redact(location)) else found[0][0]._replace(path=listing.folder).url
+    return found, {redact(path): reason for path, reason in listing.passed_over.items()} | passed_over, folder
 
 
 def _require_one_format(location: str, found: Found) -> None:

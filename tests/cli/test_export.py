@@ -129,6 +129,12 @@ def test_invalid_rows_and_a_bare_matrix():
     assert np.flatnonzero(pq.read_table("b.parquet")["invalid"]).tolist() == [1]
 
 
+def test_words_stay_the_ids():
+    Path("x.vec").write_text("".join(f"w{n} {' '.join(map(str, row))}\n" for n, row in enumerate(X.tolist())))
+    run("dedup x.vec -o out", "export out -o a.parquet")
+    assert list(open_dataset("a.parquet").ids()) == [f"w{row}" for row in np.flatnonzero(KEEP)]
+
+
 def test_arrays_arrow_files_and_partitions():
     np.savez("x.npz", emb=X, id=np.arange(N) * 2, word=np.array(TEXTS), other=np.arange(3))
     table = TABLE.append_column("view", pa.array(TEXTS, pa.string_view()))
@@ -204,15 +210,16 @@ def test_nothing_is_replaced_by_mistake(capsys):
     for line, cause in {
         "out -o a.csv": "add --overwrite",
         "out -o parts": "add --overwrite",
-        "out -o in/p0.parquet --overwrite": "is an input or a result",
+        "out -o in/p0.parquet --overwrite": "inside the input folder",
+        "out -o in/clean/": "inside the input folder",
         "out -o out/keep.parquet --overwrite": "is an input or a result",
-        "out -o in --overwrite": "not from an export",
+        "out -o k --overwrite": "not from an export",
         "out -o a.xlsx": "Cannot write .xlsx",
         "out -o b.csv --format jsonl": "is named as csv",
         "k -o b.csv": "neither keeps nor labels",
     }.items():
         assert cause in refusal(capsys, f"export {line}")
-    run("export out -o parts --overwrite", "dedup parts -o again")
+    run("export out -o parts --overwrite", "dedup parts/*.parquet -o again")
     assert sorted(os.listdir("parts")) == ["_SUCCESS", "part-00000.parquet"]
     assert "is an input" in refusal(capsys, "export again -o parts --overwrite")
 

@@ -155,7 +155,8 @@ def test_the_record_opens_the_same_input_again(tmp_path):
     assert dataset.read().tolist() == [[1, 2.5], [3, 4.5]]
     record = json.loads(json.dumps(dataset.record()))
     again = Shards([file["path"] for file in record["files"]], options=ReadOptions(**record["options"]))
-    assert record["options"] == options and again.record().items() <= record.items()
+    assert record["options"] == options and record["folders"] == [str(tmp_path)]
+    assert again.record().items() <= (record | {"folders": []}).items()
 
 
 @pytest.mark.parametrize("in_place", [False, True])
