@@ -20,12 +20,19 @@ def whole_schema(shards: Shards, id_column: str | None) -> pa.Schema:
         schema = schemas[0] if all(map(schemas[0].equals, schemas)) else common_schema(schemas, TEXT)
     for key in dict.fromkeys(key for shard in shards.filled for key in shard.partition if key not in schema.names):
         schema = schema.append(pa.field(key, TEXT))
-    return schema
+    return pa.schema([field.with_type(_writable(field.type)) for field in schema], schema.metadata)
 
 
 def whole_rows(shards: Shards, schema: pa.Schema) -> Iterator[pa.Table]:
     """All rows in order, as small tables of that `whole_schema`."""
     return shards.in_turn(_conformed(shard, schema) for shard in shards.filled)
+
+
+def _writable(kind: pa.DataType) -> pa.DataType:
+    """Arrow can neither decode nor write a dictionary of string views, as Polars makes."""
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        return pa.dictionary(kind.index_type, pa.large_string(), kind.ordered)
+    return kind
 
 
 def _conformed(shard: Shard, schema: pa.Schema) -> Iterator[pa.Table]:

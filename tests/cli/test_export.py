@@ -129,6 +129,14 @@ def test_invalid_rows_and_a_bare_matrix():
     assert np.flatnonzero(pq.read_table("b.parquet")["invalid"]).tolist() == [1]
 
 
+def test_categories_as_polars_writes_them():
+    kinds = pa.DictionaryArray.from_arrays(np.arange(N, dtype=np.uint32) % 2, pa.array(["a", "b"], pa.string_view()))
+    pa.feather.write_feather(pa.table({"emb": TABLE["emb"], "kind": kinds}), "x.arrow")
+    run("dedup x.arrow -o out", "export out -o a.parquet", "export out -o a.csv")
+    wanted = np.array(["a", "b"] * 30)[KEEP].tolist()
+    assert pq.read_table("a.parquet")["kind"].to_pylist() == list(pd.read_csv("a.csv")["kind"]) == wanted
+
+
 def test_words_stay_the_ids():
     Path("x.vec").write_text("".join(f"w{n} {' '.join(map(str, row))}\n" for n, row in enumerate(X.tolist())))
     run("dedup x.vec -o out", "export out -o a.parquet")
