@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpuclust.io.arrow_values import is_bytes, is_list, is_number, is_sparse, is_text, plain
-from gpuclust.io.column_kinds import describe, dtype_of
-from gpuclust.io.locations import File
+from gpuclust.io.column_kinds import describe, dtype_of, is_entry
+from gpuclust.io.locations import File, FileError
 from gpuclust.io.shard import BLOCK_BYTES, HEAD_ROWS, Column, Kind
 from gpuclust.io.table_shard import TableShard
 from gpuclust.storage.read_ahead import Range, expect
@@ -158,30 +158,34 @@ class ArrowShard(TypedShard):
         super().__init__(file)
         self._decoded_bytes = file.size
         self.is_mapped = bool(file.local_path) and hasattr(mmap, "MADV_DONTNEED")
-        with self._opened(None) as (reader, pages):
+        with self._opened(None) as (reader, pages, _):
             schema = reader.schema
             self.is_mapped = self.is_mapped and _lies_in(pa.py_buffer(pages), reader)
         # A batch must be read to be counted, so if possible only a small column of it is.
         small = [place for place, field in enumerate(schema) if pa.types.is_primitive(field.type)][:1] or [0]
-        with self._opened(small) as (reader, pages):
+        with self._opened(small) as (reader, pages, source):
             starts = [0]
             for _, batch in _numbered(reader, None):
                 starts.append(starts[-1] + len(batch))
                 self._release(pages)
+            if isinstance(reader, pa.ipc.RecordBatchStreamReader) and source.read(1):
+                raise FileError(f"{file} goes on after the end of its Arrow stream; save each stream to its own file.")
             self._adopt(schema, starts)
 
     @contextmanager
-    def _opened(self, fields: list[int] | None) -> Iterator[tuple[Any, Any]]:
-        """A reader of at least these fields, and the map that it reads, if any."""
+    def _opened(self, fields: list[int] | None) -> Iterator[tuple[Any, Any, Any]]:
+        """A reader of at least these fields, the map that it reads, if any, and its source of bytes."""
         with self.file.open() as stream:
             opener = pa.ipc.open_file if stream.read(6) == b"ARROW1" else pa.ipc.open_stream
             stream.seek(0)
             if self.is_mapped:
                 pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-                yield opener(pa.py_buffer(pages)), pages
+                source = pa.BufferReader(pa.py_buffer(pages))
+                yield opener(source), pages, source
                 return
             source = pa.OSFile(self.file.local_path) if self.file.local_path else stream
-            yield opener(source, options=pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)), None
+            options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+            yield opener(source, options=options), None, source
 
     def _release(self, pages: Any) -> None:
         if self.is_mapped:
@@ -189,7 +193,7 @@ class ArrowShard(TypedShard):
 
     def _decoded(self, names: Sequence[str], rows: int, start: int, stop: int) -> Iterator[tuple[int, pa.RecordBatch]]:
         wanted = set(names)
-        with self._opened([place for place, name in enumerate(self._types) if name in wanted]) as (reader, pages):
+        with self._opened([place for place, name in enumerate(self._types) if name in wanted]) as (reader, pages, _):
             for number, batch in _numbered(reader, self._covering(start, stop)):
                 first = self.starts[number]
                 batch.validate()
@@ -224,7 +228,7 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
 def _may_hold_numbers(kind: pa.DataType) -> bool:
     if is_list(kind):
         item = _plain_type(kind.value_type)
-        return is_number(item) or is_text(item) or is_list(item)
+        return is_number(item) or is_text(item) or is_list(item) or is_entry(item)
     return is_text(kind) or is_bytes(kind) or is_sparse(kind) or pa.types.is_map(kind)
 
 

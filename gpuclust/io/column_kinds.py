@@ -33,6 +33,10 @@ VECTOR_LIKE = re.compile(
 NUMBER_RUN = re.compile(
     r"(?<![\d.])(-?\d++[.,]\d++(e[-+]?\d+)?[,;|:\s\"']++){3}-?\d++[.,]\d|(?<![\d.])(-?\d++[,;|\s]++){7}-?\d"
 )
+# Vectors without a run of numbers: pgvector's bits, LIBSVM's or pgvector's index:value pairs, and printed bytes.
+BITS = re.compile(r"[01]{32,}")
+PAIRS = re.compile(r"(?!\d\d?:\d\d$)\{?(\d++:-?[\d.]++(e[-+]?\d+)?[, ]?)++(\}/\d+)?")
+PRINTED_BYTES = re.compile(r"""b['"](.{0,15}?\\x[0-9a-f]{2}){8}.*""")
 SEVERAL_VECTORS = re.compile(r"\][,\s]*\[")
 PADDED = re.compile(r"^0[0-9]+$", re.MULTILINE)
 NUMBERS = Column(Kind.NUMBER)
@@ -67,6 +71,11 @@ def describe(head: pa.Array) -> Column:
     return Column(Kind.OTHER) if is_code else column
 
 
+def is_entry(kind: pa.DataType) -> bool:
+    """Whether this may be one value of a vector in a struct of its own, with or without its index."""
+    return bool(pa.types.is_struct(kind) and kind.num_fields <= 2)
+
+
 def _describe_lists(head: pa.Array) -> Column:
     width, items = _commonest_length(head), plain(head.flatten())
     if not width:
@@ -80,6 +89,8 @@ def _describe_lists(head: pa.Array) -> Column:
         return Column(Kind.VECTOR, width, dtype, is_whole=dtype.kind != "f")
     if is_text(items.type) and are_numbers(cells := items[:64].drop_null().to_pylist()):
         return Column(Kind.VECTOR, width, is_whole=not any("." in cell for cell in cells))
+    if is_entry(items.type) and any(describe(plain(part)).kind is Kind.NUMBER for part in items.flatten()):
+        return Column(Kind.UNREAD, width)
     return Column(Kind.OTHER)
 
 
@@ -99,6 +110,8 @@ def are_numbers(cells: Sequence[str]) -> bool:
 
 def describe_text(cells: Sequence[str]) -> Column:
     """What most of these cells look like. So one bad cell is an error in its row, and does not hide its column."""
+    if cells and len(cells[0]) >= 32 and _most(BITS, list(cells)):
+        return Column(Kind.UNREAD, len(cells[0]))
     if PLAIN_NUMBERS.fullmatch(joined := "\n".join(cells) + "\n"):  # Tables may have many thousands of such columns.
         return Column(Kind.NUMBER, is_padded=True) if PADDED.search(joined) else NUMBERS
     if not (filled := _filled(cells)):
@@ -117,6 +130,10 @@ def describe_text(cells: Sequence[str]) -> Column:
         return Column(Kind.VECTOR, width, is_whole=not any("." in cell or "e-" in cell for cell in filled))
     if 2 * sum(map(_is_mostly_numbers, filled[:16])) > len(filled[:16]):
         return Column(Kind.UNREAD, _count_numbers(filled[0]))
+    if _most(PAIRS, filled[:16]):
+        return Column(Kind.UNREAD, _count_numbers(filled[0]))
+    if _most(PRINTED_BYTES, filled[:16]):
+        return Column(Kind.UNREAD, filled[0].count("\\x"))
     return describe_packed(filled)
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 
-from gpuclust.io.column_kinds import MISSING, NUMBER_LIKE, holds_data
+from gpuclust.io.column_kinds import MISSING, NUMBER_LIKE, are_numbers, holds_data
 from gpuclust.io.header_row import is_header
 from gpuclust.io.options import ReadOptions
 from gpuclust.io.shard import HEAD_ROWS
@@ -63,6 +63,9 @@ def _table(text: str, delimiters: str, options: ReadOptions) -> Layout | None:
     ]
     body = body[: max(8, CELLS_JUDGED // width)]
     has_header = is_header(names, body) if options.header is None else options.header
+    if has_header and options.skip_rows is None and _is_upper_header(names, body):
+        top = next(record for record in records[1:] if record.cells is body[0])
+        names, body = [cell.strip() for cell in top.cells], body[1:]
     if has_header and len(names) == width - 1:
         names = ["", *names]  # R leaves the row names without a heading.
     if not has_header:
@@ -72,6 +75,12 @@ def _table(text: str, delimiters: str, options: ReadOptions) -> Layout | None:
     skipped = top.end_line if has_header else top.first_line
     decimal = options.decimal or _decimal_mark(body, delimiter)
     return Layout(delimiter, skipped, _distinct(names), has_header, decimal, body)
+
+
+def _is_upper_header(names: list[str], body: list[list[str]]) -> bool:
+    """Whether repeated names stand above a header of numbers, as pandas writes two levels of columns."""
+    repeat = len(set(names)) < len(names)
+    return repeat and len(body) > 1 and are_numbers(body[0]) and bool(is_header(body[0], body[1:]))
 
 
 def _word_vectors(text: str, is_known: bool, header: bool | None) -> Layout | None:

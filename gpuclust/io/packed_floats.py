@@ -10,9 +10,10 @@ import pyarrow as pa
 from gpuclust.errors import RowError
 from gpuclust.io.shard import Column, Kind
 
-BASE64 = re.compile(r"(?![0-9a-fA-F]*$)[\w+/-]{8,}={0,2}", re.ASCII)  # but not a hexadecimal hash
+# Also as Python prints it, and in lines; but not a hexadecimal hash.
+BASE64 = re.compile(r"(?![0-9a-fA-F]*$)(b')?[\w+/-]{8}[\w+/\r\n-]*={0,2}['\r\n]*", re.ASCII)
 HEXADECIMAL = re.compile(r"(?:\\x|0x)?((?:[0-9a-fA-F]{2})++)")  # as databases print bytes
-URL_SAFE = str.maketrans("-_", "+/")
+URL_SAFE = str.maketrans("-_", "+/", "\r\n'")
 UUID_BYTES = 16
 MIN_VALUES_JUDGED = 8
 
@@ -57,7 +58,7 @@ def _are_plausible(values: np.ndarray) -> bool:
 def _bytes_of(cell: str | bytes) -> bytes | None:
     if isinstance(cell, bytes):
         return cell
-    text = cell.strip().translate(URL_SAFE)
+    text = cell.strip().removeprefix("b'").translate(URL_SAFE)
     try:
         return binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
     except ValueError:

@@ -45,6 +45,8 @@ def find_shards(
     # A glob may ask for the very files that are otherwise passed over: .part* or *.out.
     pattern = last if has_magic(last := posixpath.basename(location)) else ""
     for file in listing.files:
+        if file.name.endswith(".icloud") and not NEVER_ROWS.fullmatch(file.name[1:].removesuffix(".icloud")):
+            raise FileError(f"{file} stands for a file that iCloud has taken off this disk; download it first.")
         if file.name.startswith(".") and not pattern.startswith("."):
             reasons.setdefault(file.path, HIDDEN)
         elif NEVER_ROWS.fullmatch(file.name) and not (file.suffix and pattern.endswith(file.suffix)):

@@ -57,6 +57,8 @@ FORMS = {
     "base64": (lambda row: encoded(row, "<f4"), "parquet csv jsonl"),
     "base64 of doubles": (lambda row: encoded(row, "<f8"), "csv"),
     "base64 for URLs": (lambda row: base64.urlsafe_b64encode(row.astype("<f4")).decode().rstrip("="), "parquet csv"),
+    "base64 in lines": (lambda row: base64.encodebytes(row.astype("<f4").tobytes()).decode(), "parquet csv"),
+    "base64, printed": (lambda row: str(base64.b64encode(row.astype("<f4"))), "csv"),
     "bytes": (lambda row: row.astype("<f4").tobytes(), "parquet"),
     "batch of one": (lambda row: [row.tolist()], "parquet csv jsonl json"),
     "strings": (lambda row: list(map(str, row.tolist())), "parquet csv jsonl"),
@@ -68,6 +70,10 @@ UNREADABLE = {
     "float16": (lambda row: encoded(row, "<f2"), "parquet csv jsonl"),
     "hexadecimal": (lambda row: row.astype("<f4").tobytes().hex(), "parquet csv"),
     "PostgreSQL's bytea": (lambda row: "\\x" + row.astype("<f4").tobytes().hex(), "csv"),
+    "bits": (lambda row: "".join(map(str, np.tile(row > 0, 4) * 1)), "parquet csv"),
+    "bytes, printed": (lambda row: str(row.astype("<f4").tobytes()), "csv"),
+    "sparsevec": (lambda row: "{" + ",".join(f"{i}:{value}" for i, value in enumerate(row, 1)) + "}/16", "parquet csv"),
+    "a struct for each value": (lambda row: [{"element": value} for value in row.tolist()], "parquet"),
     "one for each token": (lambda row: [row.tolist()] * 3, "parquet csv jsonl"),
     "semicolons": (lambda row: ";".join(map(str, row)), "parquet csv jsonl"),
     "JSON in a cell": (lambda row: json.dumps({"v": row.tolist()}), "parquet csv"),
@@ -115,11 +121,41 @@ def test_hashes_and_dates_are_no_vectors(tmp_path):
 
 @pytest.mark.parametrize(
     "word",
-    ["9f1c2ab4-77de-4c1b-a0e3-5b6f0d8e21c7", "9F1C2AB4-77DE-4C1B-A0E3-5B6F0D8E21C7", "images/train/Cats/img_000001"],
+    [
+        "2024-01-02 03:04",
+        "12:30",
+        "9f1c2ab4-77de-4c1b-a0e3-5b6f0d8e21c7",
+        "9F1C2AB4-77DE-4C1B-A0E3-5B6F0D8E21C7",
+        "images/train/Cats/img_000001",
+    ],
 )
-def test_words_that_are_valid_base64_are_no_vectors(tmp_path, word):
+def test_times_and_words_that_are_valid_base64_are_no_vectors(tmp_path, word):
     columns = {"a": X[:, 0].tolist(), "b": X[:, 1].tolist(), "key": [word] * 90}
     assert open_dataset(write(tmp_path, "csv", columns)).features == ["a", "b"]
+
+
+def test_libsvms_labels_are_not_clustered_in_place_of_its_rows(tmp_path):
+    lines = (f"{1 - 2 * (row % 2)} 1:{values[0]} 2:{values[1]}\n" for row, values in enumerate(X))
+    (tmp_path / "t.txt").write_text("".join(lines))
+    with pytest.raises(ValueError, match="may hold vectors"):
+        open_dataset(tmp_path / "t.txt")
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_two_levels_of_headers(tmp_path, index):
+    pd.DataFrame(X, columns=pd.MultiIndex.from_product([["emb"], range(16)])).to_csv(tmp_path / "t.csv", index=index)
+    np.testing.assert_allclose(open_dataset(tmp_path / "t.csv", list(map(str, range(16)))).read(), X, rtol=1e-6)
+
+
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_a_second_arrow_stream_is_not_passed_over(tmp_path, compression):
+    table = pa.table({"v": list(X)})
+    with (tmp_path / "t.arrow").open("wb") as file:
+        for _ in range(2):
+            with pa.ipc.new_stream(file, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as out:
+                out.write_table(table)
+    with pytest.raises(ValueError, match="goes on after the end"):
+        open_dataset(tmp_path / "t.arrow")
 
 
 def test_lenient_reading_refuses_a_shard_of_another_width(tmp_path):

@@ -114,6 +114,7 @@ def test_shards_of_one_format_are_read_whatever_their_suffix(tmp_path):
     [
         ("p1.npy", b""),
         ("p1.npy.part", b"\x93NUMPY"),
+        (".p1.npy.icloud", b"bplist"),
         ("p1.npy.7z", b"7z"),
         ("p1.pt", b"PK"),
         ("p1", b"x"),
