@@ -47,24 +47,24 @@ class Posterior(NamedTuple):
     probabilities: Array  # (rows, k) responsibilities, if asked for
 
 
-def negligible(narrow: bool) -> tuple[float, float]:
+def negligible(float32: bool) -> tuple[float, float]:
     """Moments may skip an r below the first value times a greater r of the same component, or below the second.
 
     The first is about the rounding of the arithmetic. Being relative, it lets a component that is far from every
     row still find the nearest ones.
     """
-    return (2.0**-24, 1e-14) if narrow else (2.0**-53, 1e-30)
+    return (2.0**-24, 1e-14) if float32 else (2.0**-53, 1e-30)
 
 
 class GaussianPrimitives(Protocol[OwnPoints]):
     """Scores come from direct differences. Nothing of size n x k is stored unless it is the result.
 
-    With `narrow`, which is for rows and means that float32 holds exactly, differences, products and sums of a few
+    With `float32`, which is for rows and means that float32 holds exactly, differences, products and sums of a few
     hundred terms are in float32, and may overflow. All else is float64. `weights` are (n,) float64, not negative
     and 1 on average, or None for ones. Equal calls give equal bits, whatever the thread count.
     """
 
-    def expect(self, points: OwnPoints, mixture: Mixture, total: Moments, weights: Array | None, narrow: bool) -> None:
+    def expect(self, points: OwnPoints, mixture: Mixture, total: Moments, weights: Array | None, float32: bool) -> None:
         """Add the moments of all rows under their responsibilities to `total`, in place."""
 
     def add_labelled(
@@ -73,6 +73,6 @@ class GaussianPrimitives(Protocol[OwnPoints]):
         """Add the moments about `means` of rows that belong wholly to their int32 `labels`. No likelihood is added."""
 
     def posterior(
-        self, points: OwnPoints, mixture: Mixture, rows: Array | None = None, narrow: bool = False, dtype: Any = None
+        self, points: OwnPoints, mixture: Mixture, rows: Array | None = None, float32: bool = False, dtype: Any = None
     ) -> Posterior:
         """The scores of `rows` (int64; None for all). With a `dtype`, float32 or float64, also their probabilities."""

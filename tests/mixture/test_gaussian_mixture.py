@@ -58,7 +58,7 @@ def test_follows_scikit_learn_from_the_same_start(kind, n, d, k, device):
 
 @every_type
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.uint8])
-def test_narrow_rows_follow_float64(kind, dtype, device):
+def test_float32_rows_follow_float64(kind, dtype, device):
     X = (overlapping(500, 35, 2) * 4 + 20).astype(dtype)
     options = start(X, 2, kind) | {"max_iter": 3}
     options["precisions_init"] /= 16

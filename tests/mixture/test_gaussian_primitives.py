@@ -18,7 +18,7 @@ def random_mixture(kind, k, d, random):
     return Mixture(kind, means, factors, random.normal(size=k)), matrices
 
 
-@pytest.mark.parametrize("narrow", [False, True])
+@pytest.mark.parametrize("float32", [False, True])
 @pytest.mark.parametrize(
     ("kind", "n", "d", "k", "memory"),
     [
@@ -30,7 +30,7 @@ def random_mixture(kind, k, d, random):
         ("spherical", 270, 2, 129, "100kB"),
     ],
 )
-def test_against_the_definition(kind, n, d, k, memory, narrow, device):
+def test_against_the_definition(kind, n, d, k, memory, float32, device):
     random, backend = np.random.default_rng(0), get_backend(device)
     X, weights = random.normal(size=(n, d)).astype(np.float32), random.uniform(0, 2, n)
     mixture, matrices = random_mixture(kind, k, d, random)
@@ -51,10 +51,10 @@ def test_against_the_definition(kind, n, d, k, memory, narrow, device):
     with gpuclust.config_context(memory=memory), backend.active():
         points, mixture = backend.points(X), Mixture(kind, *map(backend.asarray, mixture[1:]))
         total, rows = Moments.zeros(backend.xp, k, d, True), np.arange(n)[::-3].copy()
-        backend.gaussian.expect(points, mixture, total, backend.asarray(weights), narrow)
-        found = backend.gaussian.posterior(points, mixture, backend.asarray(rows), narrow, np.float64)
+        backend.gaussian.expect(points, mixture, total, backend.asarray(weights), float32)
+        found = backend.gaussian.posterior(points, mixture, backend.asarray(rows), float32, np.float64)
 
-    tolerance, total = 5e-5 if narrow else 1e-12, Moments(*map(to_host, total))
+    tolerance, total = 5e-5 if float32 else 1e-12, Moments(*map(to_host, total))
     for ours, expected in zip(total._replace(products=np.tril(total.products)), sums, strict=True):
         np.testing.assert_allclose(ours, expected, atol=tolerance * np.abs(expected).max(), rtol=0)
     np.testing.assert_array_equal(to_host(found.labels), scores.argmax(axis=0)[rows])

@@ -315,7 +315,7 @@ def _label(mixture: Mixture, dtype: np.dtype[Any], chunk: Chunk) -> tuple[Array,
     fraction = float32_error(mixture, chunk.backend, chunk.points.shape[0]) if dtype == np.float32 else None
     if fraction is None:
         return (posterior(chunk.points, mixture).labels,)
-    found = posterior(chunk.points, mixture, narrow=True)
+    found = posterior(chunk.points, mixture, float32=True)
     error = fraction * (2 * mixture.constants.max() - found.best - found.runner_up) + 1e-9
     # With the factors that have a bound, a sum that overflowed belongs to a score below -1e18.
     to_refine = xp.flatnonzero((found.best - found.runner_up <= error) | (found.best < -1e17))

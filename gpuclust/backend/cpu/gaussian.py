@@ -22,21 +22,21 @@ TASK_ROWS, MIN_TASKS, WAVE_BYTES = 4096, 16, 2**25
 EMPTY = np.empty(0)
 
 
-def expect(points: CpuPoints, mixture: Mixture, total: Moments, weights: np.ndarray | None, narrow: bool) -> None:
-    _add_moments(points, _pack(mixture, narrow), np.empty(0, np.int32), total, weights)
+def expect(points: CpuPoints, mixture: Mixture, total: Moments, weights: np.ndarray | None, float32: bool) -> None:
+    _add_moments(points, _pack(mixture, float32), np.empty(0, np.int32), total, weights)
 
 
 def add_labelled(
     points: CpuPoints, means: np.ndarray, labels: np.ndarray, total: Moments, weights: np.ndarray | None
 ) -> None:
-    model = _pack(Mixture("labelled", means, np.empty(0), np.zeros(len(means))), narrow=False)
+    model = _pack(Mixture("labelled", means, np.empty(0), np.zeros(len(means))), float32=False)
     _add_moments(points, model, np.require(labels, np.int32, ["C", "W"]), total, weights)
 
 
 def posterior(
-    points: CpuPoints, mixture: Mixture, rows: np.ndarray | None = None, narrow: bool = False, dtype: Any = None
+    points: CpuPoints, mixture: Mixture, rows: np.ndarray | None = None, float32: bool = False, dtype: Any = None
 ) -> Posterior:
-    model, (k, d) = _pack(mixture, narrow), mixture.means.shape
+    model, (k, d) = _pack(mixture, float32), mixture.means.shape
     n = points.shape[0] if rows is None else len(rows)
     out = Posterior(
         np.empty(n, np.int32), np.empty(n), np.empty(n), np.empty(n), None if dtype is None else np.empty((n, k), dtype)
@@ -109,8 +109,8 @@ def _cycles_per_row(model: Packed, d: int) -> float:
     return vectors / 2 + 8 * len(model.means) + 2 * d + 50
 
 
-def _pack(mixture: Mixture, narrow: bool) -> Packed:
-    kind, (k, d), dtype = KINDS[mixture.covariance_type], mixture.means.shape, np.dtype("f4" if narrow else "f8")
+def _pack(mixture: Mixture, float32: bool) -> Packed:
+    kind, (k, d), dtype = KINDS[mixture.covariance_type], mixture.means.shape, np.dtype("f4" if float32 else "f8")
     means = np.zeros((k, _padded(d, 2 * PANEL_BYTES // dtype.itemsize)), dtype)
     means[:, :d] = mixture.means
     origins, centres, triangles = means, mixture.means, np.empty((0, 0), dtype)
@@ -125,7 +125,7 @@ def _pack(mixture: Mixture, narrow: bool) -> Packed:
         terms[0, :k], terms[1, :k] = centres, mixture.factors if kind == DIAG else 1
     terms = terms.reshape(2, groups, DISTANCE_LINES, d).transpose(1, 3, 0, 2).reshape(groups, d, 2 * DISTANCE_LINES)
     slopes = np.square(mixture.factors) / 2 if kind == SPHERICAL else np.full(k, 0.5)
-    return Packed(kind, means, origins, triangles, terms.copy(), mixture.constants.copy(), slopes, *negligible(narrow))
+    return Packed(kind, means, origins, triangles, terms.copy(), mixture.constants.copy(), slopes, *negligible(float32))
 
 
 def _strips(factors: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:

@@ -31,8 +31,8 @@ class _Kernels:
 FLOAT32, FLOAT64 = _Kernels("float"), _Kernels("double")
 
 
-def expect(points: CudaPoints, mixture: Mixture, total: Moments, weights: Array | None, narrow: bool) -> None:
-    run = _Pass(points, mixture.means, narrow)
+def expect(points: CudaPoints, mixture: Mixture, total: Moments, weights: Array | None, float32: bool) -> None:
+    run = _Pass(points, mixture.means, float32)
     score = _Scorer(run, mixture)
     for part, numbers in run.batches(None):
         lines, columns = run.stage(numbers, lines=True, columns=True)
@@ -44,7 +44,7 @@ def expect(points: CudaPoints, mixture: Mixture, total: Moments, weights: Array 
 
 
 def add_labelled(points: CudaPoints, means: Array, labels: Array, total: Moments, weights: Array | None) -> None:
-    run = _Pass(points, means, narrow=False)
+    run = _Pass(points, means, float32=False)
     for part, numbers in run.batches(None):
         lines, _ = run.stage(numbers, lines=True, columns=False)
         resps = cupy.zeros((len(means), len(lines)))
@@ -53,9 +53,9 @@ def add_labelled(points: CudaPoints, means: Array, labels: Array, total: Moments
 
 
 def posterior(
-    points: CudaPoints, mixture: Mixture, rows: Array | None = None, narrow: bool = False, dtype: Any = None
+    points: CudaPoints, mixture: Mixture, rows: Array | None = None, float32: bool = False, dtype: Any = None
 ) -> Posterior:
-    run, n = _Pass(points, mixture.means, narrow), points.count(rows)
+    run, n = _Pass(points, mixture.means, float32), points.count(rows)
     score, probabilities = _Scorer(run, mixture), None if dtype is None else cupy.empty((n, run.k), dtype)
     out = Posterior(cupy.empty(n, np.int32), cupy.empty(n), cupy.empty(n), cupy.empty(n), probabilities)
     for part, numbers in run.batches(rows):
@@ -71,9 +71,9 @@ def posterior(
 class _Pass:
     """One pass over the points, in one precision."""
 
-    def __init__(self, points: CudaPoints, means: Array, narrow: bool) -> None:
-        self.points, self.narrow, (self.k, self.d) = points, narrow, means.shape
-        self.kernels, self.dtype = FLOAT32 if narrow else FLOAT64, np.dtype("f4" if narrow else "f8")
+    def __init__(self, points: CudaPoints, means: Array, float32: bool) -> None:
+        self.points, self.float32, (self.k, self.d) = points, float32, means.shape
+        self.kernels, self.dtype = FLOAT32 if float32 else FLOAT64, np.dtype("f4" if float32 else "f8")
         self.padded_d = round_up(self.d, LANES)
         self.means = cupy.zeros((self.k, self.padded_d), self.dtype)
         self.means[:, : self.d] = means
@@ -99,7 +99,7 @@ class _Pass:
         return plain, transposed
 
     def add_moments(self, lines: Array, resps: Array, total: Moments) -> None:
-        (relative_floor, floor), k, d = negligible(self.narrow), self.k, self.d
+        (relative_floor, floor), k, d = negligible(self.float32), self.k, self.d
         floors = cupy.maximum(resps.max(axis=1) * relative_floor, floor)
         fields = {"lines": lines, "means": self.means, "resps": resps, "floors": floors, "pitch": len(lines)}
 
