@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from gpuclust.algorithms.graph.bisection import bisect
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.backend.routes import take_route
+from gpuclust.host.grouping import members_by_label
 from gpuclust.structures.dendrogram import number_by_first_row
 
 # The partitioners take integer weights, from 1 to this.
@@ -60,10 +61,6 @@ def _bisect(graph: scipy.sparse.csr_matrix, settings: _Bisection, seed: int) -> 
     return side
 
 
-def _groups(labels: np.ndarray) -> list[np.ndarray]:
-    return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
-
-
 def partition(graph: scipy.sparse.csr_matrix, largest: int, seed: int, progress: Progress) -> np.ndarray:
     """Labels of connected pieces of at most `largest` rows, by repeated bisection."""
     n = graph.shape[0]
@@ -75,7 +72,7 @@ def partition(graph: scipy.sparse.csr_matrix, largest: int, seed: int, progress:
             pieces[rows] = rows[0]
             progress(len(rows) / n)
         else:
-            groups = _groups(sides if count > 1 else _bisect(part, PARTITIONING, seed).astype(np.int64))
+            groups = members_by_label(sides if count > 1 else _bisect(part, PARTITIONING, seed).astype(np.int64))
             pending += [(rows[group], part[group][:, group]) for group in groups]
     return number_by_first_row(pieces)
 
@@ -89,7 +86,7 @@ class Joiner:
 
     def __init__(self, graph: scipy.sparse.csr_matrix, pieces: np.ndarray, alpha: float, seed: int) -> None:
         self.graph, self.alpha, self.seed = graph, alpha, seed
-        self.members = dict(enumerate(_groups(pieces)))
+        self.members = dict(enumerate(members_by_label(pieces)))
         self.inner = {name: self._bisection(rows) for name, rows in self.members.items()}
         self.links: dict[int, dict[int, _Cut]] = {name: {} for name in self.members}
         self.heap: list[tuple[float, int, int]] = []
