@@ -9,16 +9,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from gpuclust.algorithms.outcomes import ONE_CLUSTER, describe, outcome_of, rounded
 from gpuclust.data.dataset import Dataset
 from gpuclust.errors import DegenerateWarning
 
-NOISE, ONE_CLUSTER, SINGLETONS = "noise", "one cluster", "singletons"
-# Fewer rows are too few to call any result a failure.
-MIN_ROWS = 50
-NEARLY_ALL = 0.9
-# Beside a cluster of nearly all the rows, those of up to 3 rows or of this fraction of it count for nothing.
-NEGLIGIBLE = 0.01
-BLOCK_ROWS = 1 << 18
 CHOSEN = ("n_cells", "threshold", "min_count", "min_density")
 
 # The inputs of the fit in progress and of those inside it, in order.
@@ -46,28 +40,6 @@ def note_input(dataset: Dataset) -> None:
         inputs.append(dataset)
 
 
-def outcome_of(labels: Any) -> str | None:
-    """How the labels are degenerate, if they are."""
-    if len(labels) < MIN_ROWS or labels.dtype.kind != "i":
-        return None
-    noise, sizes = _sizes(labels)
-    if noise >= NEARLY_ALL * len(labels):
-        return NOISE
-    second, largest = np.partition(np.append(sizes, 0), -2)[-2:]
-    if largest >= NEARLY_ALL * sizes.sum() and second <= max(NEGLIGIBLE * largest, 3):
-        return ONE_CLUSTER
-    return SINGLETONS if noise + np.count_nonzero(sizes == 1) >= NEARLY_ALL * len(labels) else None
-
-
-def _sizes(labels: np.ndarray) -> tuple[int, np.ndarray]:
-    """The rows of noise, and those of each cluster. Counting by blocks makes no wide copy of a stream's labels."""
-    sizes = np.zeros(max(int(labels.max()) + 1, 0), np.int64)
-    for start in range(0, len(labels), BLOCK_ROWS):
-        block = labels[start : start + BLOCK_ROWS]
-        sizes += np.bincount(block[block >= 0], minlength=len(sizes))
-    return len(labels) - int(sizes.sum()), sizes
-
-
 def _warn(model: Any, dataset: Dataset, outcome: str) -> None:
     # Late, as it imports the neighbour searches, which most fits never need.
     from gpuclust.algorithms.remedies import remedy_for
@@ -85,7 +57,7 @@ def _warn(model: Any, dataset: Dataset, outcome: str) -> None:
         settings = _first_that_works(model, dataset, outcome, candidates) if affordable else next(candidates, {})
     except (ValueError, MemoryError):
         affordable = False  # The fit itself succeeded, so it is reported without a value.
-    finding = f"{type(model).__name__} {_describe(model.labels_, outcome)}"
+    finding = f"{type(model).__name__} {describe(model.labels_, outcome)}"
     metric = getattr(model, "metric", None)
     warnings.warn(DegenerateWarning(finding, remedy.parameter, settings, affordable, metric), stacklevel=7)
 
@@ -113,18 +85,3 @@ def _chosen_by(model: Any) -> dict[str, Any]:
     left = (name for name in CHOSEN if hasattr(model, f"{name}_") and str(parameters.get(name, "")) in ("None", "auto"))
     chosen = {name: np.max(getattr(model, f"{name}_")).item() for name in left}
     return {name: rounded(value) if isinstance(value, float) else value for name, value in chosen.items()}
-
-
-def rounded(value: float) -> float:
-    """To three digits, so that the value that is printed is the one that was tried."""
-    return float(f"{value:.3g}")
-
-
-def _describe(labels: np.ndarray, outcome: str) -> str:
-    noise, sizes = _sizes(labels)
-    of_all = f"of the {len(labels):,} rows"
-    if outcome == NOISE:
-        return f"marked {noise:,} {of_all} as noise."
-    if outcome == ONE_CLUSTER:
-        return f"found in effect one cluster, with {sizes.max():,} {of_all}."
-    return f"left {np.count_nonzero(sizes == 1):,} {of_all} as singletons, each in a cluster of its own."

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.algorithms.density.radius import estimate_eps
+from gpuclust.algorithms.radius import estimate_eps
 from gpuclust.backend import get_backend
 from gpuclust.cli.advice import distance_text
 from gpuclust.cli.fitting import FitJob

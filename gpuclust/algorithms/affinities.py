@@ -9,10 +9,10 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
-from gpuclust.algorithms.density.radius import typical_radius
 from gpuclust.algorithms.graph.adjacency import directed_graph
 from gpuclust.algorithms.graph.square_input import read_square, require_square
 from gpuclust.algorithms.hierarchical.distance_matrix import host_distances
+from gpuclust.algorithms.radius import typical_radius
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.protocol import Backend
