@@ -24,12 +24,12 @@ def test_rows_on_the_boundary_get_their_float64_labels(cuda, monkeypatch, correl
         low, high = np.where(above, low, middle), np.where(above, middle, high)
     rows, calls, posterior = np.r_[X, low.astype(np.float32)], [], cuda.gaussian.posterior
 
-    def counted(points, mixture, chosen=None, narrow=False):
-        calls.append((narrow, len(rows if chosen is None else chosen)))
-        return posterior(points, mixture, chosen, narrow)
+    def counted(points, mixture, chosen=None, float32=False):
+        calls.append((float32, len(rows if chosen is None else chosen)))
+        return posterior(points, mixture, chosen, float32)
 
     monkeypatch.setattr(cuda.gaussian, "posterior", counted)
     found = model.set_params(device="cuda").predict(rows)
     np.testing.assert_array_equal(found, reference.predict(rows.astype(np.float64)))
-    first, (narrow, refined) = calls
-    assert first == (True, 550) and not narrow and 100 < refined < 170
+    first, (float32, refined) = calls
+    assert first == (True, 550) and not float32 and 100 < refined < 170
