@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.metric import Metric
+from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.backend.pairs_protocol import PairIndex
 from gpuclust.backend.protocol import Backend
 from gpuclust.data.dataset import Dataset
@@ -14,6 +14,9 @@ from gpuclust.data.sampling import take_rows
 from gpuclust.neighbors.index import open_index
 from gpuclust.structures import density_peaks
 from gpuclust.structures.density_peaks import pilot_rows
+
+# The kernels exp(-gamma * distance), each with its metric.
+DECAYING = {"rbf": "sqeuclidean", "laplacian": "manhattan"}
 
 # The rows whose k-distances stand for all, and those on which trials run where each takes quadratic time.
 MEASURED_ROWS, WIDE_TRIAL_ROWS = 2048, 4096
@@ -82,3 +85,8 @@ def _radius(distances: np.ndarray, share: float) -> float:
         # Every row has enough copies, and any radius short of the other rows parts them.
         return 1e-9
     return float(np.quantile(distances, share, method="inverted_cdf") or distances[distances > 0][0] / 2)
+
+
+def suitable_gamma(dataset: Dataset, backend: Backend, name: str) -> float:
+    """The gamma at which a decaying kernel is 1 / e at the typical row's 30th neighbour."""
+    return 1 / typical_radius(dataset, 30, parse_metric(DECAYING[name]), backend)

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.algorithms.affinities import DECAYING, suitable_gamma
 from gpuclust.algorithms.outcomes import ONE_CLUSTER, rounded
-from gpuclust.algorithms.radius import estimate_eps, typical_radius
+from gpuclust.algorithms.radius import DECAYING, estimate_eps, suitable_gamma, typical_radius
 from gpuclust.backend import get_backend
 from gpuclust.backend.metric import Metric, parse_metric
 from gpuclust.data.dataset import Dataset

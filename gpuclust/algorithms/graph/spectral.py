@@ -17,6 +17,7 @@ from gpuclust.algorithms.graph.adjacency import require_room_for_graph
 from gpuclust.algorithms.graph.discretise import labels_by_pivots, labels_by_rotation
 from gpuclust.algorithms.graph.eigenvectors import block_width, leading_eigenvectors
 from gpuclust.algorithms.graph.normalised_graph import DenseGraph, NormalisedGraph, SparseGraph
+from gpuclust.algorithms.radius import DECAYING, suitable_gamma
 from gpuclust.backend.metric import METRIC_CONSTRAINT, parse_metric
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import require_memory
@@ -216,8 +217,8 @@ class SpectralClustering(ClusterMixin, RecallEstimator):
             return
         if self.affinity in ("nearest_neighbors", "precomputed_nearest_neighbors"):
             advice = "Raise n_neighbors or n_clusters."
-        elif self.affinity in affinities.DECAYING:
-            gamma = affinities.suitable_gamma(X, backend, self.affinity)
+        elif self.affinity in DECAYING:
+            gamma = suitable_gamma(X, backend, self.affinity)
             advice = f"Lower gamma to {gamma:.3g}." if gamma < self.gamma else "Lower gamma or raise n_clusters."
         message = f"The graph is not fully connected: it has {parts:,} parts, for n_clusters={self.n_clusters}."
         warnings.warn(f"{message} {advice}", stacklevel=3)

@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 from gpuclust.algorithms.graph.adjacency import directed_graph
 from gpuclust.algorithms.graph.square_input import read_square, require_square
 from gpuclust.algorithms.hierarchical.distance_matrix import host_distances
-from gpuclust.algorithms.radius import typical_radius
+from gpuclust.algorithms.radius import DECAYING
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import parse_metric
 from gpuclust.backend.protocol import Backend
@@ -21,7 +21,6 @@ from gpuclust.data.dataset import Dataset
 from gpuclust.host.threads import map_rows
 from gpuclust.neighbors.knn_graph import KnnGraph
 
-DECAYING = {"rbf": "sqeuclidean", "laplacian": "manhattan"}
 SEMIDEFINITE = (*DECAYING, "cosine", "linear")
 KERNELS = (*SEMIDEFINITE, "poly", "polynomial", "sigmoid")
 
@@ -55,11 +54,6 @@ def by_kernel(dataset: Dataset, backend: Backend, name: str, gamma: float, degre
 
     map_rows(finish, len(matrix), 10 * len(matrix))
     return matrix if name in DECAYING else _checked(matrix)
-
-
-def suitable_gamma(dataset: Dataset, backend: Backend, name: str) -> float:
-    """The gamma at which a decaying kernel is 1 / e at the typical row's 30th neighbour."""
-    return 1 / typical_radius(dataset, 30, parse_metric(DECAYING[name]), backend)
 
 
 def by_function(
