@@ -95,7 +95,7 @@ def time_command(job, X, folder):
     def call(command, out):
         spelt = command if "{" in command else command + " {X} -o {out}"
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()) as messages:
-            status = main(word.format(**paths, run=folder / "run", out=folder / out) for word in spelt.split())
+            status = main([word.format(**paths, run=folder / "run", out=folder / out) for word in spelt.split()])
         assert status == 0, messages.getvalue()
 
     if job.before:
@@ -110,7 +110,9 @@ def run_case(name, kind, n, d, dtype, k, seed):
     in_python, ours = seconds_of(job.ours, compiles=True)
     for peer_name, peer in job.peers.items():
         try:
-            timed[peer_name] = seconds_of(peer, compiles=peer_name == "fast_hdbscan")
+            # These peers are warmed up, but a small input of another shape may still reach code that compiles.
+            compiles = peer_name == "fast_hdbscan" or (family == "embeddings" and n <= 20_000)
+            timed[peer_name] = seconds_of(peer, compiles)
         except ValueError as error:
             print(f"{peer_name} fails: {str(error)[:80]}")
     peer_name, (alone, theirs) = min(timed.items(), key=lambda entry: entry[1][0], default=("", (0, None)))
