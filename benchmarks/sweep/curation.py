@@ -38,12 +38,11 @@ def sample(X, k):
         rows = single(X)
         return faiss.knn(NumpyEmeans(X.shape[1], k).train(rows)[0], rows, 1)[1][:, 0]
 
-    # Ours shares the sample among coarse clusters by their sizes, so it gives up some of this loss on purpose.
-    def loss(chosen):
-        return np.square(gc.nearest_neighbors(X[chosen], 1, queries=X)[0], dtype=float).sum()
-
     def quality(ours, theirs):
-        return relative("loss")(loss(ours), loss(theirs))
+        # Ours follows the density on purpose, where k-means spends rows on outliers. The loss and the median show both.
+        ours, theirs = (gc.nearest_neighbors(X[chosen], 1, queries=X)[0] for chosen in (ours, theirs))
+        loss = relative("loss")(np.square(ours).sum(), np.square(theirs).sum())
+        return f"{loss}, {relative('median distance')(np.median(ours), np.median(theirs))}"
 
     return Job(lambda: gc.sample(X, k), {"e-means' nearest rows": peer}, quality, command=f"sample -n {k}")
 
