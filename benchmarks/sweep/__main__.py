@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.sparse
 
+from benchmarks.conftest import check_thread_pools
 from benchmarks.sweep import curation, density, distances, embeddings, kmeans, prototypes, trees, validity  # noqa: F401
 from benchmarks.sweep.inputs import DTYPES, KINDS, make_rows
 from benchmarks.sweep.job import METHODS
@@ -149,6 +150,7 @@ if __name__ == "__main__":
     parser.add_argument("--cases", type=int, default=4, help="for each method")
     parser.add_argument("--rows", help="sizes with commas between them, in place of drawn ones")
     given, results = parser.parse_args(), []
+    check_thread_pools()
     warnings.simplefilter("ignore")
     print("Job | gpuclust, s | Peer | Peer, s | Speed-up | Quality")
     if unknown := set(given.methods) - {*METHODS, *(method.family for method in METHODS.values())}:
