@@ -81,7 +81,7 @@ COMMANDS: dict[str, Command] = {}
 def command(name: str, *, fits: bool = False) -> Callable[[Function], Function]:
     """Register a plain subcommand. Text that it returns is printed once its output is in place.
 
-    One that `fits` saves a model, and so may replace an earlier fit without --overwrite.
+    One that `fits` saves a model of clusters, and so may replace an earlier fit without --overwrite.
     """
 
     def register(function: Function) -> Function:

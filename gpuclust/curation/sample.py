@@ -1,5 +1,6 @@
 """Choosing a given number of rows that stand for the rest."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,8 +75,9 @@ def sample(
     backend, random = get_backend(device), generator(random_state)
     with backend.active(), progress_bar("Sampling", n, verbose) as progress:
         executor = open_executor(dataset, backend, unit_rows=metric == "cosine")
+        typical = executor.take(np.linspace(0, len(dataset) - 1, 9).astype(np.int64))
         # This pass also refuses a bad row, whether or not it would have been drawn.
-        (signatures,) = executor.map(_signatures)
+        (signatures,) = executor.map(partial(_signatures, typical))
         sampler, chosen = Sampler(executor, int(n), random, progress), []
         for members, quota in _even_shares(np.arange(len(dataset)), classes, int(n), random):
             distinct = members[np.sort(np.unique(signatures[members], return_index=True)[1])]
@@ -87,8 +89,8 @@ def sample(
         return np.sort(np.concatenate(chosen))
 
 
-def _signatures(chunk: Chunk) -> tuple[Array]:
-    return (copy_signatures(chunk.backend, chunk.points),)
+def _signatures(typical: Array, chunk: Chunk) -> tuple[Array]:
+    return (copy_signatures(chunk.backend, chunk.points, typical),)
 
 
 def _even_shares(

@@ -2,17 +2,20 @@
 
 import numpy as np
 
+from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend, Points
 
 CROWDED = 4  # A bucket of this many times the mean size is searched for copies.
 
 
-def copy_signatures(backend: Backend, points: Points, rows: Array | None = None) -> Array:
-    """Numbers that copies of a row share, and other rows all but never: squared distances to a fixed random point."""
+def copy_signatures(backend: Backend, points: Points, typical: Array, rows: Array | None = None) -> Array:
+    """Numbers that copies of a row share, and other rows all but never: squared distances to a random point.
+
+    The point is as large as the `typical` vectors, so that rounding hides neither it nor the rows.
+    """
     n, d = points.shape if rows is None else (len(rows), points.shape[1])
-    return points.squared_to(
-        backend.asarray(np.random.default_rng(0).normal(size=(1, d))), backend.xp.zeros(n, "i"), rows
-    )
+    point = np.random.default_rng(0).uniform(-1, 1, (1, d)) * np.median(np.abs(to_host(typical)).max(axis=1))
+    return points.squared_to(backend.asarray(point), backend.xp.zeros(n, np.int32), rows)
 
 
 def in_crowded_buckets(labels: np.ndarray, count: int) -> np.ndarray:

@@ -82,7 +82,8 @@ class ResidentSearch:
 
     def _fill_buckets(self, labels: Array, count: int) -> Buckets:
         if len(rows := in_crowded_buckets(to_host(labels), count)):
-            signatures = to_host(copy_signatures(self.backend, self.indexed.points, self.backend.asarray(rows)))
+            backend, points = self.backend, self.indexed.points
+            signatures = to_host(copy_signatures(backend, points, self.quantizer.centres, backend.asarray(rows)))
             labels[self.backend.asarray(rows[surplus_copies(signatures, self.length + 1)])] = count
         return self.ann.group(labels[:, None], count)
 

@@ -156,4 +156,4 @@ class StreamedSearch:
 def _label_chunk(centres: Array, exact: bool, chunk: Chunk) -> tuple[Array, Array]:
     backend = chunk.backend
     labels = CoarseQuantizer(backend, centres).probes(backend.ann.encode(chunk.points, exact), 1)[:, 0]
-    return labels, copy_signatures(backend, chunk.points)
+    return labels, copy_signatures(backend, chunk.points, centres)

@@ -34,6 +34,7 @@ SETS = {
     "pairs of copies": lambda n: half_copies(n, n),
     "copies of one row": lambda n: half_copies(n, 1),
     "binary": lambda n: (manifold(n) > 0).astype(np.uint8) + np.eye(1, 48, dtype=np.uint8),
+    "tiny copies": lambda n: 1e-25 * half_copies(n, 1).astype(float),
     "huge and offset": lambda n: 1e30 * (manifold(n).astype(float) + 100),
 }
 
@@ -44,10 +45,10 @@ def true_recall(graph, X, metric="euclidean", queries=None, checked=1500):
     rows = np.random.default_rng(5).permutation(len(graph))[:checked]
     true = cdist((X if queries is None else queries)[rows].astype(float), X.astype(float), metric)
     listed = np.take_along_axis(true, graph.indices[rows], axis=1)
-    np.testing.assert_allclose(graph.distances[rows], listed, rtol=1e-5, atol=1e-14)
+    np.testing.assert_allclose(graph.distances[rows], listed, rtol=1e-5, atol=1e-14 * true.max())
     if queries is None:
         true[np.arange(len(rows)), rows] = np.inf
-    return (listed <= np.partition(true, graph.k - 1)[:, graph.k - 1, None] * (1 + 1e-9) + 1e-14).mean()
+    return (listed <= np.partition(true, graph.k - 1)[:, graph.k - 1, None] * (1 + 1e-9) + 1e-14 * listed.max()).mean()
 
 
 @pytest.fixture

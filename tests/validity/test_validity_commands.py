@@ -78,6 +78,8 @@ def test_evaluate_samples_a_large_set_and_refuses_one_cluster(source, tmp_path, 
 
 def test_outliers_refuses_a_map(tmp_path, capsys):
     np.save(tmp_path / "rows.npy", np.eye(5))
+    assert main(["kmeans", tmp_path / "rows.npy", "-k", 2, "-o", tmp_path / "clusters", "-q"]) == 0
+    assert main(["umap", tmp_path / "rows.npy", "-o", tmp_path / "clusters", "-q"]) == 1  # It would remove them.
     assert main(["umap", tmp_path / "rows.npy", "-o", tmp_path / "map", "-q"]) == 0
     assert main(["outliers", tmp_path / "map"]) == 1
     assert "has no labels.parquet" in capsys.readouterr().err

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gpuclust.cli.output import Output
 
 
-@command("umap", fits=True)
+@command("umap")
 def umap(
     source: Input,
     out: Output,
