@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from gpuclust.algorithms.prototype.lvq import LVQ as LVQ
     from gpuclust.algorithms.prototype.som import SOM as SOM
     from gpuclust.algorithms.value_difference import ValueDifferenceEncoder as ValueDifferenceEncoder
+    from gpuclust.cli.exporting import export as export
     from gpuclust.config import config_context as config_context
     from gpuclust.curation.deduplicate import deduplicate as deduplicate
     from gpuclust.curation.sample import sample as sample
