@@ -76,9 +76,10 @@ class TypedShard(TableShard):
 
     def _judge(self, names: Sequence[str]) -> None:
         if names := [name for name in names if name not in self._columns]:
-            slices = [arrays for _, arrays in self._slices(names, HEAD_ROWS, 0, min(HEAD_ROWS, self.rows))]
-            for name, pieces in zip(names, zip(*slices, strict=True), strict=True):
-                self._columns[name] = describe(pa.concat_arrays(pieces))
+            with self.file.naming_errors():
+                slices = [arrays for _, arrays in self._slices(names, HEAD_ROWS, 0, min(HEAD_ROWS, self.rows))]
+                for name, pieces in zip(names, zip(*slices, strict=True), strict=True):
+                    self._columns[name] = describe(pa.concat_arrays(pieces))
 
     def listed(self, kind: Kind) -> list[str]:
         """Beside a list of floats that is long enough to be an embedding, text and bytes are not searched for more."""

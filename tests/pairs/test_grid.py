@@ -12,6 +12,12 @@ from gpuclust.backend.metric import Metric
 from tests.pairs.test_dbscan import assert_as_scikit_learn
 
 
+@pytest.fixture(autouse=True)
+def no_refits(monkeypatch):
+    """The advice after a degenerate result refits, which would add routes of its own."""
+    monkeypatch.setattr("gpuclust.algorithms.degenerate.outcome_of", lambda labels: None)
+
+
 @pytest.mark.parametrize("seed", range(18))
 def test_labels_are_scikit_learns(device, seed, routes_taken):
     random = np.random.default_rng(seed)

@@ -51,7 +51,7 @@ def test_missing_unknown_and_conflicting_parameters():
 def test_boolean_metrics_warn_of_other_data():
     with pytest.warns(DataConversionWarning, match="converted to boolean"):
         gpuclust.DBSCAN(metric="dice").fit(X)
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=DataConversionWarning):
         gpuclust.DBSCAN(metric="dice").fit(X != 0)
 
 
