@@ -6,13 +6,13 @@ from benchmarks.real_sets import load
 from gpuclust import AutoCluster, Leiden, neighbor_graph
 from gpuclust.neighbors.fuzzy_graph import fuzzy_graph
 
-SETS = [("glosses", 13_000), ("glosses", None)]
+SETS = [("glosses", 13_000), ("glosses", None), ("tokens", 1_000_000)]
 
 
 @pytest.mark.parametrize(("name", "rows"), SETS)
 def test_auto_cluster(compare, name, rows):
     evoc = pytest.importorskip("evoc")
-    X = load(name, rows)
+    X = load(name, rows).astype(np.float32)
     evoc.EVoC().fit(X[:3000])
 
     def quality(ours, theirs):
@@ -46,5 +46,5 @@ def test_leiden(compare, name, rows):
         "igraph",
         lambda: graph.community_leiden("modularity", "weight", n_iterations=2),
         quality,
-        5 if rows is None else None,
+        None if rows == 13_000 else 5,
     )

@@ -14,12 +14,12 @@ from gpuclust import UMAP, KMeans, name_clusters, nearest_neighbors
         ("glosses", 50_000, {"metric": "cosine", "n_components": 5, "min_dist": 0.0}),
         ("fashion", None, {}),
         ("banking77", None, {"metric": "cosine"}),
-        ("tokens", None, {"metric": "cosine"}),
+        ("tokens", 1_000_000, {"metric": "cosine"}),
     ],
 )
 def test_umap(compare, name, rows, options):
     umap = pytest.importorskip("umap")
-    if name in ("banking77", "tokens") and not (FOLDER / f"{name}.npy").exists():
+    if name == "banking77" and not (FOLDER / f"{name}.npy").exists():
         pytest.skip(f"{name}.npy is not in {FOLDER}")
     X = load(name, rows)
     scored = np.random.default_rng(0).choice(len(X), 3000, replace=False)

@@ -74,8 +74,8 @@ class AnnPrimitives(Protocol[OwnPoints]):
         If `indexed` is `queries`, no row is offered to itself, and `lists` may be a part of `reverse_lists`.
         """
 
-    def descend(self, rows: EncodedRows, lists: Array, buckets: Buckets, probes: Array) -> None:
-        """A step of NN-descent: offer to each row the neighbours of its neighbours, and the row to them.
+    def descend(self, rows: EncodedRows, lists: Array, buckets: Buckets, probes: Array, width: int) -> None:
+        """A step of NN-descent: offer to each row the first `width` neighbours of its first `width`, and it to them.
 
         probes[i] are buckets that row i has been compared with, its own first. Their rows are skipped.
         """

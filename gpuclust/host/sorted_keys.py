@@ -128,11 +128,13 @@ def list_address(lists: np.ndarray, row: int) -> Any:
 
 @kernel(allocates=False, forceinline=True)
 def offer_key(lists: np.ndarray, locks: np.ndarray, row: int, key: int) -> None:
-    """`locks` has a zero byte for each list."""
+    """`locks` has a zero byte for each list, or is empty if no other thread writes to this list."""
     if key < last_key(lists, row):
-        lock(np.int64(locks.ctypes.data) + row)
+        if len(locks):
+            lock(np.int64(locks.ctypes.data) + row)
         _insert(list_address(lists, row), lists.shape[1], key)
-        unlock(np.int64(locks.ctypes.data) + row)
+        if len(locks):
+            unlock(np.int64(locks.ctypes.data) + row)
 
 
 @kernel(allocates=False)

@@ -84,7 +84,8 @@ def _probe_until_recall(
     """Scan more buckets, in rounds, until the sample shows the recall."""
     sides = request.queries.executor, request.indexed.executor
     coverage = ivf_plan.Coverage(search.quantizer, sample, *sides, search.symmetric)
-    descent_cost = ivf_plan.PAIRS_PER_DESCENT_CANDIDATE * min(search.length, 3 * LANES) ** 2
+    width = min(search.length, ivf_plan.descent_width(request.k))
+    descent_cost = ivf_plan.PAIRS_PER_DESCENT_CANDIDATE * width**2
     allowed = 0.9 * (1 - request.recall)
     observed_ratio = 1.0  # of the sample's misses to those that `coverage` predicts for the probes so far
     after_descent = ivf_plan.DESCENT_MISSES if search.descends else 1.0  # the fraction of misses that a descent leaves
@@ -112,7 +113,7 @@ def _probe_until_recall(
         if not search.exact and missed > 1.5 * coverage.misses[probes] + (1 - request.recall) / 2:
             return "codes too coarse"
         if descends:
-            search.descend()
+            search.descend(width)
             before = missed
             missed, allowed = missed_and_allowed()
             after_descent = (missed / before) ** 0.5

@@ -51,8 +51,8 @@ class ResidentSearch:
                 progress((probes - self.probed) / (probes - first) * len(ranked) / self.count)
             self.probed = probes
 
-    def descend(self) -> None:
-        self.ann.descend(self.indexed, self.lists, self.buckets, self.probes[:, : self.probed])
+    def descend(self, width: int) -> None:
+        self.ann.descend(self.indexed, self.lists, self.buckets, self.probes[:, : self.probed], width)
 
     def squared_distances(self, queries: np.ndarray, k: int) -> np.ndarray:
         """To the k nearest rows that these queries have found so far."""
@@ -75,7 +75,7 @@ class ResidentSearch:
 
     def _prepare(self, probes: int) -> None:
         count = self.quantizer.size
-        self.probes = self.quantizer.probes(self.queries, min(list_length(probes * 3 // 2), KEPT_PROBES, count))
+        self.probes = self.quantizer.probes(self.queries, min(list_length(probes + 1), KEPT_PROBES, count))
         own = self.probes if self.queries is self.indexed else self.quantizer.probes(self.indexed, 1)
         self.buckets = self._fill_buckets(own[:, 0].copy(), count)
         self.lists = self.ann.empty_lists(self.count, self.length)

@@ -35,6 +35,11 @@ def bucket_count(n: int, queries: int, k: int) -> int:
     return max(1, min(round(BUCKETS_PER_ROOT * math.sqrt(min(n, 2 * queries))), n // (2 * k)))
 
 
+def descent_width(k: int) -> int:
+    """How many of each list's neighbours a descent follows. Its cost is the square of this."""
+    return 16 if k <= 20 else 24
+
+
 def candidate_count(squared: np.ndarray, k: int, recall: float, rounding: float, d: int) -> int | None:
     """How long a list sorted by the codes' distances must be to hold the true k nearest. None if codes are too coarse.
 
@@ -48,7 +53,7 @@ def candidate_count(squared: np.ndarray, k: int, recall: float, rounding: float,
         places = np.where(spacing > 0, 2 * np.sqrt(2 * rounding * squared[:, k - 1] / d) / spacing, 0)
         for length in range(list_length(max(k + 1, 2 * LANES)), k + MAX_SPARE_PLACES, LANES):
             lost = np.minimum(0.6 * places * np.exp((k - length) / places) / k, 1)
-            if rounding < np.inf and lost.mean() <= (1 - recall) / 8:
+            if rounding < np.inf and lost.mean() <= (1 - recall) / 4:
                 return length
     return None
 

@@ -73,7 +73,7 @@ class StreamedSearch:
             self._round(self.probed, probes, False, progress)
         self.probed = probes
 
-    def descend(self) -> None:
+    def descend(self, width: int) -> None:
         """Neighbours' lists are not at hand."""
 
     def squared_distances(self, queries: np.ndarray, k: int) -> np.ndarray:

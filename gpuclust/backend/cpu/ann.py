@@ -13,6 +13,7 @@ from gpuclust.backend.cpu.int8_filter import ERROR, SCALE, SQUARE
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.tile import workspace
 from gpuclust.backend.routes import take_route
+from gpuclust.config import thread_count
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_to_row
 from gpuclust.host.scaling import OVERFLOW
@@ -25,8 +26,8 @@ SYMMETRIC = True
 # A task's packed columns stay in the second-level cache, and its queries repay the packing.
 TASK_COLUMN_BYTES = 1 << 18
 TASK_QUERIES = 64 * TILE_ROWS
-TASK_GROUP_PAIRS = 1 << 21  # Threads take tasks in groups of about this many pairs.
-MAX_DESCENT_NEIGHBORS = 24
+MAX_GROUP_PAIRS = 1 << 24
+GROUPS_PER_THREAD = 16
 
 
 class Int8Codes(NamedTuple):
@@ -68,17 +69,23 @@ def scan(
 ) -> None:
     codes, n_features = indexed.codes.codes, indexed.points.shape[1]
     max_columns = max(TASK_COLUMN_BYTES // (codes.shape[1] + 128) // (2 * PANEL), 1) * 2 * PANEL
-    tasks = split_into_tasks(asking.starts, buckets.starts, TASK_QUERIES, max_columns)
+    # A small job is cut finer, so that all threads get some of it.
+    max_queries = min(max(len(asking.members) // (4 * thread_count()), 4 * TILE_ROWS), TASK_QUERIES)
+    route = take_route("IVF scan", "int8" if has_int8_filter() else "float32", ["float32"])
+    # BLAS' bits can depend on a tile's shape, which must then not depend on the threads.
+    tasks = split_into_tasks(
+        asking.starts, buckets.starts, max_queries if route == "int8" else TASK_QUERIES, max_columns
+    )
     if not len(tasks):
         return
     own = _side(queries, lists)
     other = _side(indexed, lists[:0] if reverse_lists is None else reverse_lists)
     if indexed is queries and reverse_lists is not None:
         own = own._replace(locks=other.locks[first:])
+    if reverse_lists is None and len(asking.members) <= len(lists) and np.bincount(asking.members).max() == 1:
+        own = own._replace(locks=own.locks[:0])  # Each query is then in one group of tasks.
     job = Scan(own, other, first, indexed is queries, queries.scale**2 * queries.exact)
-    route = take_route("IVF scan", "int8" if has_int8_filter() else "float32", ["float32"])
-    pairs = np.cumsum((tasks[:, 1] - tasks[:, 0] + 64) * (tasks[:, 3] - tasks[:, 2] + 32))
-    groups = np.split(tasks, np.flatnonzero(np.diff(pairs // min(TASK_GROUP_PAIRS * 8, pairs[-1] // 64 + 1))) + 1)
+    groups = _in_groups(tasks)
 
     def run(number: int, _stop: int) -> None:
         work = workspace(TILE_ROWS, max_columns, n_features)
@@ -97,8 +104,7 @@ def scan(
     map_blocks(run, len(groups), 1)
 
 
-def descend(rows: EncodedRows, lists: np.ndarray, buckets: Buckets, probes: np.ndarray) -> None:
-    width = min(lists.shape[1], MAX_DESCENT_NEIGHBORS)
+def descend(rows: EncodedRows, lists: np.ndarray, buckets: Buckets, probes: np.ndarray, width: int) -> None:
     probes = np.ascontiguousarray(probes)
     job = ann_descent.Descent(_side(rows, lists), lists[:, :width].astype(np.int32), probes[:, 0].copy(), probes)
 
@@ -118,6 +124,15 @@ def refine(queries: CpuPoints, rows: np.ndarray, lists: np.ndarray, indexed: Cpu
 
     map_rows(run, len(rows), shape[1] * (d / 2 + 50))
     return squared, found
+
+
+def _in_groups(tasks: np.ndarray) -> list[np.ndarray]:
+    """Runs of tasks for a thread to take. Those of the same queries stay together, lest two cores share their lists."""
+    # The constants stand for the cost of packing a member and of fetching a query.
+    pairs = np.cumsum((tasks[:, 1] - tasks[:, 0] + 64) * (tasks[:, 3] - tasks[:, 2] + 32))
+    size = min(MAX_GROUP_PAIRS, pairs[-1] // (GROUPS_PER_THREAD * thread_count()) + 1)
+    starts = np.flatnonzero(np.diff(tasks[:, 0])) + 1
+    return np.split(tasks, starts[np.diff(pairs[starts - 1] // size, prepend=0) > 0])
 
 
 def _side(rows: EncodedRows, lists: np.ndarray) -> Side:

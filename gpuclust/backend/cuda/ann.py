@@ -57,7 +57,7 @@ def scan(
     SCAN[queries.exact].launch(len(tasks), Struct(*sides, tasks, lists, lists.shape[1], first, int(indexed is queries)))
 
 
-def descend(rows: EncodedRows, lists: Array, buckets: Buckets, probes: Array) -> None:
+def descend(rows: EncodedRows, lists: Array, buckets: Buckets, probes: Array, width: int) -> None:
     raise NotImplementedError("Only a SYMMETRIC backend descends.")
 
 
