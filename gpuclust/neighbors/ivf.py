@@ -13,7 +13,7 @@ from gpuclust.host.sorted_keys import list_length
 from gpuclust.neighbors.copies import copy_signatures, in_crowded_buckets, surplus_copies
 
 # Each row's first probes are kept. Later ones are ranked for a block of rows at a time, in as much memory.
-KEPT_PROBES = 16
+KEPT_PROBES = 40
 # Nearer buckets go first, in scans of their own that end at these ranks. Few of the later pairs then enter a list.
 STAGES = (1, 4)
 REFINED_VALUES = 1 << 22
@@ -37,6 +37,8 @@ class ResidentSearch:
         """Compare each query with the rows of its nearest `probes` buckets, but for those that it has probed."""
         if not self.probed:
             self._prepare(probes)
+        elif self.probes.shape[1] < min(probes, KEPT_PROBES):
+            self._rank(probes * 5 // 4)
         first, kept = self.probed, self.probes.shape[1]
         for stop in sorted({*STAGES, kept, probes}):
             if self.probed < stop <= min(probes, kept):
@@ -73,9 +75,15 @@ class ResidentSearch:
             queries = order[start : start + step]
             self.backend.by_blocks(partial(refine, queries), len(queries), 4 * self.length)
 
+    def _rank(self, probes: int) -> None:
+        """Keep each query's nearest buckets, with some to spare for another round."""
+        self.probes = self.quantizer.probes(
+            self.queries, min(list_length(probes + 1), KEPT_PROBES, self.quantizer.size)
+        )
+
     def _prepare(self, probes: int) -> None:
         count = self.quantizer.size
-        self.probes = self.quantizer.probes(self.queries, min(list_length(probes + 1), KEPT_PROBES, count))
+        self._rank(probes)
         own = self.probes if self.queries is self.indexed else self.quantizer.probes(self.indexed, 1)
         self.buckets = self._fill_buckets(own[:, 0].copy(), count)
         self.lists = self.ann.empty_lists(self.count, self.length)

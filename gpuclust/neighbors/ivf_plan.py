@@ -45,14 +45,14 @@ def candidate_count(squared: np.ndarray, k: int, recall: float, rounding: float,
 
     `squared` are sample queries' true distances to more than k rows. Codes that are off by e = sqrt(rounding), in
     random directions, change a squared distance s by about 2 e sqrt(2 s / d). That is some number m of places in the
-    list, and with r spare places about 0.6 m exp(-r / m) of the k rows then fall off its end.
+    list, and with r spare places about 0.4 m exp(-1.5 r / m) of the k rows then fall off its end.
     """
     spacing = (squared[:, -1] - squared[:, k - 1]) / (squared.shape[1] - k)
     with np.errstate(all="ignore"):
         # Among tied rows, any is a hit.
         places = np.where(spacing > 0, 2 * np.sqrt(2 * rounding * squared[:, k - 1] / d) / spacing, 0)
         for length in range(list_length(max(k + 1, 2 * LANES)), k + MAX_SPARE_PLACES, LANES):
-            lost = np.minimum(0.6 * places * np.exp((k - length) / places) / k, 1)
+            lost = np.minimum(0.4 * places * np.exp(1.5 * (k - length) / places) / k, 1)
             if rounding < np.inf and lost.mean() <= (1 - recall) / 4:
                 return length
     return None
