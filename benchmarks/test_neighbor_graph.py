@@ -74,8 +74,8 @@ def test_streamed(compare, tmp_path):
     for number in range(3):
         np.save(tmp_path / "shards" / f"{number}.npy", X + 0.5 * X[random.permutation(len(X))] if number else X)
     del X
-    program = "import resource, sys; from gpuclust.cli.main import main; main(sys.argv[1:])\n"
-    program += "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    program = "import sys; from gpuclust.cli.main import main; main(sys.argv[1:])\n"
+    program += "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 
     def run(memory):
         words = [
