@@ -54,6 +54,7 @@ def frame(**extra):
 
 FORMS = {
     "Spark": (spark, "parquet jsonl"),
+    "an object for each value": (lambda row: [{"element": value} for value in row.tolist()], "jsonl"),
     "base64": (lambda row: encoded(row, "<f4"), "parquet csv jsonl"),
     "base64 of doubles": (lambda row: encoded(row, "<f8"), "csv"),
     "base64 for URLs": (lambda row: base64.urlsafe_b64encode(row.astype("<f4")).decode().rstrip("="), "parquet csv"),
