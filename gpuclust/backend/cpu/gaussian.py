@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.cpu.gaussian_block import DIAG, FULL, LABELLED, SPHERICAL, TIED, Packed, Scratch, e_step
+from gpuclust.backend.cpu.gaussian_block import DIAG, FULL, LABELLED, SPHERICAL, TIED, WIDTH_BYTES, Packed, Scratch, e_step
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.real_tiles import DISTANCE_LINES, PANEL_BYTES, PRODUCT_LINES
 from gpuclust.backend.gaussian_protocol import Mixture, Moments, Posterior, negligible
@@ -17,6 +17,7 @@ from gpuclust.host.threads import MAX_TASK, MIN_TASK, map_blocks, map_rows
 KINDS = {"full": FULL, "tied": TIED, "diag": DIAG, "spherical": SPHERICAL, "labelled": LABELLED}
 # A block's rows and scores should stay in the second-level cache, and its float32 sums short.
 BLOCK_BYTES, MAX_BLOCK_ROWS = 320_000, 512
+BLOCK_STEP = 32  # A block is a whole number of panels of rows.
 # A task has moments of its own, so it needs enough rows to pay for zeroing and merging them.
 TASK_ROWS, MIN_TASKS, WAVE_BYTES = 4096, 16, 2**25
 EMPTY = np.empty(0)
@@ -101,7 +102,7 @@ def _block_rows(model: Packed, d: int, products: bool) -> int:
     fitting = BLOCK_BYTES // (2 * d * model.means.itemsize + 8 * len(model.means))
     # Triangles and products are read once for each block, and may be far larger than the cache.
     fewest = 256 if products or len(model.triangles) else 32
-    return max(fewest, min(fitting, MAX_BLOCK_ROWS)) // 16 * 16
+    return max(fewest, min(fitting, MAX_BLOCK_ROWS)) // BLOCK_STEP * BLOCK_STEP
 
 
 def _cycles_per_row(model: Packed, d: int) -> float:
@@ -111,7 +112,7 @@ def _cycles_per_row(model: Packed, d: int) -> float:
 
 def _pack(mixture: Mixture, float32: bool) -> Packed:
     kind, (k, d), dtype = KINDS[mixture.covariance_type], mixture.means.shape, np.dtype("f4" if float32 else "f8")
-    means = np.zeros((k, _padded(d, 2 * PANEL_BYTES // dtype.itemsize)), dtype)
+    means = np.zeros((k, _padded(d, WIDTH_BYTES // dtype.itemsize)), dtype)
     means[:, :d] = mixture.means
     origins, centres, triangles = means, mixture.means, np.empty((0, 0), dtype)
     if kind in (FULL, TIED):
@@ -139,7 +140,7 @@ def _strips(factors: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
 
 
 def _scratch(model: Packed, d: int, rows: int, products: bool) -> Scratch:
-    (k, width), dtype, block = model.means.shape, model.means.dtype, _padded(rows, 16)
+    (k, width), dtype, block = model.means.shape, model.means.dtype, _padded(rows, BLOCK_STEP)
     panel = PANEL_BYTES // dtype.itemsize
     return Scratch(
         row=np.zeros(d),

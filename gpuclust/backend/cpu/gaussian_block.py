@@ -15,6 +15,7 @@ from gpuclust.backend.cpu.real_tiles import (
     add_widened,
     exponential,
     lanes_of,
+    panel_of,
     plain_distance_tile,
     product_tile,
     scaled_distance_tile,
@@ -27,10 +28,11 @@ from gpuclust.host.simd import lane_max, load, maximum, minimum, multiply_add, s
 FULL, TIED, DIAG, SPHERICAL, LABELLED = range(5)
 # Columns that are summed before the sum moves to float64.
 RUN = 128
+WIDTH_BYTES = 128  # four vectors, and a whole number of panels
 
 
 class Packed(NamedTuple):
-    """A Mixture in the order that the tiles read it. "Width" is d padded to whole pairs of panels."""
+    """A Mixture in the order that the tiles read it. "Width" is d padded to a multiple of WIDTH_BYTES."""
 
     kind: int
     means: np.ndarray  # (k, width)
@@ -105,7 +107,7 @@ def e_step(
 
 @kernel(allocates=False)
 def _read_block(rows: Rows, chosen: np.ndarray, row: np.ndarray, lines: np.ndarray, panels: np.ndarray) -> None:
-    panel = 2 * lanes_of(panels)
+    panel = panel_of(panels)
     for r in range(len(chosen)):
         read_row(rows, chosen[r], row)
         line, columns, place = lines[r], panels[r // panel], r % panel
@@ -121,7 +123,7 @@ def _sum_squares(
 ) -> None:
     """scores[j, r] = |(row r - mean j) F_j|^2, but for the factor of a spherical component."""
     d, lanes, stride = len(centred), lanes_of(panels), scores.shape[1]
-    panel = 2 * lanes
+    panel = panel_of(panels)
     used = -(-count // panel)
     for j in range(len(scores)):
         for r in range(used * panel):
@@ -132,8 +134,8 @@ def _sum_squares(
             columns, strip = panels[p], 0
             for u in range(d):
                 origin = splat(model.origins[j, u])
-                store(centred, u * panel, load(columns, u * panel) - origin)
-                store(centred, u * panel + lanes, load(columns, u * panel + lanes) - origin)
+                for place in range(0, panel, lanes):
+                    store(centred, u * panel + place, load(columns, u * panel + place) - origin)
             for column in range(0, d, PRODUCT_LINES):
                 depth = min(column + PRODUCT_LINES, d)
                 product_tile(triangle, centred, (strip, PRODUCT_LINES, 0, panel, depth), tile)
@@ -142,12 +144,12 @@ def _sum_squares(
                     for place in range(0, PRODUCT_LINES * panel, lanes):
                         store(columns, column * panel + place, load(tile, place))
                     continue
-                for half in range(0, panel, lanes):
-                    squares = load(tile, half) * load(tile, half)
+                for place in range(0, panel, lanes):
+                    squares = load(tile, place) * load(tile, place)
                     for line in range(1, PRODUCT_LINES):
-                        whitened = load(tile, line * panel + half)
+                        whitened = load(tile, line * panel + place)
                         squares = multiply_add(whitened, whitened, squares)
-                    add_widened(scores, j * stride + p * panel + half, squares)
+                    add_widened(scores, j * stride + p * panel + place, squares)
     for p in range(used):
         for u in range(0, d, RUN):
             for group in range(len(model.terms)):
@@ -240,15 +242,14 @@ def _add_products(
     products: np.ndarray,
 ) -> None:
     """Add r e e^T to the tiles of `products` that reach the diagonal or lie below it."""
-    lanes, width, stride = lanes_of(lines), len(mean), deviations.shape[1]
+    lanes, panel, width, stride = lanes_of(lines), panel_of(lines), len(mean), deviations.shape[1]
     for i in range(len(members)):
         root = splat(np.sqrt(responsibilities[i]))
         for u in range(0, width, lanes):
             store(deviations, i * stride + u, root * (load(lines, members[i] * width + u) - load(mean, u)))
-    for column in range(0, min(width, len(products)), 2 * lanes):
+    for column in range(0, min(width, len(products)), panel):
         for top in range(column - column % PRODUCT_LINES, len(products), PRODUCT_LINES):
             product_tile(deviations, deviations, (top, stride, column, stride, len(members)), tile)
             for line in range(PRODUCT_LINES):
-                at = (top + line) * width + column
-                add_widened(products, at, load(tile, 2 * line * lanes))
-                add_widened(products, at + lanes, load(tile, (2 * line + 1) * lanes))
+                for place in range(0, panel, lanes):
+                    add_widened(products, (top + line) * width + column + place, load(tile, line * panel + place))

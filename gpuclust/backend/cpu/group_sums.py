@@ -16,6 +16,7 @@ from gpuclust.backend.cpu.real_tiles import (
     PRODUCT_LINES,
     difference_tile,
     lanes_of,
+    panel_of,
     product_tile,
     square_root,
 )
@@ -124,7 +125,7 @@ def _add_distances(
     stay in the lanes of `running` for as long as whole panels belong to one group.
     """
     lanes, d, count, slots = lanes_of(tile), rows.values.shape[1], len(rows.slots), columns.slots
-    panel, fraction = 2 * lanes, splat(tile.dtype.type(min_fraction))
+    panel, fraction = panel_of(tile), splat(tile.dtype.type(min_fraction))
     for first in range(0, len(slots), panel):
         cancels = np.int64(min_fraction > 1)
         for top in range(0, count, PRODUCT_LINES):
@@ -132,19 +133,19 @@ def _add_distances(
             if not cancels:
                 product_tile(rows.values, columns.values, walk, tile)
                 for line in range(lines):
-                    for half in range(0, panel, lanes):
-                        both = load(columns.squares, first + half) + splat(rows.squares[top + line])
-                        products = load(tile, line * panel + half)
-                        store(tile, line * panel + half, both - products - products)
+                    for place in range(0, panel, lanes):
+                        both = load(columns.squares, first + place) + splat(rows.squares[top + line])
+                        products = load(tile, line * panel + place)
+                        store(tile, line * panel + place, both - products - products)
                         cancels |= lanes_at_most(both - products - products, both * fraction)
             if cancels:
                 difference_tile(rows.values, columns.values, walk, tile)
             for r in range(top, top + lines):
-                for half in range(0, panel, lanes):
-                    distances = square_root(load(tile, (r - top) * panel + half))
-                    at = rows.slots[r] * len(slots) + first + half
+                for place in range(0, panel, lanes):
+                    distances = square_root(load(tile, (r - top) * panel + place))
+                    at = rows.slots[r] * len(slots) + first + place
                     store(down, at, load(down, at) + distances)
-                    store(running, r * panel + half, load(running, r * panel + half) + distances)
+                    store(running, r * panel + place, load(running, r * panel + place) + distances)
         following = first + 2 * panel - 1
         if following >= len(slots) or slots[following] != slots[first]:
             for c in range(panel):

@@ -1,6 +1,6 @@
 """Register tiles for float32 or float64, and an exponential of vectors, for mixtures and silhouettes.
 
-A panel is two vectors wide. Indices count elements from the start of an array's memory, and nothing checks them.
+A panel is two registers wide. Indices count elements from the start of an array's memory, and nothing checks them.
 """
 
 import math
@@ -10,20 +10,20 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpuclust.host.jit import cgutils
+from gpuclust.host.jit import cgutils, cpu_features
 from gpuclust.host.simd import I64, Vector, emit_lanewise, emit_splat
 
 # Each tile fills the 16 registers of AVX2 with its sums and operands.
 PRODUCT_LINES, DISTANCE_LINES = 6, 4
-PANEL_BYTES = 64
+PANEL_BYTES = 128 if "+avx512f" in cpu_features() else 64
 
 
 class _Memory:
-    """An array argument, read and written a vector at a time."""
+    """An array argument, read and written a register at a time."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         self.builder, self.data = builder, context.make_array(kind)(context, builder, value).data
-        self.vector = Vector(kind.dtype).llvm
+        self.vector = ir.VectorType(context.get_data_type(kind.dtype), 4 * PANEL_BYTES // kind.dtype.bitwidth)
 
     def at(self, index: Any, offset: int, kind: Any) -> Any:
         return self.builder.bitcast(
@@ -56,6 +56,12 @@ def _accumulate(builder: Any, total: Any, a: Any, b: Any) -> None:
 def lanes_of(_typing: Any, array: Any) -> Any:
     """The lanes in a vector of the array's dtype, as a constant."""
     return types.int64(array), lambda *_: I64(Vector(array.dtype).llvm.count)
+
+
+@intrinsic
+def panel_of(_typing: Any, array: Any) -> Any:
+    """The values in a panel of the array's dtype, as a constant. It is a whole number of vectors."""
+    return types.int64(array), lambda *_: I64(8 * PANEL_BYTES // array.dtype.bitwidth)
 
 
 @intrinsic
