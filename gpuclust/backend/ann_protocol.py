@@ -49,6 +49,12 @@ class AnnPrimitives(Protocol[OwnPoints]):
     def encode(self, points: OwnPoints, exact: bool, like: EncodedRows | None = None) -> EncodedRows:
         """The two sides of a scan must have the same centre and scale, so the second is encoded `like` the first."""
 
+    def to_store(self, rows: EncodedRows) -> list[np.ndarray]:
+        """Host arrays with a line for each row, which spare `restore` the encoding. A GPU has no use for any."""
+
+    def restore(self, values: np.ndarray, unit_rows: bool, stored: list[np.ndarray], like: EncodedRows) -> EncodedRows:
+        """A range of the rows that were encoded `like` these, from their values and their lines of `to_store`."""
+
     def rounding(self, points: OwnPoints) -> float:
         """The mean squared distance between a row and its code, in the data's units; infinite if one overflows."""
 
@@ -77,7 +83,8 @@ class AnnPrimitives(Protocol[OwnPoints]):
     def descend(self, rows: EncodedRows, lists: Array, buckets: Buckets, probes: Array, width: int) -> None:
         """A step of NN-descent: offer to each row the first `width` neighbours of its first `width`, and it to them.
 
-        probes[i] are buckets that row i has been compared with, its own first. Their rows are skipped.
+        probes[i] are buckets that row i has been compared with, its own first. Their rows are skipped. Any but
+        the first may be "none".
         """
 
     def refine(self, queries: OwnPoints, rows: Array, lists: Array, indexed: OwnPoints) -> tuple[Array, Array]:

@@ -29,6 +29,19 @@ def train_centres(xp: Any, points: Points, count: int, random: np.random.Generat
     return centres
 
 
+def near_together(centres: np.ndarray) -> np.ndarray:
+    """An order in which near centres tend to be adjacent: halve them along their main axis, and each half again."""
+    if len(centres) <= 4:
+        return np.arange(len(centres))
+    centred = centres - centres.mean(axis=0)
+    centred /= np.abs(centred).max() or 1
+    along = centred[:, np.square(centred).sum(axis=0).argmax()]
+    for _ in range(6):
+        along = centred @ (along @ centred) / (np.abs(along).max() or 1)
+    halves = np.array_split(np.argsort(along, kind="stable"), 2)
+    return np.concatenate([half[near_together(centres[half])] for half in halves])
+
+
 class CoarseQuantizer(NamedTuple):
     backend: Backend
     centres: Array  # (buckets, d) float64
@@ -39,6 +52,10 @@ class CoarseQuantizer(NamedTuple):
 
     def probes(self, rows: EncodedRows, count: int, start: int = 0, stop: int | None = None) -> Array:
         """The `count` nearest buckets of rows start..stop, nearest first, as int32. A row's own bucket is its first."""
+        return self.ranked(rows, count, start, stop)[:, :count].astype(np.int32)
+
+    def ranked(self, rows: EncodedRows, count: int, start: int = 0, stop: int | None = None) -> Array:
+        """The same as lists of at least `count` keys (see host/sorted_keys.py)."""
         xp, ann = self.backend.xp, self.backend.ann
         n = len(range(rows.points.shape[0])[start:stop])
         centres = ann.encode(self.backend.points(self.centres), rows.exact, like=rows)
@@ -46,4 +63,4 @@ class CoarseQuantizer(NamedTuple):
         asking, bucket = (ann.group(xp.zeros((size, 1), np.int32), 1) for size in (n, self.size))
         lists = ann.empty_lists(n, list_length(count))
         ann.scan(rows, start, asking, lists, centres, bucket)
-        return lists[:, :count].astype(np.int32)
+        return lists

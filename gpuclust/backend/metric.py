@@ -100,6 +100,9 @@ class Metric(NamedTuple):
         return float(np.int64(low).view(np.float64))
 
 
+SQUARED = Metric("sqeuclidean")
+
+
 def parse_metric(
     metric: Any, p: float | None = None, metric_params: dict[str, Any] | None = None, allowed: Collection[str] = ()
 ) -> Metric:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
+from gpuclust.backend.metric import SQUARED
 from gpuclust.backend.pairs_protocol import PairIndex, Progress, quiet
 from gpuclust.config import memory_budget
-from gpuclust.curation.exact import SQUARED
 from gpuclust.curation.rule import HELD_FRACTION, MIN_HELD_ROWS, Matches
 from gpuclust.data.checkpoint import LoopState, remembered, resumable
 from gpuclust.data.dataset import Dataset, RowRange

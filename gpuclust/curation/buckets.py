@@ -10,8 +10,8 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.coarse_quantizer import TRAINING_ROWS_PER_CENTRE, CoarseQuantizer, train_centres
+from gpuclust.backend.metric import SQUARED
 from gpuclust.backend.protocol import Array, Points
-from gpuclust.curation.exact import SQUARED
 from gpuclust.curation.rule import held_rows
 from gpuclust.data.executor import Chunk, Executor
 

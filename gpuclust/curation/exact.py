@@ -3,15 +3,13 @@
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.metric import Metric
+from gpuclust.backend.metric import SQUARED
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.backend.protocol import Points
 from gpuclust.curation import rule
 from gpuclust.curation.rule import ROUNDING, Groups, Matches, apply_rule, held_rows
 from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Executor, ResidentExecutor
-
-SQUARED = Metric("sqeuclidean")
 
 
 def exact_roots(executor: Executor, points: Points, limit: float, progress: Progress = quiet) -> np.ndarray:

@@ -6,12 +6,32 @@ from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
 
 MAX_LIST = 48
+BISECTIONS = 12
 NO_ROW = np.iinfo(np.int64).max
 
 
 @inlined
 def precedes(value: float, row: int, other_value: float, other_row: int) -> bool:
     return value < other_value or (value == other_value and row < other_row)
+
+
+@kernel(allocates=False)
+def near_kth_least(values: np.ndarray, k: int) -> np.float32:
+    """A float32 that at least k of the values do not exceed, and seldom many more. There must be k."""
+    low, high = np.int32(2**31 - 1), np.int32(0)
+    # Floats that are not negative sort as their bits do, and loops over integers vectorise.
+    for i in range(len(values)):
+        bits = max(np.float32(values[i]).view(np.int32), np.int32(0))
+        low, high = min(low, bits), max(high, bits)
+    least, limit = np.int32(low).view(np.float32), np.int32(high).view(np.float32)
+    for _ in range(BISECTIONS):
+        middle, below = least / np.float32(2) + limit / np.float32(2), np.int32(0)
+        for i in range(len(values)):
+            below = np.int32(below + np.int32(values[i] <= middle))
+        least, limit = (middle, limit) if below < k else (least, middle)
+        if k <= below <= k + k // 4:
+            break
+    return limit
 
 
 @inlined

@@ -5,13 +5,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.coarse_quantizer import TRAINING_ROWS_PER_CENTRE, CoarseQuantizer, train_centres
+from gpuclust.backend.arrays import to_host
+from gpuclust.backend.coarse_quantizer import TRAINING_ROWS_PER_CENTRE, CoarseQuantizer, near_together, train_centres
 from gpuclust.backend.protocol import Array
 from gpuclust.backend.routes import take_route
 from gpuclust.data.executor import ResidentExecutor
 from gpuclust.host.sorted_keys import LANES, list_length
 from gpuclust.neighbors import ivf_plan
 from gpuclust.neighbors.ivf import ResidentSearch
+from gpuclust.neighbors.ivf_block import Encoding
 from gpuclust.neighbors.ivf_stream import Source, StreamedSearch
 from gpuclust.neighbors.recall import RecallSample, exact_neighbors, needed_mean
 
@@ -19,6 +21,7 @@ from gpuclust.neighbors.recall import RecallSample, exact_neighbors, needed_mean
 Store = Callable[[Array, Array, Array], None]
 Search = ResidentSearch | StreamedSearch
 Outcome = Literal["reached", "codes too coarse", "exact is cheaper"]
+TYPICAL_ROWS = 256  # that set the centre and scale of a streamed search's codes
 
 
 class Request(NamedTuple):
@@ -42,19 +45,24 @@ def approximate_search(
     sample = request.exact(rows, min(k + LANES, n - 1))
     progress(0.1)
     steering, held_out = sample.half(0, k), sample.half(1, k)
-    search = _open(request, sample.nearest.reduced[::2], random, exact_keys=False)
-    outcome = _probe_until_recall(search, request, steering, progress)
-    if outcome == "codes too coarse":
-        search = _open(request, sample.nearest.reduced[::2], random, exact_keys=True)
-        outcome = _probe_until_recall(search, request, steering, progress)
-    if outcome == "exact is cheaper":
-        return None
-    recall = held_out.recalls(search.squared_distances(held_out.queries, k)).mean()
-    _write(search, request, store)
-    return float(recall)
+
+    def attempt(exact_keys: bool) -> tuple[Outcome, float | None]:
+        search, coverage = _open(request, steering, sample.nearest.reduced[::2], random, exact_keys)
+        outcome = _probe_until_recall(search, coverage, request, steering, progress)
+        if outcome != "reached":
+            return outcome, None
+        recall = held_out.recalls(search.squared_distances(held_out.queries)).mean()
+        _write(search, request, store)
+        return outcome, float(recall)
+
+    outcome, recall = attempt(exact_keys=False)
+    return attempt(exact_keys=True)[1] if outcome == "codes too coarse" else recall
 
 
-def _open(request: Request, squared: np.ndarray, random: np.random.Generator, exact_keys: bool) -> Search:
+def _open(
+    request: Request, sample: RecallSample, squared: np.ndarray, random: np.random.Generator, exact_keys: bool
+) -> tuple[Search, ivf_plan.Coverage]:
+    """`squared` are the sample's distances to more than k rows."""
     indexed, queries = request.indexed.executor, request.queries.executor
     k, recall, budget = request.k, request.recall, request.budget
     backend, (n, d) = indexed.backend, indexed.shape
@@ -71,19 +79,28 @@ def _open(request: Request, squared: np.ndarray, random: np.random.Generator, ex
     exact_keys = keys == "exact"
     length = length or list_length(k + 1)
     centres = train_centres(backend.xp, points if exact_keys else points.quantized(), buckets, random)
-    quantizer = CoarseQuantizer(backend, centres)
     if budget is not None:
-        return StreamedSearch(quantizer, request.indexed, request.queries, length, exact_keys, budget)
-    assert isinstance(queries, ResidentExecutor)
-    return ResidentSearch(quantizer, points, None if queries is indexed else queries.points, length, exact_keys)
+        centres = centres[backend.asarray(near_together(to_host(centres)))]
+    symmetric = queries is indexed and backend.ann.SYMMETRIC
+    coverage = ivf_plan.Coverage(CoarseQuantizer(backend, centres), sample, queries, indexed, symmetric)
+    if budget is None:
+        assert isinstance(queries, ResidentExecutor)
+        asked = None if queries is indexed else queries.points
+        return ResidentSearch(coverage.probing, points, asked, k, length, exact_keys), coverage
+    typical = points.take(backend.xp.arange(0, points.shape[0], -(-points.shape[0] // TYPICAL_ROWS)))
+    encoding = Encoding(to_host(typical), exact_keys)
+    return StreamedSearch(coverage.probing, request.indexed, request.queries, encoding, k, length, budget), coverage
 
 
 def _probe_until_recall(
-    search: Search, request: Request, sample: RecallSample, progress: Callable[[float], None]
+    search: Search,
+    coverage: ivf_plan.Coverage,
+    request: Request,
+    sample: RecallSample,
+    progress: Callable[[float], None],
 ) -> Outcome:
     """Scan more buckets, in rounds, until the sample shows the recall."""
-    sides = request.queries.executor, request.indexed.executor
-    coverage = ivf_plan.Coverage(search.quantizer, sample, *sides, search.symmetric)
+    buckets = coverage.probing.quantizer.size
     width = min(search.length, ivf_plan.descent_width(request.k))
     descent_cost = ivf_plan.PAIRS_PER_DESCENT_CANDIDATE * width**2
     allowed = 0.9 * (1 - request.recall)
@@ -92,13 +109,13 @@ def _probe_until_recall(
     fraction = 0.75  # of the progress bar. Few searches need a second round, so each round takes most of the rest.
 
     def missed_and_allowed() -> tuple[float, float]:
-        recalls = sample.recalls(search.squared_distances(sample.queries, request.k))
+        recalls = sample.recalls(search.squared_distances(sample.queries))
         return 1 - recalls.mean(), 1 - needed_mean(recalls, request.recall)
 
     while True:
         done = search.probed
         # The probes that the recall needs without a descent, and with one.
-        alone = min(max(coverage.probes_for(allowed / observed_ratio), done + 1 + done // 8), search.quantizer.size)
+        alone = min(max(coverage.probes_for(allowed / observed_ratio), done + 1 + done // 8), buckets)
         helped = max(coverage.probes_for(allowed / observed_ratio / after_descent), done)
         descends = after_descent < 0.85 and (alone - helped) * coverage.probe_cost > descent_cost
         probes = helped if descends else alone
@@ -117,7 +134,7 @@ def _probe_until_recall(
             before = missed
             missed, allowed = missed_and_allowed()
             after_descent = (missed / before) ** 0.5
-        if missed <= allowed or probes == search.quantizer.size:
+        if missed <= allowed or probes == buckets:
             return "reached" if missed <= allowed or search.exact else "codes too coarse"
         observed_ratio = missed / coverage.misses[probes]
         fraction /= 8
@@ -131,7 +148,7 @@ def _write(search: Search, request: Request, store: Store) -> None:
         short.extend(queries[squared[:, -1] == np.inf].tolist())
         store(queries, squared, rows)
 
-    search.write(request.k, note_and_store)
+    search.write(note_and_store)
     short.sort()
     for start in range(0, len(short), ivf_plan.SAMPLE_QUERIES):
         queries, nearest = request.exact(np.array(short[start : start + ivf_plan.SAMPLE_QUERIES]), request.k)

@@ -1,4 +1,4 @@
-"""A temporary copy of a dataset with its rows sorted by bucket, so that a stream of it brings whole buckets."""
+"""A temporary copy of a dataset and of its codes, sorted by bucket, so that a range of rows holds whole buckets."""
 
 import tempfile
 import weakref
@@ -6,47 +6,72 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuclust.backend.ann_protocol import EncodedRows
 from gpuclust.backend.arrays import to_host
+from gpuclust.backend.protocol import Backend
 from gpuclust.data.dataset import Dataset
 from gpuclust.data.row_ranges import require_scratch_space
 
 
-class BucketFile(Dataset):
-    """Row i is row order[i] of the dataset. One thread may read it at a time."""
+class RowFile:
+    """An array in a file that has no name, so that nothing is left behind even if the process is killed."""
 
-    def __init__(self, dataset: Dataset, order: np.ndarray, block_rows: int) -> None:
-        self.shape, self.dtype = dataset.shape, dataset.dtype
-        require_scratch_space(len(dataset) * dataset.row_bytes)
+    def __init__(self, like: np.ndarray) -> None:
+        self.row_shape, self.dtype, self.row_bytes = like.shape[1:], like.dtype, like[:1].nbytes
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
-        places, start = np.empty_like(order), 0
-        places[order] = np.arange(len(order), dtype=order.dtype)
-        for block in dataset.blocks(block_rows):
-            within = np.argsort(places[start : start + len(block)])
-            targets, rows = places[start + within].astype(np.int64), to_host(block)[within].view(np.uint8)
-            ends = [*(np.flatnonzero(np.diff(targets) > 1) + 1).tolist(), len(rows)]
-            for first, end in zip([0, *ends[:-1]], ends, strict=True):
-                self.file.seek(int(targets[first]) * self.row_bytes)
-                self.file.write(rows[first:end].data)
-            start += len(block)
 
-    def blocks(self, max_rows: int, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
-        stop = len(self) if stop is None else stop
-        for first in range(start, stop, max_rows):
-            block = np.empty((min(max_rows, stop - first), self.shape[1]), self.dtype)
-            self.file.seek(first * self.row_bytes)
-            self.file.readinto(block.view(np.uint8).data)
-            yield block
+    def write(self, start: int, rows: np.ndarray) -> None:
+        self.file.seek(start * self.row_bytes)
+        self.file.write(np.ascontiguousarray(rows).view(np.uint8).data)
+
+    def mapped(self, start: int, stop: int) -> np.ndarray:
+        """The system reads only the pages that are touched, and they leave the process with the array."""
+        self.file.flush()
+        return np.asarray(
+            np.memmap(self.file, self.dtype, "r+", start * self.row_bytes, (stop - start, *self.row_shape))
+        )
 
 
-def near_together(centres: np.ndarray) -> np.ndarray:
-    """An order in which near centres tend to be adjacent: halve them along their main axis, and each half again."""
-    if len(centres) <= 2:
-        return np.arange(len(centres))
-    centred = centres - centres.mean(axis=0)
-    centred /= np.abs(centred).max() or 1
-    along = centred[:, np.square(centred).sum(axis=0).argmax()]
-    for _ in range(6):
-        along = centred @ (along @ centred) / (np.abs(along).max() or 1)
-    halves = np.array_split(np.argsort(along, kind="stable"), 2)
-    return np.concatenate([half[near_together(centres[half])] for half in halves])
+class BucketFile:
+    """Row i is row order[i] of the dataset, encoded `like` the given rows."""
+
+    def __init__(
+        self, backend: Backend, dataset: Dataset, unit_rows: bool, like: EncodedRows, order: np.ndarray, budget: int
+    ) -> None:
+        self.backend, self.unit_rows, self.like, self.count = backend, unit_rows, like, len(dataset)
+        self.step = max(budget // (dataset.row_bytes + dataset.shape[1]), 256)
+        require_scratch_space(len(dataset) * (dataset.row_bytes + dataset.shape[1] + 32))
+        self.values = _sorted_copy(dataset, order, self.step)
+        self.encoded: list[RowFile] = []
+        for start, stop in self._ranges():
+            rows = backend.ann.encode(backend.points(self.values.mapped(start, stop), unit_rows), like.exact, like)
+            arrays = backend.ann.to_store(rows)
+            self.encoded = self.encoded or [RowFile(array) for array in arrays]
+            for file, array in zip(self.encoded, arrays, strict=True):
+                file.write(start, array)
+
+    def rows(self, start: int, stop: int) -> EncodedRows:
+        stored = [file.mapped(start, stop) for file in self.encoded]
+        return self.backend.ann.restore(self.values.mapped(start, stop), self.unit_rows, stored, self.like)
+
+    def chunks(self) -> Iterator[tuple[int, EncodedRows]]:
+        """All rows, in parts that keep to the budget, each with the number of its first row."""
+        return ((start, self.rows(start, stop)) for start, stop in self._ranges())
+
+    def _ranges(self) -> list[tuple[int, int]]:
+        return [(start, min(start + self.step, self.count)) for start in range(0, self.count, self.step)]
+
+
+def _sorted_copy(dataset: Dataset, order: np.ndarray, block_rows: int) -> RowFile:
+    file = RowFile(np.empty((1, dataset.shape[1]), dataset.dtype))
+    places, start = np.empty_like(order), 0
+    places[order] = np.arange(len(order), dtype=order.dtype)
+    for block in dataset.blocks(block_rows):
+        within = np.argsort(places[start : start + len(block)])
+        targets, rows = places[start + within], to_host(block)[within]
+        ends = [*(np.flatnonzero(np.diff(targets) > 1) + 1).tolist(), len(rows)]
+        for first, end in zip([0, *ends[:-1]], ends, strict=True):
+            file.write(int(targets[first]), rows[first:end])
+        start += len(block)
+    return file

@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from gpuclust.backend.arrays import to_host
+from gpuclust.backend.arrays import choose_centre_and_scale, to_host
 from gpuclust.backend.coarse_quantizer import CoarseQuantizer
+from gpuclust.backend.metric import SQUARED
 from gpuclust.data.executor import Executor
-from gpuclust.host.sorted_keys import LANES, list_length
-from gpuclust.neighbors.recall import SQUARED, RecallSample
+from gpuclust.host.sorted_keys import LANES, MAX_DISTANCE, list_length
+from gpuclust.neighbors.probing import GAP_CENTRES, Probing, gaps
+from gpuclust.neighbors.recall import RecallSample
 
 # Half of these queries steer the search, and the other half measure it.
 SAMPLE_QUERIES = 1024
@@ -66,24 +68,38 @@ class Coverage:
     ) -> None:
         backend, k = quantizer.backend, sample.nearest.rows.shape[1]
         traced = sample.nearest.rows[:, np.unique(np.linspace(0, k - 1, TRACED_NEIGHBORS).round().astype(int))]
-        centres, ranks = backend.pairs.index(backend.points(quantizer.centres), SQUARED), []
+        scale = choose_centre_and_scale(quantizer.centres)[1]  # It brings the distances into float32's range.
+        centres = backend.pairs.index(backend.points(quantizer.centres * scale), SQUARED)
 
         def to_centres(rows: Executor, numbers: np.ndarray) -> np.ndarray:
-            return to_host(centres.distances(queries=backend.points(rows.take(numbers.ravel())), dtype=np.float32))
+            vectors = rows.take(numbers.ravel())
+            vectors *= scale
+            distances = to_host(centres.distances(queries=backend.points(vectors), dtype=np.float32))
+            return np.minimum(distances, MAX_DISTANCE, out=distances)
 
-        def rank(distances: np.ndarray, of_other: np.ndarray) -> np.ndarray:
-            """Among the probes of one row of a pair, the place of the other's bucket."""
-            return (distances < np.take_along_axis(distances, of_other.argmin(axis=1)[:, None], axis=1)).sum(axis=1)
+        def gaps_of(distances: np.ndarray) -> np.ndarray:
+            last = min(GAP_CENTRES, quantizer.size) - 1
+            return gaps(distances.min(axis=1), np.partition(distances, last, axis=1)[:, last])
 
+        def needed(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            """For each row, the fewest probes that reach each bucket in its line of `labels`."""
+            ranks = (distances[:, None] < np.take_along_axis(distances, labels, axis=1)[:, :, None]).sum(axis=2)
+            return np.ceil(1 + ranks / self.probing.factors(gaps_of(distances))[:, None])
+
+        own = to_centres(queries, sample.queries)
+        self.probing, probes = Probing(quantizer, float(np.median(gaps_of(own)))), []
         for part in np.array_split(np.arange(len(traced)), min(4, len(traced))):
-            own = to_centres(queries, sample.queries[part]).repeat(traced.shape[1], axis=0)
             other = to_centres(indexed, traced[part])
-            ranks.append(np.minimum(rank(own, other), rank(other, own)) if symmetric else rank(own, other))
-        found = np.bincount(np.concatenate(ranks) + 1, minlength=quantizer.size + 1).cumsum()
+            forward = needed(own[part], other.argmin(axis=1).reshape(len(part), -1)).ravel()
+            labels = own[part].argmin(axis=1).repeat(traced.shape[1])[:, None]
+            probes.append(np.minimum(forward, needed(other, labels).ravel()) if symmetric else forward)
+        least = np.minimum(np.concatenate(probes), quantizer.size).astype(int)
+        found = np.bincount(least, minlength=quantizer.size + 1).cumsum()
         # misses[p] is for p probes. A sample cannot show that none is left, so half a miss stays until the last.
         self.misses = (found[-1] - found + np.linspace(0.5, 0, len(found))) / found[-1]
         # A query is more likely to be near a large bucket than a small one.
-        self.probe_cost = 1.3 * indexed.shape[0] / quantizer.size + PAIRS_PER_PROBE
+        bucket_cost = 1.3 * indexed.shape[0] / quantizer.size + PAIRS_PER_PROBE
+        self.probe_cost = bucket_cost * float(self.probing.factors(gaps_of(own)).mean())
 
     def probes_for(self, misses: float) -> int:
         """The fewest probes that miss at most this fraction."""

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.metric import Metric
+from gpuclust.backend.metric import SQUARED
 from gpuclust.backend.pairs_protocol import Found
 from gpuclust.backend.protocol import Array
 from gpuclust.data.executor import Chunk, Executor
 
-SQUARED = Metric("sqeuclidean")
 # The search may stop when the sample's mean, less this many standard errors, is within TOLERANCE of the request.
 STANDARD_ERRORS = 2.5
 TOLERANCE = 0.007

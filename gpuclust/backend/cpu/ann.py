@@ -46,6 +46,17 @@ def encode(points: CpuPoints, exact: bool, like: EncodedRows | None = None) -> E
     return EncodedRows(points, Int8Codes(codes, terms, model), model.scaling[1], exact)
 
 
+def to_store(rows: EncodedRows) -> list[np.ndarray]:
+    factors = rows.points.factors
+    return [rows.codes.codes, rows.codes.terms, np.ones(len(rows.codes.terms)) if factors is None else factors]
+
+
+def restore(values: np.ndarray, unit_rows: bool, stored: list[np.ndarray], like: EncodedRows) -> EncodedRows:
+    codes, terms, factors = stored
+    points = CpuPoints(values, unit_rows, factors)
+    return EncodedRows(points, Int8Codes(codes, terms, like.codes.scaled_like), like.scale, like.exact)
+
+
 def rounding(points: CpuPoints) -> float:
     if points.terms[:, SQUARE].min() < OVERFLOW / 2:
         return np.inf

@@ -10,7 +10,8 @@ from gpuclust.backend.cpu.tile import ROWS, Workspace
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, read_row, squared_to_row
 from gpuclust.host.simd import PANEL, lanes_at_most, load, lowest_bit, maximum, prefetch, splat
-from gpuclust.host.sorted_keys import key_distance, last_key, list_address, make_key, offer_key
+from gpuclust.host.sorted_keys import EMPTY, key_distance, last_key, list_address, make_key, offer_key
+from gpuclust.host.top_k import near_kth_least
 
 TILE_ROWS = 8 * ROWS
 
@@ -71,7 +72,11 @@ def scan_columns(scan: Scan, prefilter: Filter, queries: np.ndarray, columns: np
             prefetch(list_address(own.lists, ahead - scan.first), own.lists.strides[0])
             i, place = tile[r], tile[r] - scan.first
             line, has_row = work.bounds[r], False
-            limit = splat(key_distance(last_key(own.lists, place)))
+            cap, length = np.float32(np.inf), own.lists.shape[1]
+            if last_key(own.lists, place) == EMPTY and count > 4 * length and not scan.exact_scale:
+                # Filling a list in the columns' order would insert about ln(count / length) keys for each that stays.
+                cap = near_kth_least(line[:count], length + 1)
+            limit = splat(min(key_distance(last_key(own.lists, place)), cap))
             for first in range(0, count, 2 * PANEL):
                 near = 0
                 for u in range(0, 2 * PANEL, 8):
@@ -97,4 +102,4 @@ def scan_columns(scan: Scan, prefilter: Filter, queries: np.ndarray, columns: np
                     if len(other.lists) and distance <= limits[c]:
                         offer_key(other.lists, other.locks, j, make_key(distance, i))
                         limits[c] = key_distance(last_key(other.lists, j))
-                limit = splat(key_distance(last_key(own.lists, place)))
+                limit = splat(min(key_distance(last_key(own.lists, place)), cap))

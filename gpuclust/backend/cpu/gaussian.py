@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.cpu.gaussian_block import DIAG, FULL, LABELLED, SPHERICAL, TIED, WIDTH_BYTES, Packed, Scratch, e_step
+from gpuclust.backend.cpu.gaussian_block import (
+    DIAG,
+    FULL,
+    LABELLED,
+    SPHERICAL,
+    TIED,
+    WIDTH_BYTES,
+    Packed,
+    Scratch,
+    e_step,
+)
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.real_tiles import DISTANCE_LINES, PANEL_BYTES, PRODUCT_LINES
 from gpuclust.backend.gaussian_protocol import Mixture, Moments, Posterior, negligible

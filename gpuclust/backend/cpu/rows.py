@@ -31,17 +31,18 @@ class CpuRows:
 
     is_quantized = False
 
-    def __init__(self, values: np.ndarray, unit_rows: bool = False) -> None:
+    def __init__(self, values: np.ndarray, unit_rows: bool = False, factors: np.ndarray | None = None) -> None:
+        """Rows that come with the `factors` of an earlier check are not read."""
         if values.dtype.name not in DTYPES or not values.dtype.isnative:
             values = values.astype(values.dtype.name if values.dtype.name in DTYPES else np.float64)
         if values.strides[1] != values.itemsize:
             values = np.array(values, order="C")
         self.values: Any = values
         self.shape: tuple[int, int] = values.shape
-        self.factors = np.empty(len(values)) if unit_rows else None
+        self.factors = (np.empty(len(values)) if factors is None else factors) if unit_rows else None
         self.has_codes = self.shape[1] >= tuning.MIN_INT8_FEATURES and has_int8_filter()
         self.rows = rows_of(values, self.factors)
-        if unit_rows or (values.dtype.kind not in "iu" and not self._encodes_soundly()):
+        if factors is None and (unit_rows or (values.dtype.kind not in "iu" and not self._encodes_soundly())):
             self._check()
 
     def _encodes_soundly(self) -> bool:

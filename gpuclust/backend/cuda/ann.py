@@ -6,6 +6,7 @@ Dense tiles cost a GPU less than scattered writes do, so it probes more buckets 
 import cupy
 import numpy as np
 
+from gpuclust.backend import get_backend
 from gpuclust.backend.ann_protocol import Buckets, EncodedRows, split_into_tasks
 from gpuclust.backend.cuda.codes import encode as encode_rows
 from gpuclust.backend.cuda.launch import Kernel, Struct
@@ -24,6 +25,14 @@ REFINE = Kernel("ann.cu", "refine_lists")
 def encode(points: CudaPoints, exact: bool, like: EncodedRows | None = None) -> EncodedRows:
     codes = points.codes if like is None else encode_rows(points.rows, None, like.codes.scaling)
     return EncodedRows(points, codes, codes.scaling.scale, exact)
+
+
+def to_store(rows: EncodedRows) -> list[np.ndarray]:
+    return []
+
+
+def restore(values: np.ndarray, unit_rows: bool, stored: list[np.ndarray], like: EncodedRows) -> EncodedRows:
+    return encode(get_backend("cuda").points(values, unit_rows), like.exact, like)
 
 
 def rounding(points: CudaPoints) -> float:

@@ -36,9 +36,8 @@ from gpuclust.host.scaling import TINY
 from gpuclust.host.simd import CACHE_LINE, PANEL, load, maximum, minimum, prefetch, splat, store
 from gpuclust.host.sorted_keys import list_address, lock, unlock
 from gpuclust.host.threads import map_rows
-from gpuclust.host.top_k import NO_ROW, offer
+from gpuclust.host.top_k import NO_ROW, near_kth_least, offer
 
-BISECTIONS = 12
 AHEAD = 12  # hits, whose lists are fetched in advance
 
 
@@ -223,19 +222,9 @@ def _shorten(
 @kernel(allocates=False)
 def _likeliest_first(bounds: np.ndarray, positions: np.ndarray, k: int) -> None:
     """Bring about k of the least bounds to the front. Refining those first lowers the limit at once."""
-    count, low, high = len(bounds), np.float32(np.inf), np.float32(-np.inf)
-    if count <= 2 * k:
+    if len(bounds) <= 2 * k:
         return
-    for bound in bounds:
-        low, high = min(low, bound), max(high, bound)
-    for _ in range(BISECTIONS):
-        middle, below = (low + high) / np.float32(2), 0
-        for i in range(len(bounds)):
-            below += bounds[i] <= middle
-        low, high, count = (middle, high, count) if below < k else (low, middle, below)
-        if 4 * count <= 5 * k:
-            break
-    front = 0
+    high, front = near_kth_least(bounds, k), 0
     for i in range(len(bounds)):
         if bounds[i] <= high:
             bounds[i], bounds[front] = bounds[front], bounds[i]
