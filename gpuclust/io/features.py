@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gpuclust.io.arrow_values import is_list
 from gpuclust.io.locations import FileError
-from gpuclust.io.scales import sample
+from gpuclust.io.scales import column_option, sample
 from gpuclust.io.shard import HEAD_ROWS, Kind, Shard
 from gpuclust.io.shards import Shards, listing
 
@@ -19,7 +19,10 @@ ID_NAME = re.compile(
 )
 CLASS_NAME = re.compile(r"labels?|class(es)?|targets?|clusters?|ground[ _]?truth|y[ _](true|pred)", re.IGNORECASE)
 # Such names mean a class only above whole numbers.
-WHOLE_CLASS_NAME = re.compile(r"(?i:category|topic|.*[ _.-](labels?|class|target|cluster))|.*[a-z](Label|Class)")
+WHOLE_CLASS_NAME = re.compile(
+    r"(?i:category|topic|species|variety|cultivar|genre|digit|outcome|diagnosis|gt|truth"
+    r"|.*[ _.-](labels?|class|target|cluster))|.*[a-z](Label|Class)"
+)
 # What `gpuclust export` puts after the input's own columns: the label, its name, and a distance or a probability.
 EXPORTED = re.compile(r"\n(cluster_)*label(\n(cluster_)*name)?\n(cluster_)*(distance|probability)(\n|$)")
 EXPORTED_NAME = re.compile(r"(cluster_)*(distance|probability|outlier_score|invalid|[xy]|level_\d+)")
@@ -116,17 +119,45 @@ def _numbers(shards: Shards, reasons: dict[str, str]) -> list[str]:
     reasons |= {name: "empty" for name in first.listed(Kind.EMPTY) if name not in reasons}
     if not (names := [name for name in first.listed(Kind.NUMBER) if name not in reasons]):
         return []
-    head = sample(first, tuple(names), 0)[:HEAD_ROWS]
+    rows = sample(first, tuple(names), 0)
+    head = rows[:HEAD_ROWS]
     is_whole = (np.isnan(head) | (head == np.floor(head))).all(axis=0)
+    has_x = "x" in map(str.lower, names)
     is_id = is_whole & _look_like_ids(head, shards.rows)
     for place, name in enumerate(names):
-        if CLASS_NAME.fullmatch(name) or (is_whole[place] and WHOLE_CLASS_NAME.fullmatch(name)):
+        is_lone_y = name in ("y", "Y") and not has_x and _are_codes(head[:, place])
+        if CLASS_NAME.fullmatch(name) or (is_whole[place] and (is_lone_y or WHOLE_CLASS_NAME.fullmatch(name))):
             reasons[name] = LIKE_CLASS
         elif is_whole[place]:
             has_id_values = len(names) > 1 and (is_id[place] or first.column(name).is_padded)
             if has_id_values or ID_NAME.fullmatch(name):
                 reasons[name] = LIKE_ID
-    return [name for name in names if name not in reasons]
+    features = [name for name in names if name not in reasons]
+    whole = [place for place, name in enumerate(names) if is_whole[place] and name not in reasons]
+    if len(whole) == 1 and not (has_x and names[whole[0]].lower() in ("x", "y", "z")):
+        _require_no_class(shards, features, names[whole[0]], rows[:, whole[0]])
+    return features
+
+
+def _are_codes(values: np.ndarray) -> bool:
+    """Whether whole numbers repeat and count from about 0 with few gaps, as those of classes do."""
+    codes = np.unique(values[np.isfinite(values)])
+    return 0 < 2 * len(codes) <= len(values) and -1 <= codes[0] <= 2 and codes[-1] - codes[0] < 2 * len(codes)
+
+
+def _require_no_class(shards: Shards, features: list[str], name: str, values: np.ndarray) -> None:
+    """Refuse the only feature of whole numbers if, whatever its name, it may as well be a class as a measurement."""
+    others = [other for other in features if other != name]
+    if len(others) < 2 or name not in (features[0], features[-1]) or shards.first.column(name).is_boolean:
+        return
+    is_constant = len(values) == shards.rows and np.ptp(values) == 0
+    are_a_series = len({re.sub(r"\d+|^.$", "", other) for other in others}) == 1  # f0, f1, f2 or a, b, c
+    is_sorted = (np.diff(values) >= 0).all()
+    if len(values) >= ROWS_TO_SEE_UNIQUENESS and not is_constant and _are_codes(values) and (are_a_series or is_sorted):
+        raise FileError(
+            f"Column {name!r} of {shards.name} has a few whole numbers beside columns of fractions, and may be a "
+            f"class. Leave it out with {column_option(others)}, or name all columns to cluster it too."
+        )
 
 
 def _look_like_ids(head: np.ndarray, rows: int) -> np.ndarray:

@@ -19,6 +19,8 @@ from gpuclust.io.urls import describe_error, redact
 from gpuclust.storage.retries import is_web, may_pass, with_retries
 
 HIDDEN, LINKED_TWICE = "hidden", "a link to what is read already"
+# Such as .git, and the folders that Python, macOS, Hadoop, Spark and table formats keep for themselves.
+HIDDEN_FOLDER = re.compile(r"\..*|__pycache__|__MACOSX|_(temporary|logs|delta_log|spark_metadata|impala_\w+)")
 
 
 class Listing(NamedTuple):
@@ -76,18 +78,17 @@ def _search(system: Any, path: str, is_glob: bool) -> Listing:
         found: dict[str, Any] = dict.fromkeys(_local_files(folder, pattern, passed_over))
     else:
         found = _remote_files(system, path, is_glob)
-        if not any(map(_is_hidden, pattern)):
+        if not any(map(_asks_for_hidden, pattern)):
             for name in list(found):
-                if any(map(_is_hidden, name[len(folder) :].split("/")[:-1])):
+                if any(map(HIDDEN_FOLDER.fullmatch, name[len(folder) :].split("/")[:-1])):
                     passed_over[name] = HIDDEN
                     del found[name]
     files = [File.at(system, name, found[name]) for name in sorted(found, key=natural_key)]
     return Listing(files, folder, passed_over)
 
 
-def _is_hidden(folder_name: str) -> bool:
-    """Such as .git, and the _temporary of Spark and Hadoop. A partition's key may start with an underscore."""
-    return folder_name.startswith((".", "_")) and "=" not in folder_name
+def _asks_for_hidden(glob_part: str) -> bool:
+    return glob_part.startswith((".", "_")) and "=" not in glob_part
 
 
 def _remote_files(system: Any, path: str, is_glob: bool) -> dict[str, Any]:
@@ -116,7 +117,7 @@ def _local_files(root: str, pattern: Sequence[str], passed_over: dict[str, str])
                 continue
             path, is_folder = f"{folder}/{entry.name}", entry.is_dir()
             rest = parts if part == "**" else parts[1:]
-            if is_folder and _is_hidden(entry.name) and not _is_hidden(part):
+            if is_folder and HIDDEN_FOLDER.fullmatch(entry.name) and not _asks_for_hidden(part):
                 passed_over[path] = HIDDEN
             elif not is_folder and parts[1:]:
                 continue

@@ -29,10 +29,13 @@ def require_comparable_scales(shards: Shards, features: Sequence[str]) -> None:
     subject, it = ("Columns", "them") if len(names) > 1 else ("Column", "it")
     raise FileError(
         f"{subject} {listing(names)} of {shards.name} would decide the clusters alone, with a spread {ratio:,.0f} "
-        f"times that of any other column. Leave {it} out with --column {shlex.quote(','.join(others))} "
-        "(column=[...] in Python), weigh all columns equally with --standardize, or name all of them to cluster them "
-        "as they are."
+        f"times that of any other column. Leave {it} out with {column_option(others)}, weigh all columns equally with "
+        "--standardize, or name all of them to cluster them as they are."
     )
+
+
+def column_option(names: Sequence[str]) -> str:
+    return f"--column {shlex.quote(','.join(names))} (column=[...] in Python)"
 
 
 @lru_cache(maxsize=1)  # The search for ids has just read the same rows.

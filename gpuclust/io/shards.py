@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -18,7 +19,7 @@ from gpuclust.io.locations import File, FileError
 from gpuclust.io.manifests import require_no_stale_files
 from gpuclust.io.options import ReadOptions
 from gpuclust.io.shard import Column, Kind, Shard
-from gpuclust.io.side_files import Found, find_shards
+from gpuclust.io.side_files import Found, find_shards, missing_shard
 from gpuclust.io.urls import redact
 from gpuclust.storage.read_ahead import chain_ahead, files_ahead, remote_map
 
@@ -53,6 +54,8 @@ class Shards:
                 self._redacted.update(file.url for file, _ in files)
         if len(locations) > 1 and all(file.local_path for file, _ in found):
             require_no_stale_files([file for file, _ in found])
+        if len(locations) > 1 and (missing := missing_shard(found)):  # A shell may have expanded a glob.
+            warnings.warn(f"The files that were named lack {missing}.", stacklevel=3)
         self.all: list[Shard] = _for_each(lambda item: open_shard(item[0], item[1], self.options), found, found[0][0])
         self.filled = [shard for shard in self.all if shard.rows]
         if not self.filled:

@@ -2,34 +2,44 @@
 
 import posixpath
 import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping
+from fnmatch import fnmatch
 from functools import cache
 from glob import has_magic
 from typing import Any
 
 from gpuclust.errors import RowError
-from gpuclust.io.formats import format_of, open_shard, why_unknown
+from gpuclust.io.formats import MAGIC, format_of, open_shard, why_unknown
 from gpuclust.io.listing import HIDDEN, list_files
 from gpuclust.io.locations import File, FileError
 from gpuclust.io.manifests import unlisted_files
-from gpuclust.io.options import FORMAT_OF_SUFFIX, FORMATS, ReadOptions
+from gpuclust.io.options import FORMAT_OF_SUFFIX, FORMATS, TEXT_FORMATS, ReadOptions
 from gpuclust.io.shard import Kind
 from gpuclust.io.urls import redact
 
 SIDE_FILE = "a side file"
 NEVER_ROWS = re.compile(
-    r".*\.(md|rst|pdf|html?|docx?|ya?ml|toml|ini|cfg|conf|lock|log|out|err|py|pyc|ipynb|r|sh|sql|js|css|dvc"
-    r"|png|jpe?g|gif|svg|webp|crc|md5|sha\d*(sum)?|sig|asc|faiss|index)"
+    r".*\.(md|rst|pdf|html?|docx?|ya?ml|toml|ini|cfg|conf|lock|py|pyc|ipynb|r|sh|sql|js|css|dvc"
+    r"|png|jpe?g|gif|svg|webp|crc|md5|sha\d*(sum)?|sig|faiss|index)"
     r"|_(success|metadata|common_metadata|(started|committed)_.*)|~\$.*|thumbs\.db"
     r"|(readme|licen[cs]e|copying|notice|changelog|version|makefile|dockerfile|manifest|success|done|\w+sums)(\.txt)?",
     re.IGNORECASE,
 )
 # Files of these suffixes hold rows as often as they hold notes and settings.
 NOTE_SUFFIXES = (".txt", ".json", ".dat", ".data")
+# These seldom do, and are told by their contents alone.
+LOG_SUFFIXES = (".log", ".out", ".err", ".asc")
 NOTE_NAME = re.compile(r"_.*|(.*[_.-])?(config|info|state|meta|metadata|manifest|schema|notes?|params|settings)")
 # Four fractions in a row, as in a vector.
 FRACTIONS = re.compile(rb"(\d[.,]\d+(e[-+]?\d+)?[\"',; \t]+-?\d*?){3}\d[.,]\d|\[\s*(-?\d+\.\d+,\s*){3}", re.IGNORECASE)
 PEEK_BYTES = 2**14
+# What iCloud leaves in a file's place, and what rsync writes before it is done.
+STAND_IN = re.compile(r"\.(.+)\.[A-Za-z0-9]{6}")
+# An underscore sets a file or folder aside in Hadoop and Spark, but not elsewhere. A partition's key may have one.
+SET_ASIDE = re.compile(r"/_[^/=]*(/|$)")
+# As in train-00001-of-00004 or part_1_of_4, but not day_1_of_2024.
+NUMBER_OF_TOTAL = re.compile(r"((?:part|shard|chunk)[-_]?)?(\d{1,9})[-_]?of[-_]?((?(1)|0)\d{1,9})", re.IGNORECASE)
 
 Found = list[tuple[File, str | None]]  # files with their formats
 
@@ -44,9 +54,8 @@ def find_shards(
     reasons = unlisted_files(listing) if listing.files else {}
     # A glob may ask for the very files that are otherwise passed over: .part* or *.out.
     pattern = last if has_magic(last := posixpath.basename(location)) else ""
+    _require_no_stand_ins(listing.files)
     for file in listing.files:
-        if file.name.endswith(".icloud") and not NEVER_ROWS.fullmatch(file.name[1:].removesuffix(".icloud")):
-            raise FileError(f"{file} stands for a file that iCloud has taken off this disk; download it first.")
         if file.name.startswith(".") and not pattern.startswith("."):
             reasons.setdefault(file.path, HIDDEN)
         elif NEVER_ROWS.fullmatch(file.name) and not (file.suffix and pattern.endswith(file.suffix)):
@@ -55,10 +64,44 @@ def find_shards(
     notes = _notes(files, options)
     reasons |= dict.fromkeys(notes, SIDE_FILE)
     found = [(file, options.input_format or format_of(file)) for file in files if file.path not in notes]
+    aside = [file for file, _ in found if SET_ASIDE.search(file.path, len(listing.folder))]
+    if 0 < len(aside) < len(found):
+        raise FileError(f"{aside[0]} may be a shard or be set aside; rename it, move it, or name the files to read.")
     _require_one_format(redact(location), found)
+    if missing := missing_shard(found, pattern or "*"):
+        raise FileError(f"{redact(location)} lacks {missing}; add it, or name the files to read.")
     passed_over = {file.url: reasons[file.path] for file in listing.files if file.path in reasons}
     folder = None if has_magic(redact(location)) else found[0][0]._replace(path=listing.folder).url
     return found, {redact(path): reason for path, reason in listing.passed_over.items()} | passed_over, folder
+
+
+def missing_shard(found: Found, pattern: str = "*") -> str | None:
+    """Which shard is missing, if their names tell their number. A glob's `pattern` may leave some out on purpose."""
+    series = defaultdict(list)
+    for file, _ in found:
+        if match := NUMBER_OF_TOTAL.search(file.name):
+            series[int(match[3])].append(match)
+    for total, matches in series.items():
+        # Several series may have one total, so each number must be as common as any other.
+        counts = Counter(int(match[2]) for match in matches)
+        first, expected = int(total in counts), max(counts.values())
+        number = next((n for n in range(first, first + total) if counts[n] < expected), None)
+        if number is None:
+            continue
+        name, (start, end) = matches[0].string, matches[0].span(2)
+        if fnmatch(f"{name[:start]}{number:0{end - start}}{name[end:]}", pattern):
+            return f"shard {number} of {total}, going by names such as {name}"
+    return None
+
+
+def _require_no_stand_ins(files: list[File]) -> None:
+    names = {file.name for file in files}
+    for file in files:
+        match = STAND_IN.fullmatch(file.name)
+        if not match or match[1] in names or NEVER_ROWS.fullmatch(match[1]):
+            continue
+        if file.suffix == ".icloud" or file._replace(path=match[1]).suffix in FORMAT_OF_SUFFIX:
+            raise FileError(f"{file} stands for {match[1]}, which is not all on this disk; download or copy it first.")
 
 
 def _require_one_format(location: str, found: Found) -> None:
@@ -70,8 +113,6 @@ def _require_one_format(location: str, found: Found) -> None:
     for file, name in found:
         if name is None:
             raise FileError(f"{why_unknown(file)}. If it is no shard, move it or {remedy}.")
-        if file.name.startswith("_") and not all(other.name.startswith("_") for other, _ in found):
-            raise FileError(f"{file} may be a shard or be set aside; rename it, move it, or name the files to read.")
     if len(known) > 1:
         suffixes = ", ".join(sorted(file.suffix or FORMATS[name][0] for name, file in known.items()))
         examples = " and ".join(sorted(file.name for file in known.values()))
@@ -80,14 +121,15 @@ def _require_one_format(location: str, found: Found) -> None:
 
 def _notes(files: list[File], options: ReadOptions) -> set[str]:
     """The paths of the text files that resemble the shards in neither name nor contents."""
-    shards = [file for file in files if file.suffix not in NOTE_SUFFIXES]
-    shards = shards or [file for file in files if not NOTE_NAME.fullmatch(_stem(file))] or files
+    others = [file for file in files if file.suffix not in LOG_SUFFIXES]
+    shards = [file for file in others if file.suffix not in NOTE_SUFFIXES]
+    shards = shards or [file for file in others if not NOTE_NAME.fullmatch(_stem(file))] or others or files
     paths = {file.path for file in shards}
     if len(paths) == len(files):
         return set()
     stems = {(posixpath.dirname(file.path), _stem(file)) for file in shards}
     patterns = {re.sub(r"\d+", "0", stem) for _, stem in stems}
-    formats = {FORMAT_OF_SUFFIX.get(file.suffix) for file in shards}
+    formats = {options.input_format or FORMAT_OF_SUFFIX.get(file.suffix) for file in shards}
 
     @cache
     def columns(file: File, name: str) -> list[str]:
@@ -100,19 +142,24 @@ def _notes(files: list[File], options: ReadOptions) -> set[str]:
         return shard.names if has_numbers else []
 
     def is_note(file: File) -> bool:
-        name = FORMAT_OF_SUFFIX[file.suffix]
-        if name in formats and (names := columns(file, name)) and names == columns(shards[0], name):
-            return False
+        for name in formats.intersection(TEXT_FORMATS):
+            if (names := columns(file, name)) and names == columns(shards[0], name):
+                return False
+        if file.suffix in LOG_SUFFIXES:
+            lines = (start := _start(file)).splitlines()
+            return not start.startswith(tuple(MAGIC)) and 2 * len(list(filter(FRACTIONS.search, lines))) <= len(lines)
         if (posixpath.dirname(file.path), _stem(file)) in stems:
             return True  # It describes the shard of the same name, as part_0.txt does part_0.npy.
         if re.sub(r"\d+", "0", _stem(file)) in patterns:
             return False
-        if NOTE_NAME.fullmatch(_stem(file)):
-            return True
-        with file.open() as stream:
-            return not FRACTIONS.search(stream.read(PEEK_BYTES))
+        return bool(NOTE_NAME.fullmatch(_stem(file))) or not FRACTIONS.search(_start(file))
 
     return {file.path for file in files if file.path not in paths and is_note(file)}
+
+
+def _start(file: File) -> bytes:
+    with file.open() as stream:
+        return stream.read(PEEK_BYTES)
 
 
 def _stem(file: File) -> str:

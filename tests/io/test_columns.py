@@ -166,11 +166,25 @@ def test_lenient_reading_refuses_a_shard_of_another_width(tmp_path):
         FileDataset(Shards(tmp_path), ["v"], lenient=True)
 
 
-@pytest.mark.parametrize("name", ["label", "Class", "target", "true_label"])
+@pytest.mark.parametrize("name", ["label", "Class", "target", "true_label", "y", "Species"])
 def test_a_class_is_left_out(tmp_path, name):
     path = write(tmp_path, "csv", frame(**{name: RANDOM.integers(3, size=90)}))
     with pytest.warns(UserWarning, match="class label and is left out"):
         np.testing.assert_array_equal(open_dataset(path).read().astype(np.float32), X)
+
+
+def test_what_may_be_a_class_under_any_name_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=f"'who'.*may be a class.*--column {','.join(NAMES)} "):
+        open_dataset(write(tmp_path, "csv", frame(who=np.arange(90) % 3)))
+    load_iris(as_frame=True).frame.rename(columns={"target": "flower"}).to_csv(tmp_path / "iris.csv", index=False)
+    with pytest.raises(ValueError, match=r"'flower'.*may be a class"):
+        open_dataset(tmp_path / "iris.csv")
+
+
+@pytest.mark.parametrize("names", [["x", "y"], ["X", "Z", "Y"], ["x", "y", "z"], ["area", "price", "rooms"]])
+def test_coordinates_and_counts_are_no_classes(tmp_path, names):
+    columns = dict(zip(names[:-1], X.T, strict=False)) | {names[-1]: np.arange(90) % 4}
+    assert open_dataset(write(tmp_path, "csv", columns)).features == names
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

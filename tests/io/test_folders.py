@@ -115,7 +115,10 @@ def test_shards_of_one_format_are_read_whatever_their_suffix(tmp_path):
         ("p1.npy", b""),
         ("p1.npy.part", b"\x93NUMPY"),
         (".p1.npy.icloud", b"bplist"),
+        (".p1.npy.Xa3bQz", b"\x93NUMPY"),
         ("p1.npy.7z", b"7z"),
+        ("b.log", b"0.5 0.25 -1.5 2.5\n"),
+        ("b.out", b"\x93NUMPY"),
         ("p1.pt", b"PK"),
         ("p1", b"x"),
         ("_p1.npy", b"x"),
@@ -128,6 +131,47 @@ def test_what_may_be_a_shard_is_refused_by_name(tmp_path, name, contents):
     (tmp_path / name).write_bytes(contents)
     with pytest.raises(ValueError, match=name):
         open_dataset(tmp_path)
+
+
+def test_a_log_is_a_shard_only_if_it_has_the_shards_columns(tmp_path):
+    (tmp_path / "a.csv").write_text("u,v\n1.5,2\n3,4.5\n")
+    (tmp_path / "loss.log").write_text("epoch,loss\n1,0.5\n2,0.25\n")
+    (tmp_path / "job.out").write_text("Starting\nThe first is [0.1, 0.2, 0.3, 0.4]\nDone\n")
+    (tmp_path / "job.err").touch()
+    assert passed_over(open_dataset(tmp_path)) == {"loss.log", "job.out", "job.err"}
+    shutil.copy(tmp_path / "a.csv", tmp_path / "b.log")
+    with pytest.raises(ValueError, match=r"b\.log.*--input-format"):
+        open_dataset(tmp_path)
+    assert open_dataset(tmp_path, input_format="csv").shape == (4, 2)
+
+
+def test_a_folder_with_an_underscore_is_read_or_refused(tmp_path):
+    for name in ("_2023", "_2024", "_temporary"):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "x.npy", X)
+    dataset = open_dataset(tmp_path)
+    assert len(dataset) == 2 * len(X) and passed_over(dataset) == {"_temporary"}
+    (tmp_path / "_2023").rename(tmp_path / "2023")
+    for source in (tmp_path, tmp_path / "*/x.npy"):
+        with pytest.raises(ValueError, match=r"_2024/x\.npy may be a shard"):
+            open_dataset(source)
+    assert len(open_dataset(tmp_path / "_2024")) == len(X)
+
+
+@pytest.mark.parametrize(("name", "first"), [("train-{:05}-of-00004.npy", 0), ("part_{}_of_4.npy", 1)])
+@pytest.mark.parametrize("gap", [1, 2])
+def test_a_missing_shard_is_noticed(tmp_path, name, first, gap):
+    paths = [tmp_path / name.format(first + place) for place in range(4)]
+    for path in (*paths, tmp_path / "day_1_of_2024.npy"):
+        np.save(path, X)
+    assert len(open_dataset(tmp_path)) == 5 * len(X)
+    paths.pop(gap).unlink()
+    for source in (tmp_path, tmp_path / "*.npy"):
+        with pytest.raises(ValueError, match=f"lacks shard {first + gap} of 4"):
+            open_dataset(source)
+    with pytest.warns(UserWarning, match=f"lack shard {first + gap} of 4"):
+        assert len(open_dataset(paths)) == 3 * len(X)
+    assert len(open_dataset(tmp_path / f"*[{first}{first + 3}][-_]of[-_][04]*")) == 2 * len(X)
 
 
 def test_side_files_are_recorded(tmp_path):
