@@ -214,6 +214,10 @@ class ArrayShard(Shard):
             with array.stream() as stream:
                 array.expect(stream, start, start + len(out))
                 array.fill(stream, array.offset + start * array.row_bytes, out)
+        elif len(names) == 1 and _kind(array) is Kind.VECTOR:  # Without the copy that makes each block contiguous.
+            step = max(1, BLOCK_BYTES // out[0].nbytes)
+            for row, block in zip(range(0, len(out), step), array.blocks(step, start, start + len(out)), strict=True):
+                out[row : row + step] = block
         else:
             super().read_into(names, out, start, lenient)
 

@@ -162,6 +162,9 @@ def _checked_vectors(cells: pa.Array, width: int, within: str) -> pa.Array:
 
 
 def _parse_numbers(cells: pa.Array, width: int, within: str, decimal: str | None) -> pa.Array:
+    # Trimming copies all the text, so it waits for a sign that it is needed.
+    if decimal != "," and _cast(cells[-64:]) is not None and (numbers := _cast(cells)) is not None:
+        return numbers
     text = pc.utf8_trim_whitespace(cells)
     if decimal != "," and (numbers := _cast(text)) is not None:
         return numbers

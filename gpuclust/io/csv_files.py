@@ -179,12 +179,13 @@ class CsvShard(TableShard):
         # Arrow's threads may free what it was given after Python has begun to exit, so the bytes are its own.
         buffer = pa.BufferOutputStream()
         buffer.write(text.encode())
+        types = dict.fromkeys(names, pa.string())
         try:
             table = pyarrow.csv.read_csv(
                 buffer.getvalue(),
                 pyarrow.csv.ReadOptions(column_names=self.stored, block_size=4 * len(text) + 4, use_threads=False),
                 pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=judge),
-                pyarrow.csv.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, pa.string())),
+                pyarrow.csv.ConvertOptions(include_columns=names, column_types=types, check_utf8=False),
             )
         except pa.ArrowInvalid:
             if ragged:

@@ -16,6 +16,9 @@ from gpuclust.io.shard import HEAD_ROWS
 DELIMITERS = "\t;|, "
 CELLS_JUDGED = 2**12
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+COMMA_DECIMAL = re.compile(r"(\d*|\d{1,3}([. \u00a0\u202f]\d{3})+),\d+([eE][-+]?\d+)?")
+POINT_DECIMAL = re.compile(r"(\d*|\d{1,3}(,\d{3})+)\.\d+([eE][-+]?\d+)?")
+EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Layout(NamedTuple):
@@ -213,9 +216,9 @@ def _decimal_mark(body: list[list[str]], delimiter: str) -> str | None:
     """The mark that most numbers prove. 1,234 and 1.234 prove nothing, as each could be a thousand or a fraction."""
     marked = (cell.strip().lstrip("+-\u2212") for row in body for cell in row if "," in cell or "." in cell)
     cells = list(islice(marked, CELLS_JUDGED))
-    telling = [cell for cell in cells if not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell)]
-    commas = sum(bool(re.fullmatch(r"(\d*|\d{1,3}([. \u00a0\u202f]\d{3})+),\d+([eE][-+]?\d+)?", c)) for c in telling)
-    points = sum(bool(re.fullmatch(r"(\d*|\d{1,3}(,\d{3})+)\.\d+([eE][-+]?\d+)?", cell)) for cell in telling)
+    telling = [cell for cell in cells if not EITHER_MARK.fullmatch(cell)]
+    commas = sum(bool(COMMA_DECIMAL.fullmatch(cell)) for cell in telling if "," in cell)
+    points = sum(bool(POINT_DECIMAL.fullmatch(cell)) for cell in telling)
     if commas or points:
         return "," if commas > points else "."
     if not any(re.fullmatch(r"\d+,\d{3}", cell) for cell in cells):

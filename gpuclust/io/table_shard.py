@@ -82,7 +82,7 @@ class TableShard(Shard):
     ) -> Iterator[np.ndarray]:
         width = sum(self.describe(name).width for name in names)
         # Decoding takes several times the memory of its result, so a large block is put together from small ones.
-        step = min(max_rows, max(256, BLOCK_BYTES // (width * dtype.itemsize)))
+        step = min(max_rows, _rows_at_once(width * dtype.itemsize))
         block, filled = np.empty((0, 0)), 0
         for first, part in self._matrices(names, step, start, stop, lenient):
             while len(part):
@@ -95,7 +95,7 @@ class TableShard(Shard):
                     yield block
 
     def read_into(self, names: Sequence[str], out: np.ndarray, start: int, lenient: bool = False) -> None:
-        step = max(256, BLOCK_BYTES // out[0].nbytes)
+        step = _rows_at_once(out[0].nbytes)
         for first, part in self._matrices(names, step, start, start + len(out), lenient):
             out[first - start : first - start + len(part)] = part
 
@@ -124,3 +124,8 @@ class TableShard(Shard):
             for array, name, column in zip(arrays, names, columns, strict=True)
         ]
         return parts[0] if len(parts) == 1 else np.concatenate([part.T for part in parts]).T
+
+
+def _rows_at_once(row_bytes: int) -> int:
+    """An odd multiple of 16: columns that lie a power of two apart evict one another from the cache when transposed."""
+    return 16 * (max(16, BLOCK_BYTES // (16 * row_bytes)) | 1)
