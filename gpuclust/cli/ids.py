@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuclust.config import memory_budget
 from gpuclust.errors import RowError
 from gpuclust.io.shards import Shards
 from gpuclust.io.write_tables import as_text
 
 BLOCK_ROWS = 2**18
+BUDGET_PER_HELD_ID = 4096  # bytes; ids of 100 bytes then take under 3% of the budget
 FILES_CHECKED = 4  # for ids that start again in each file
 
 
@@ -41,13 +43,13 @@ class Ids:
         if self.name is None or pa.types.is_nested(common := self.shards.value_type(self.name)):
             return False
         firsts = (next(shard.values(self.name)).cast(common) for shard in self.shards.filled[:FILES_CHECKED])
-        ids = pa.chunked_array(self._held or list(firsts))
+        ids = pa.chunked_array(self.blocks() if self.shards.rows <= BLOCK_ROWS else firsts)
         return bool(pc.count_distinct(ids).as_py() < len(ids))
 
     @cached_property
     def _held(self) -> list[pa.Array] | None:
-        """The column if it is short, so that a text table is not parsed again for each use."""
-        is_short = self.shards.rows <= BLOCK_ROWS
+        """The column if it is short, so that it is not decoded again for each use."""
+        is_short = self.shards.rows <= max(BLOCK_ROWS, memory_budget() // BUDGET_PER_HELD_ID)
         return list(self.shards.values(self.name)) if is_short and self.name is not None else None
 
 

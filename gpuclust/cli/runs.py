@@ -60,7 +60,7 @@ class Run:
     def model_path(self) -> AnyPath | None:
         """The run's own model, or the one that `predict` used. None if that has since been removed or replaced."""
         if MODEL in self.record["outputs"] or "model_sha256" not in self.record:
-            return self._own(MODEL)
+            return self.path(MODEL)
         places = [as_path(self.record["model"])]
         if isinstance(self.folder, Path) and self.record["model_relative"]:
             places.append(self.folder / self.record["model_relative"])
@@ -128,9 +128,15 @@ class Run:
         schema = self.model.input_schema if needs_model else then
         return rows_as_fitted(self.source, schema, self.metric)
 
+    def path(self, name: str) -> AnyPath:
+        """Where one of the run's files is. It raises if the run has no such file."""
+        if name not in self.record["outputs"]:
+            raise ValueError(f"{self.folder} holds the results of {self.record['command']}, which has no {name}.")
+        return self.folder / name
+
     def file(self, name: str) -> Path:
         """A local path to one of the run's files. Call `require_unchanged` after reading it."""
-        return self._copies.of(self._own(name))
+        return self._copies.of(self.path(name))
 
     def require_same_ids(self, source: Input) -> None:
         """Refuse a table that has the run's id column, but not its ids in their order."""
@@ -191,11 +197,6 @@ class Run:
             if any(file.get("redacted") for file in then["files"]) and not self.is_moved:
                 remedy = "its password or signature is never recorded, so give the whole URL again with --input"
             raise ValueError(f"{str(error).rstrip('.')}; {remedy}.") from error
-
-    def _own(self, name: str) -> AnyPath:
-        if name not in self.record["outputs"]:
-            raise ValueError(f"{self.folder} holds the results of {self.record['command']}, which has no {name}.")
-        return self.folder / name
 
     def _table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         try:

@@ -27,7 +27,11 @@ def as_table(columns: Mapping[str, Any]) -> pa.Table:
             return values
         if values.ndim == 2:
             return pa.FixedSizeListArray.from_arrays(as_arrow(values.ravel()), values.shape[1])
-        return pa.array(values, mask=np.isnan(values) if values.dtype.kind == "f" else None)
+        array = pa.array(values)
+        if values.dtype.kind != "f":
+            return array
+        is_valid = np.packbits(~np.isnan(values), bitorder="little")  # Ten times as fast as pa.array's `mask`.
+        return pa.Array.from_buffers(array.type, len(array), [pa.py_buffer(is_valid), array.buffers()[1]])
 
     return pa.table({name: as_arrow(values) for name, values in columns.items()})
 
@@ -54,9 +58,13 @@ def as_text(values: Any) -> Any:
 
 
 def parquet_options(schema: pa.Schema) -> dict[str, Any]:
-    """Only labels repeat enough for a dictionary to pay, and distances do not compress."""
+    """Only labels repeat enough for a dictionary to pay, floats do not compress, and statistics of text are slow.
+
+    DELTA_BINARY_PACKED would suit row numbers, but fastparquet reads wrong values from it without an error.
+    """
     codecs = {field.name: "none" if pa.types.is_floating(field.type) else "snappy" for field in schema}
-    return {"use_dictionary": ["label"], "compression": codecs}
+    summarized = [field.name for field in schema if not is_text(field.type)]
+    return {"use_dictionary": ["label"], "compression": codecs, "write_statistics": summarized}
 
 
 def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -120,7 +120,7 @@ def outliers(
     from gpuclust.io.write_tables import parquet_options
     from gpuclust.metrics.groups import Groups, lowest_rows
 
-    ids = run.labels["id"]
+    run.path("labels.parquet")  # Refuses a run that has no clusters, such as a map.
     with naming_files(run.source):
         scores = _outlier_scores(run, device)
     scores *= EARTH_RADIUS_METRES if run.metric == "haversine" else 1
@@ -132,7 +132,8 @@ def outliers(
     oddest = lowest_rows(Groups.of(np.zeros(len(scores), np.int8)), -scores, max(top, 1))[:top]
     lines = [f"{marked.sum():,} of {len(scores):,} rows score above the {quantile:g} quantile."]
     # Ids are users' text, so their control codes are escaped.
-    lines += [f"  {scores[row]:<12.6g} {ids[int(row)].as_py()!r}" for row in oddest]
+    ids = table["id"].take(run.source.among_all(oddest)).to_pylist()
+    lines += [f"  {score:<12.6g} {name!r}" for score, name in zip(scores[oddest], ids, strict=True)]
     return "\n".join([*lines, f"Scores are in {path}."])
 
 
