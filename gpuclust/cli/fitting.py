@@ -78,7 +78,7 @@ class FitJob:
         check_parameters(model)
         get_backend(self.device)
         if self.graph is not None:
-            self.out.input_file(self.graph)
+            self.out.input_graph(self.graph)
         reserve_results(self.out, self.labels_format)
         if self.sample is None:
             return
@@ -119,7 +119,7 @@ class FitJob:
     def _fit(self, rows: Any, y: np.ndarray | None, weights: np.ndarray | None) -> dict[str, np.ndarray]:
         options: dict[str, Any] = {} if weights is None else {"sample_weight": weights}
         if self.graph is not None:
-            options["graph"] = gpuclust.KnnGraph.load(self.out.input_file(self.graph))
+            options["graph"] = gpuclust.KnnGraph.load(self.out.input_graph(self.graph))
         if self.sample is None or not self._takes_sample:
             return self.model.fit_table(rows, y, **options)
         chosen = np.sort(np.random.default_rng(self.seed).choice(len(rows), self.sample, replace=False))

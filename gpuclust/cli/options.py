@@ -92,7 +92,8 @@ CheckpointSeconds = Annotated[
     float, Option("--checkpoint-seconds", min=0, metavar="S", help="The time between checkpoints; 0 for every step.")
 ]
 Graph = Annotated[
-    str | None, Option("--graph", metavar="FILE", help="The neighbour graph that `gpuclust neighbors` saved for INPUT.")
+    str | None,
+    Option("--graph", metavar="PATH", help="The folder that `gpuclust neighbors` wrote for INPUT, or its graph."),
 ]
 Weights = Annotated[str | None, Option("--weights", metavar="NAME", help="The column of row weights.")]
 Target = Annotated[str | None, Option("--target", metavar="NAME", help="The column of classes to learn.")]

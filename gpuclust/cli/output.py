@@ -25,7 +25,7 @@ from gpuclust.progress import COMPILING
 from gpuclust.storage.mirror import LocalCopies
 from gpuclust.storage.paths import Location, as_path
 
-MODEL = "model.npz"
+MODEL, GRAPH = "model.npz", "graph.npz"
 
 
 class Output:
@@ -76,6 +76,13 @@ class Output:
         path = as_path(location)
         self.protected.append(str(path))
         return self._copies.of(path)
+
+    def input_graph(self, location: Location) -> Path:
+        """`input_file` for --graph, which takes a saved graph or the folder of `gpuclust neighbors`."""
+        path = as_path(location)
+        if path.is_dir() and not (path := path / GRAPH).is_file():
+            raise ValueError(f"{path} does not exist; --graph takes the folder that `gpuclust neighbors` wrote.")
+        return self.input_file(path)
 
     def reserve(self, *names: str) -> None:
         """Refuse now, before long work, if these files, or the removal of an earlier run, would destroy something."""

@@ -187,6 +187,15 @@ def test_recall_and_a_saved_graph(capsys, command):
     assert status(f"{command} x.npy --graph other.npz -o given") == 1 and "50" in capsys.readouterr().err
 
 
+def test_the_graph_may_be_the_folder_of_neighbors(capsys):
+    np.save("x.npy", X)
+    run("neighbors x.npy -o graph", "agglomerative x.npy -k 2 --linkage single --graph graph -o tree")
+    run("cut tree -k 3 -q -o out")
+    assert adjusted_rand_score(GROUP, labels()["label"]) == 1
+    assert status("hdbscan x.npy --graph out -o new") == 1 and "gpuclust neighbors" in capsys.readouterr().err
+    assert status("hdbscan x.npy --graph graph -o graph --overwrite") == 1 and "an input" in capsys.readouterr().err
+
+
 def test_a_run_tells_what_it_used_and_left_out(capsys):
     Path("data").mkdir()
     Path("data/README.md").write_text("About these rows")

@@ -8,7 +8,17 @@ from typer import Option
 
 import gpuclust
 from gpuclust.cli.mechanism import command, estimator_command
-from gpuclust.cli.options import ClusterCount, LabelsFormat, Metric, Power, Recall, Text, TextFile, parse_distance
+from gpuclust.cli.options import (
+    ClusterCount,
+    LabelsFormat,
+    Metric,
+    Power,
+    Quiet,
+    Recall,
+    Text,
+    TextFile,
+    parse_distance,
+)
 
 if TYPE_CHECKING:
     from gpuclust.cli.output import Output
@@ -66,13 +76,16 @@ def cut(
     text: Text = None,
     text_file: TextFile = None,
     labels_format: LabelsFormat = "parquet",
+    quiet: Quiet = False,
 ) -> str:
     """Cut the tree of an agglomerative, diana or auto run at another count, height or level, without fitting again."""
+    from gpuclust.cli.fitting import set_known_parameters
     from gpuclust.cli.results import reserve_results, write_results
 
     if run.record["command"] == "predict":
         raise ValueError(f"{run.folder} holds the results of predict; cut needs the folder of the fit.")
     model = run.model
+    set_known_parameters(model, verbose=not quiet)
     has_levels = hasattr(model, "levels_")
     if not has_levels and not hasattr(model, "cut"):
         raise ValueError(f"{run.folder} holds a {type(model).__name__} model; cut needs agglomerative, diana or auto.")

@@ -40,10 +40,11 @@ def neighbors(
 ) -> str:
     """Find each row's nearest neighbours, as a table and as a graph that other commands take with --graph."""
     from gpuclust.backend import get_backend
+    from gpuclust.cli.output import GRAPH
     from gpuclust.cli.second_input import open_like
     from gpuclust.io.write_tables import write_tables
 
-    out.reserve("graph.npz", "neighbors.parquet")
+    out.reserve(GRAPH, "neighbors.parquet")
     checkpoint = gpuclust.checkpointing(out.folder / ".checkpoint", resume=resume, seconds=checkpoint_seconds)
     out.until_published.enter_context(checkpoint)
     rows, asking, asked = source.rows(metric), source, None
@@ -58,7 +59,7 @@ def neighbors(
             rows, k, **settings, queries=asked, random_state=seed, device=device, verbose=not quiet
         )
     with out.timing("write"):
-        graph.save(out.path("graph.npz"))
+        graph.save(out.path(GRAPH))
         write_tables(out.path("neighbors.parquet"), _tables(graph, source, asking))
     asking.shards.require_unchanged()
     used = get_backend(device).name

@@ -42,7 +42,7 @@ def umap(
     model = gpuclust.UMAP(n_neighbors, n_components, min_dist=min_dist, n_epochs=n_epochs, recall=recall)
     model.set_params(metric=metric, metric_kwds=None if p is None else {"p": p}, prediction_data=prediction_data)
     model.set_params(random_state=seed, device=device, verbose=not quiet)
-    graph_file = None if graph is None else out.input_file(graph)
+    graph_file = None if graph is None else out.input_graph(graph)
     out.reserve(EMBEDDING, MODEL)
     rows = source.rows(metric)
     with out.timing("fit"):
