@@ -53,8 +53,10 @@ struct MaskEpilogue {
   __device__ __forceinline__ void finish() const {}
 };
 
-// `mask` has `words` for each row, a multiple of 4.
+// `mask` has `words` for each row, a multiple of 4. If `listed` is not null, only so many rows are filtered.
 __global__ void __launch_bounds__(FILTER_THREADS, 1)
-    filter_mask(FilterJob job, const float* limits, unsigned* mask, i64 words) {
+    filter_mask(FilterJob job, const float* limits, unsigned* mask, i64 words, const unsigned* listed) {
+  if (listed) job.count = *listed;
+  if (blockIdx.x >= job.items()) return;
   run_filter<MaskEpilogue>(job, limits, mask, words);
 }

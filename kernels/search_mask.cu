@@ -4,14 +4,15 @@
 #include "reductions.cuh"
 
 // A warp for each of `count` queries, whose results are in the slots from `first_slot`.
-// Column c of the mask is the indexed row column_rows[c].
+// If `listed` is not null, only so many search. Column c of the mask is the indexed row column_rows[c].
 // With FLOAT32, squared distances are first bounded in float32, against `radii` as the mask was.
 template <class Reduce, bool FLOAT32>
 __global__ void search_mask(Rows queries, const i64* numbers, i64 count, i64 first_slot, Rows indexed,
                             const i64* column_rows, i64 columns, const unsigned* mask, i64 words,
-                            MetricDescriptor metric, typename Reduce::Arguments arguments, const double* radii) {
+                            MetricDescriptor metric, typename Reduce::Arguments arguments, const double* radii,
+                            const unsigned* listed) {
   const i64 i = warp_number();
-  if (i >= count) return;
+  if (i >= (listed ? *listed : count)) return;
   const i64 query = numbers[i];
   Reduce reduce(arguments, first_slot + i, query);
   const auto word_at = [&](i64 word) { return word < words ? mask[i * words + word] : 0; };

@@ -53,11 +53,19 @@ class BruteForceSearch:
             progress(1)
 
     def against(
-        self, rows: Array | None, columns: Codes | None, reduction: str, arguments: Struct, radii: Array, first: int = 0
+        self,
+        rows: Array | None,
+        columns: Codes | None,
+        reduction: str,
+        arguments: Struct,
+        radii: Array,
+        first: int = 0,
+        listed: Array | None = None,
     ) -> None:
         """Search the indexed `rows` (None for all), whose codes are `columns`, for the queries from `first` on.
 
-        `radii` are the queries' pruning radii, as reduced distances.
+        `radii` are the queries' pruning radii, as reduced distances. `listed` is a uint32 on the device: only so many
+        of the queries search. The mask of all must then fit the scratch memory at once.
         """
         n_columns = len(self.indexed.values if rows is None else rows)
         words = round_up(-(-n_columns // PAIRS_PER_WORD), 4)
@@ -71,12 +79,12 @@ class BruteForceSearch:
                 job = FilterJob(self.codes, chosen, count, columns)
                 limits = cupy.empty((round_up(count, TILE_ROWS), 2), np.float32)
                 LIMIT.over_threads(count, job, own_radii, limits)
-                job.run(FILTER, limits, mask, words)
+                job.run(FILTER, limits, mask, words, listed)
             else:
                 reduced = tile.reduced_distances(self.metric, self.queries, chosen, self.indexed, rows)
                 tile.MASK.over_threads(mask.size, reduced, count, n_columns, own_radii, mask, words)
             sides = self.queries, chosen, count, start, self.indexed, rows, n_columns
-            search.over_warps(count, *sides, mask, words, descriptor, arguments, own_radii)
+            search.over_warps(count, *sides, mask, words, descriptor, arguments, own_radii, listed)
             self._wait_if_due(
                 count * n_columns * self.indexed.n_features * (1 if columns else tuning.FLOAT64_TILE_COST)
             )
