@@ -119,10 +119,12 @@ class TypedShard(TableShard):
 class ParquetShard(TypedShard):
     def __init__(self, file: File) -> None:
         super().__init__(file)
-        with self._opened() as (parquet, _):
+        with self._opened() as (parquet, stream):
             groups = list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
             self._adopt(parquet.schema_arrow, list(accumulate((group.num_rows for group in groups), initial=0)))
             self._decoded_bytes = max(sum(group.total_byte_size for group in groups), file.size)
+            if self.rows and _follows_another(parquet, stream, file.size):
+                raise FileError(f"{file} is several Parquet files end to end; give them as separate files.")
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[pq.ParquetFile, Any]]:
@@ -212,11 +214,29 @@ def _chunk_ranges(parquet: pq.ParquetFile, names: set[str], groups: range) -> li
     sequences: dict[int | None, list[Range]] = {}
     for group in map(parquet.metadata.row_group, groups):
         for leaf in leaves:
-            chunk = group.column(leaf)
-            start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
-            size = chunk.total_compressed_size
-            sequences.setdefault(leaf if size > PARQUET_BUFFER else None, []).append((start, start + size))
+            start, stop = _range_of(group.column(leaf))
+            sequences.setdefault(leaf if stop - start > PARQUET_BUFFER else None, []).append((start, stop))
     return list(sequences.values())
+
+
+def _range_of(chunk: pq.ColumnChunkMetaData) -> Range:
+    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+    return start, start + chunk.total_compressed_size
+
+
+def _follows_another(parquet: pq.ParquetFile, stream: Any, size: int) -> bool:
+    """Whether files were joined, as by cat. The last one's footer would then be used to read the first one's bytes.
+
+    The bytes that the footer does not account for are those of the earlier files, and any indexes of pages.
+    """
+    metadata = parquet.metadata
+    _, end = _range_of(metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1))
+    spare = size - end - metadata.serialized_size - 8
+    if spare < end / 100:
+        return False
+    start = max(spare - PARQUET_BUFFER, 0)
+    stream.seek(start)
+    return b"PAR1PAR1" in stream.read(spare + 4 - start)
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

@@ -23,7 +23,7 @@ from gpuclust.io.text_types import TEXT, cells_as, common_schema, type_of_cells
 
 MAX_CELL_LENGTH = 2**24
 MIN_WIDE_COLUMNS = 1000  # From here on, making an array of each column takes longer than parsing it.
-TOTAL = re.compile(r"\s*(grand |sub)?totals?:?\s*", re.IGNORECASE)
+TOTAL = re.compile(r"\s*((grand |sub)?totals?|(?-i:Sum|Mean|Average)):?\s*", re.IGNORECASE)
 WHOLE_ROWS = "\0rows"  # stands for a column in which each value lists the cells of a row
 
 

@@ -1,6 +1,7 @@
 """Choosing the columns to cluster, when the user has not."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ ID_NAME = re.compile(
     r"(?i:|#|ids?|idx|index|uid|row[ _.]?(no|num|number|names?)|no\.|unnamed: ?\d+|__index_level_\d+__"
     r"|.*[ _.-](ids?|idx)|id[ _.-].*)|.*[a-z](Id|ID)"
 )
+UNNAMED_INDEX = re.compile(r"|Unnamed: 0|__index_level_\d+__")  # as pandas writes it, whatever its values are
 CLASS_NAME = re.compile(r"labels?|class(es)?|targets?|clusters?|ground[ _]?truth|y[ _](true|pred)", re.IGNORECASE)
 # Such names mean a class only above whole numbers.
 WHOLE_CLASS_NAME = re.compile(
@@ -29,6 +31,7 @@ EXPORTED_NAME = re.compile(r"(cluster_)*(distance|probability|outlier_score|inva
 TOKENS_NAME = re.compile(r"(?i:.*(ids|mask|tokens|labels|tags))")
 # Fewer rows than these may count up, or be all different, by chance.
 ROWS_TO_SEE_COUNTING, ROWS_TO_SEE_UNIQUENESS = 5, 20
+MIN_SERIES = 8  # Fewer numbered columns than these are no embedding.
 
 LIKE_ID, LIKE_CLASS = "looks like a row number or id", "looks like a class label"
 
@@ -94,7 +97,21 @@ def _vectors(shards: Shards, taken: Collection[str]) -> list[str]:
         names = _without_token_ids(first, names)
     if len(names) > 1:
         raise FileError(f"{first.file} has several columns of vectors: {listing(names)}; choose one with --column.")
+    if names:
+        _require_no_wider_series(first, names[0], taken)
     return names
+
+
+def _require_no_wider_series(shard: Shard, vectors: str, taken: Collection[str]) -> None:
+    """A short list, such as a box, is metadata if the embedding has a column for each of its values."""
+    numbers = [name for name in shard.listed(Kind.NUMBER) if name not in taken]
+    for series, count in Counter(map(_series_of, numbers)).most_common(1):
+        if count >= MIN_SERIES and count > shard.describe(vectors).width:
+            names = [name for name in numbers if _series_of(name) == series]
+            raise FileError(
+                f"{shard.file} has a column of vectors, {vectors!r}, and a longer series of numeric columns, "
+                f"{listing(names)}; choose with --column."
+            )
 
 
 def _without_token_ids(shard: Shard, names: list[str]) -> list[str]:
@@ -128,14 +145,20 @@ def _numbers(shards: Shards, reasons: dict[str, str]) -> list[str]:
         is_lone_y = name in ("y", "Y") and not has_x and _are_codes(head[:, place])
         if CLASS_NAME.fullmatch(name) or (is_whole[place] and (is_lone_y or WHOLE_CLASS_NAME.fullmatch(name))):
             reasons[name] = LIKE_CLASS
+        elif len(names) > 1 and UNNAMED_INDEX.fullmatch(name):
+            reasons[name] = LIKE_ID
         elif is_whole[place]:
             has_id_values = len(names) > 1 and (is_id[place] or first.column(name).is_padded)
             if has_id_values or ID_NAME.fullmatch(name):
                 reasons[name] = LIKE_ID
     features = [name for name in names if name not in reasons]
-    whole = [place for place, name in enumerate(names) if is_whole[place] and name not in reasons]
-    if len(whole) == 1 and not (has_x and names[whole[0]].lower() in ("x", "y", "z")):
-        _require_no_class(shards, features, names[whole[0]], rows[:, whole[0]])
+    whole = {name: rows[:, place] for place, name in enumerate(names) if is_whole[place] and name not in reasons}
+    if classes := _possible_classes(shards, features, whole):
+        raise FileError(
+            f"Column {classes[0]!r} of {shards.name} has a few whole numbers beside columns of fractions, and may be a "
+            f"class. Leave it out with {column_option([name for name in features if name not in classes])}, "
+            "or name all columns to cluster it too."
+        )
     return features
 
 
@@ -145,19 +168,30 @@ def _are_codes(values: np.ndarray) -> bool:
     return 0 < 2 * len(codes) <= len(values) and -1 <= codes[0] <= 2 and codes[-1] - codes[0] < 2 * len(codes)
 
 
-def _require_no_class(shards: Shards, features: list[str], name: str, values: np.ndarray) -> None:
-    """Refuse the only feature of whole numbers if, whatever its name, it may as well be a class as a measurement."""
-    others = [other for other in features if other != name]
-    if len(others) < 2 or name not in (features[0], features[-1]) or shards.first.column(name).is_boolean:
-        return
-    is_constant = len(values) == shards.rows and np.ptp(values) == 0
-    are_a_series = len({re.sub(r"\d+|^.$", "", other) for other in others}) == 1  # f0, f1, f2 or a, b, c
-    is_sorted = (np.diff(values) >= 0).all()
-    if len(values) >= ROWS_TO_SEE_UNIQUENESS and not is_constant and _are_codes(values) and (are_a_series or is_sorted):
-        raise FileError(
-            f"Column {name!r} of {shards.name} has a few whole numbers beside columns of fractions, and may be a "
-            f"class. Leave it out with {column_option(others)}, or name all columns to cluster it too."
-        )
+def _possible_classes(shards: Shards, features: list[str], whole: dict[str, np.ndarray]) -> list[str]:
+    """Those features that may as well be classes as measurements. `whole` has a sample of each one of whole numbers."""
+    fractional = [name for name in features if name not in whole]
+    if len(fractional) < 2 or shards.rows < ROWS_TO_SEE_UNIQUENESS:
+        return []
+    series = set(map(_series_of, fractional))
+    axes = ("x", "y", "z") if "x" in map(str.lower, features) else ()
+
+    def may_be_class(name: str, values: np.ndarray) -> bool:
+        if name.lower() in axes or shards.first.column(name).is_boolean or not _are_codes(values):
+            return False
+        is_dummy = len(whole) > 1 and np.nanmax(values) <= 1
+        if is_dummy or (len(values) == shards.rows and np.ptp(values) == 0):
+            return False
+        if len(whole) == 1 and name in (features[0], features[-1]):
+            return len(series) == 1 or bool((np.diff(values) >= 0).all())
+        return len(series) == 1 and _series_of(name) not in series
+
+    return [name for name, values in whole.items() if may_be_class(name, values)]
+
+
+def _series_of(name: str) -> str:
+    """What f0, f1 and f2 have in common, and a, b and c."""
+    return re.sub(r"\d+|^.$", "", name)
 
 
 def _look_like_ids(head: np.ndarray, rows: int) -> np.ndarray:

@@ -148,7 +148,9 @@ def _shape(line: str) -> tuple[int, int]:
 
 
 def _holds_a_table(record: dict[str, Any]) -> bool:
-    """As pandas writes by default: for each column, the values of all rows."""
+    """For each column the values of all rows, as pandas writes by default; or for each word its vector."""
+    if len(record) > 2 and all(isinstance(value, list) for value in record.values()):
+        return True
     return all(isinstance(value, dict) and "0" in value for value in record.values()) or any(
         isinstance(value, list) and len(value) > 1 and isinstance(value[0], dict | list) for value in record.values()
     )

@@ -52,6 +52,8 @@ def open_npy(file: File) -> ArrayShard:
 def open_npz(file: File) -> ArrayShard:
     arrays: dict[str, RawArray] = {}
     with file.open() as stream, zipfile.ZipFile(stream) as archive:
+        if min((entry.header_offset for entry in archive.infolist()), default=0):
+            raise FileError(f"{file} has other bytes before its archive, as if files were joined; give them apart.")
         for entry in archive.infolist():
             if not entry.filename.endswith(".npy"):
                 continue

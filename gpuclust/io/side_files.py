@@ -68,6 +68,7 @@ def find_shards(
     if 0 < len(aside) < len(found):
         raise FileError(f"{aside[0]} may be a shard or be set aside; rename it, move it, or name the files to read.")
     _require_one_format(redact(location), found)
+    _require_one_total(found)
     if missing := missing_shard(found, pattern or "*"):
         raise FileError(f"{redact(location)} lacks {missing}; add it, or name the files to read.")
     passed_over = {file.url: reasons[file.path] for file in listing.files if file.path in reasons}
@@ -92,6 +93,17 @@ def missing_shard(found: Found, pattern: str = "*") -> str | None:
         if fnmatch(f"{name[:start]}{number:0{end - start}}{name[end:]}", pattern):
             return f"shard {number} of {total}, going by names such as {name}"
     return None
+
+
+def _require_one_total(found: Found) -> None:
+    """A job that is run again with another number of shards leaves the earlier ones beside its own."""
+    firsts: dict[tuple[str, str], tuple[File, int]] = {}
+    for file, _ in found:
+        if match := NUMBER_OF_TOTAL.search(file.name):
+            series = (posixpath.dirname(file.path), NUMBER_OF_TOTAL.sub("", file.name))
+            first, total = firsts.setdefault(series, (file, int(match[3])))
+            if total != int(match[3]):
+                raise FileError(f"{first} and {file} are of different sets of shards; choose one set with a glob.")
 
 
 def _require_no_stand_ins(files: list[File]) -> None:

@@ -173,9 +173,33 @@ def test_a_class_is_left_out(tmp_path, name):
         np.testing.assert_array_equal(open_dataset(path).read().astype(np.float32), X)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_a_short_list_is_not_clustered_in_place_of_a_series_of_columns(tmp_path, suffix):
+    with pytest.raises(ValueError, match=r"'box', and a longer series .*'f0'"):
+        open_dataset(write(tmp_path, suffix, frame(box=X[:, :4].tolist())))
+
+
+def test_an_unnamed_index_of_fractions_is_left_out(tmp_path):
+    pd.DataFrame(X, RANDOM.random(90), NAMES).to_csv(tmp_path / "t.csv")
+    with pytest.warns(UserWarning, match="row number or id"):
+        assert open_dataset(tmp_path / "t.csv").features == NAMES
+
+
+def test_a_row_of_means_and_one_object_of_words_are_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("name,u,v\na,1.5,2\nb,2.5,4\nMean,2,3\n")
+    (tmp_path / "t.json").write_text(json.dumps(dict(zip(NAMES, X.tolist(), strict=False))))
+    for name, cause in (("t.csv", "Row 2 .* totals"), ("t.json", "one JSON object")):
+        with pytest.raises(ValueError, match=cause):
+            open_dataset(tmp_path / name)
+
+
 def test_what_may_be_a_class_under_any_name_is_refused(tmp_path):
     with pytest.raises(ValueError, match=f"'who'.*may be a class.*--column {','.join(NAMES)} "):
         open_dataset(write(tmp_path, "csv", frame(who=np.arange(90) % 3)))
+    with pytest.raises(ValueError, match=f"'fine'.*may be a class.*--column {','.join(NAMES)} "):
+        open_dataset(write(tmp_path, "csv", frame(fine=np.arange(90) % 9, coarse=np.arange(90) % 3)))
+    dummies = frame(red=np.arange(90) % 2, blue=1 - np.arange(90) % 2)
+    assert open_dataset(write(tmp_path, "csv", dummies)).shape == (90, 18)
     load_iris(as_frame=True).frame.rename(columns={"target": "flower"}).to_csv(tmp_path / "iris.csv", index=False)
     with pytest.raises(ValueError, match=r"'flower'.*may be a class"):
         open_dataset(tmp_path / "iris.csv")

@@ -174,6 +174,31 @@ def test_a_missing_shard_is_noticed(tmp_path, name, first, gap):
     assert len(open_dataset(tmp_path / f"*[{first}{first + 3}][-_]of[-_][04]*")) == 2 * len(X)
 
 
+def test_stale_shards_of_another_total_are_refused(tmp_path):
+    for name in ("test-00000-of-00001", "train-00000-of-00002", "train-00001-of-00002"):
+        np.save(tmp_path / name, X)
+    assert len(open_dataset(tmp_path)) == 3 * len(X)
+    np.save(tmp_path / "train-00000-of-00001", X)
+    with pytest.raises(ValueError, match="different sets of shards"):
+        open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("x.parquet", lambda path: pq.write_table(TABLE, path)),
+        ("x.parquet", lambda path: pq.write_table(TABLE, path, row_group_size=5, write_page_index=True)),
+        ("x.npz", lambda path: np.savez(path, X)),
+    ],
+)
+def test_files_that_were_joined_with_cat_are_refused(tmp_path, name, write):
+    write(path := tmp_path / name)
+    np.testing.assert_array_equal(open_dataset(path).read(), X)
+    path.write_bytes(2 * path.read_bytes())
+    with pytest.raises(ValueError, match=r"end to end|were joined"):
+        open_dataset(path)
+
+
 def test_side_files_are_recorded(tmp_path):
     np.save(tmp_path / "p0.npy", X)
     side = {"README.md", "_SUCCESS", ".p0.npy.crc", "p0.txt", "ids.txt", "meta.json", "LICENSE", "plot.png"}
