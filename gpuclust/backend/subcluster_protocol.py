@@ -98,7 +98,7 @@ class SubclusterPrimitives(Protocol[OwnPoints]):
 
 
 class ReplayPrimitives(Protocol[OwnPoints]):
-    """What lets a GPU repeat a step of k-means as one CUDA graph, with no word from the host."""
+    """What lets a GPU seed k-means, and repeat each of its steps as one CUDA graph, with no word from the host."""
 
     def recorder(self) -> Callable[[Hashable, Callable[[], None]], None]:
         """A function run(key, step), which does what the first step given with that key does.
@@ -108,7 +108,27 @@ class ReplayPrimitives(Protocol[OwnPoints]):
         """
 
     def never_waits(self, points: OwnPoints, rows: int, k: int) -> bool:
-        """Whether `estimate_nearest` for so many rows and centres can be in such a step. `choose_moves` then can."""
+        """Whether `estimate_nearest` for so many rows and centres can be in such a step. `choose_moves` then can.
+
+        It prepares the points for that, so it is called before a step is recorded.
+        """
+
+    def has_room(self, rows: int) -> bool:
+        """Whether the scratch memory holds what a recorded step over so many rows keeps."""
 
     def choose_moves(self, points: OwnPoints, clusters: Clusters, survey: Array, trust: float) -> Array:
         """The rule of centroids/moves.py, from the result of `turn`. It pads the moves with -1, which `move` skips."""
+
+    def draw_rows(self, odds: Array, quantiles: Array, wanted: int, shortage: Array) -> Array:
+        """The distinct rows at these quantiles of the summed odds, in order, padded with copies of the first.
+
+        If they are fewer than `wanted`, it sets the int64 `shortage` to 1.
+        """
+
+    def keep_best(
+        self, candidates: Array, found: Assignment, squared: Array, weights: Array | None, best: Array
+    ) -> None:
+        """Fill `best` with the int64 candidates that save the most, in descending order, with ties to the earlier.
+
+        Each row has `found` its nearest candidate, which saves what that takes off its `squared` distance so far.
+        """

@@ -16,9 +16,9 @@ from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Detail, Points
 from gpuclust.backend.subcluster_protocol import LOSS, MASS, TINY, Clusters, Planes, Subclusters
 from gpuclust.centroids.exchange import exchange
-from gpuclust.centroids.moves import first_planes, random_normal, rearrange
+from gpuclust.centroids.moves import first_planes, random_normal, rearrange, rearrange_on_device
 from gpuclust.centroids.plan import CLOSING_SLACK, Plan
-from gpuclust.centroids.replayed import ReplayedBatches
+from gpuclust.centroids.replayed import ReplayedBatches, ReplayedPasses
 from gpuclust.centroids.steps import Sums, means
 from gpuclust.data.checkpoint import LoopState, resumable
 from gpuclust.data.executor import Batch, Chunk, Executor
@@ -121,16 +121,14 @@ class _MiniBatches:
                 line[1:] = random_normal(self.state.centres, np.random.default_rng([self.seed, step]))
         for step, run in enumerate(self.replayed.one_pass(rows, self.seed + number, place, inputs), first):
             kind = self._closes(step), self._moves(step)
-            run(kind, partial(self._replayed_step, rows.points, *kind))
+            # A graph reads the rows that it was captured with, and a later pass may find fp16 too coarse.
+            run((*kind, rows is self.executor), partial(self._replayed_step, rows.points, *kind))
             yield
 
     def _replayed_step(self, points: Points, closing: bool, moves: bool, batch: Batch, inputs: Array) -> None:
-        assert self.backend.replay
         self._learn(batch, inputs[:1], closing)
         if moves:
-            survey = self.backend.subclusters.turn(self.clusters)
-            chosen = self.backend.replay.choose_moves(points, self.clusters, survey, self.plan.trust)
-            self.backend.subclusters.move(self.clusters, chosen, survey[3], inputs[1:])
+            rearrange_on_device(self.backend, points, self.clusters, self.plan.trust, inputs[1:])
 
     def _learn(self, batch: Batch, gain: float | Array, closing: bool) -> None:
         clusters, state = self.clusters, self.state
@@ -193,6 +191,9 @@ def _full_passes(
 ) -> tuple[Array, int]:
     """Lloyd's iterations with moves, until no move pays and the loss changes by less than the fraction `tol`."""
     backend, state = executor.backend, LoopState(centres=centres, loss=math.inf, **planes._asdict())
+    replays = plan.full_passes > 1 and ReplayedPasses.suit(executor)
+    if replays and (passes := ReplayedPasses(executor, len(centres))).can_search:
+        return _replayed_full_passes(executor, passes, state, plan.full_passes, tol, spherical, seed, progress)
     for number in resumable(state, plan.full_passes, backend):
         planes = Planes(state.normals, state.offsets)
         add = partial(_add_batch, state.centres, planes, None, 1.0, 0.0, None)
@@ -204,6 +205,52 @@ def _full_passes(
         loss, before = float(_totals(subclusters)[LOSS]), state.loss
         state.loss, state.done = loss, not moved and abs(before - loss) <= tol * loss
         progress(1)
+    return state.centres, state.iterations
+
+
+def _replayed_full_passes(
+    executor: Any,
+    passes: ReplayedPasses,
+    state: LoopState,
+    limit: int,
+    tol: float,
+    spherical: bool,
+    seed: int,
+    progress: Callable[[float], None],
+) -> tuple[Array, int]:
+    """The same, each as one graph. Passes after the last go on with a copy of the centres, and do not count."""
+    backend, xp, (k, d) = executor.backend, executor.backend.xp, state.centres.shape
+    counted, done, centres, last_loss = passes.counted, passes.done, xp.empty((k, d)), xp.empty(1)
+    normals = xp.empty((passes.length, d))  # for the moves of a burst
+
+    def step(moves: bool) -> None:
+        clusters = Clusters(Subclusters.zeros(xp, k, d), centres, Planes(state.normals, state.offsets), spherical)
+        executor.fold(partial(_add_batch, centres, clusters.planes, None, 1.0, 0.0, None), clusters.subclusters)
+        backend.subclusters.update(clusters)
+        loss = clusters.subclusters.tallies[:, LOSS].sum()
+        settled = xp.abs(last_loss - loss) <= tol * loss
+        if moves:
+            normal = normals[counted % len(normals)][0]
+            settled &= rearrange_on_device(backend, executor.points, clusters, 1.0, normal)[0, 0] < 0
+        counts = done == 0
+        xp.copyto(state.centres, centres, where=counts)
+        xp.copyto(last_loss, loss, where=counts)
+        counted[...] += counts
+        done[...] |= settled
+
+    for first in resumable(state, limit, backend):
+        if not passes.seen:
+            centres[...] = state.centres
+            last_loss[...] = state.loss
+            state.loss = last_loss
+        burst = passes.burst(first, limit)
+        drawn = [random_normal(centres, np.random.default_rng([seed, number, 1])) for number in burst]
+        normals[: len(burst)] = backend.asarray(np.array(drawn))
+        for number in burst:
+            moves = number + 1 < limit and k > 1
+            passes.run(moves, partial(step, moves))
+        progress(count := passes.wait(state))
+        state.iterations += count - 1  # `resumable` adds the last.
     return state.centres, state.iterations
 
 

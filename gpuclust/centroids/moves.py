@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.protocol import Array, Backend, Detail
+from gpuclust.backend.protocol import Array, Backend, Detail, Points
 from gpuclust.backend.subcluster_protocol import TINY, Clusters, Planes
 from gpuclust.centroids.steps import row_dots
 
@@ -33,6 +33,15 @@ def rearrange(backend: Backend, clusters: Clusters, trust: float, random: np.ran
         normal = backend.asarray(random_normal(clusters.centres, random))
         backend.subclusters.move(clusters, backend.asarray(moves), survey[3], normal)
     return moves.shape[1]
+
+
+def rearrange_on_device(backend: Backend, points: Points, clusters: Clusters, trust: float, normal: Array) -> Array:
+    """The same with no wait, for a replayed step over these points. Returns the moves, padded with -1."""
+    assert backend.replay
+    survey = backend.subclusters.turn(clusters)
+    moves = backend.replay.choose_moves(points, clusters, survey, trust)
+    backend.subclusters.move(clusters, moves, survey[3], normal)
+    return moves
 
 
 def random_normal(centres: Array, random: np.random.Generator) -> np.ndarray:

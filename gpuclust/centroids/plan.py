@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuclust.data.executor import Executor, ResidentExecutor
 
-# Work that any fit may spend on a lower loss, in the units of `_row_work`: about 30 ms on two cores.
+# Work that any fit may spend on a lower loss, in the units of `row_work`: about 30 ms on two cores.
 SPARE_WORK = 2e9
 # Each batch has a fixed cost, so a fit of SPARE_WORK makes at most this many, and larger fits only somewhat more.
 STEPS = 40
@@ -31,10 +31,10 @@ class Plan(NamedTuple):
 
 def affordable_passes(n: int, d: int, k: int) -> int:
     """How many passes fit in SPARE_WORK."""
-    return int(SPARE_WORK / (n * _row_work(d, k)))
+    return int(SPARE_WORK / (n * row_work(d, k)))
 
 
-def _row_work(d: int, k: int) -> int:
+def row_work(d: int, k: int) -> int:
     """The cost of assigning one row. The 40 and 30 stand for the fixed costs of a row and of a pair."""
     return (k + 40) * (d + 30)
 
@@ -49,7 +49,7 @@ def plan_fit(executor: Executor, k: int, max_iter: int) -> Plan:
     exchanges = (3 if n < 200 * k else 1) if n < 1000 * k and isinstance(executor, ResidentExecutor) else 0
     loose = k >= MANY_CENTRES
     passes, affordable = min(_mini_passes(n, d, k, exchanges > 0, loose), max_iter), affordable_passes(n, d, k)
-    work = passes * n * _row_work(d, k) / SPARE_WORK
+    work = passes * n * row_work(d, k) / SPARE_WORK
     steps = STEPS * (1 + few) * max(work, 1) ** (1 / 3)
     batches = math.ceil(n / max(window * 0.75, passes * n / steps, 256, executor.min_batch_rows))
     if k == 1 or batches < 2 or (d <= 8 and affordable > 10):

@@ -1,4 +1,4 @@
-"""Batches that a GPU draws by itself, so that a step over one is a single CUDA graph (as in e-means).
+"""Batches that a GPU draws by itself, and passes that it ends by itself, each a single CUDA graph (as in e-means).
 
 A graph's pointers and sizes are fixed. So a pass first uploads what differs between its batches, and a counter on the
 device tells each launch which batch is its own. The batches are those of `ResidentExecutor.batches`.
@@ -10,11 +10,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array
 from gpuclust.backend.subcluster_protocol import ReplayPrimitives
+from gpuclust.centroids.plan import row_work
+from gpuclust.data.checkpoint import LoopState
 from gpuclust.data.executor import Batch, BatchSampler, Chunk, ChunkBatch, Executor, ResidentExecutor, batch_order
 
 Step = Callable[[Batch, Array], None]  # It takes a batch, and that batch's line of the inputs.
+# Passes that are launched after the last one are wasted. So the host looks after this many, or after this much
+# `row_work`, which is meant to take several times as long as a wait. No card has timed either.
+MAX_BURST, BURST_WORK = 8, 4e10
 
 
 class ReplayedBatches:
@@ -61,3 +67,31 @@ class ReplayedBatches:
             np.add(place, 1, out=place)
 
         self.run((key, size), draw_and_step)
+
+
+class ReplayedPasses:
+    """Full passes, launched in bursts with one wait each. The device counts them, and stops counting once done."""
+
+    @staticmethod
+    def suit(executor: Any) -> bool:
+        replay = executor.backend.replay
+        is_dense = isinstance(executor, ResidentExecutor) and not executor.is_sparse
+        return bool(replay and is_dense and replay.has_room(executor.shape[0]))
+
+    def __init__(self, executor: Any, k: int) -> None:
+        (n, d), backend = executor.shape, executor.backend
+        self.run, self.can_search = backend.replay.recorder(), backend.replay.never_waits(executor.points, n, k)
+        self.length = int(min(max(BURST_WORK / (n * row_work(d, k)), 1), MAX_BURST)) if self.can_search else 1
+        self.status = backend.xp.zeros(2, np.int64)
+        self.counted, self.done = self.status[:1], self.status[1:]  # A step updates these.
+        self.seen = 0
+
+    def burst(self, first: int, limit: int) -> range:
+        """The numbers of the passes to launch next."""
+        return range(first, min(first + self.length, limit))
+
+    def wait(self, state: LoopState) -> int:
+        """Set `state.done`, and return how many passes of the burst have counted."""
+        before, (self.seen, done) = self.seen, to_host(self.status).tolist()
+        state.done = bool(done)
+        return self.seen - before

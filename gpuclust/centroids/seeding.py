@@ -18,6 +18,8 @@ from gpuclust.data.inputs import as_dataset
 from gpuclust.errors import RowError
 
 MAX_SPARSE_ROWS_PER_CENTRE = 100
+# Where a round has no trials, a GPU draws this many times the rows that it wants, and takes the first distinct ones.
+OVERDRAW = 4
 
 
 def first_centres(
@@ -65,6 +67,11 @@ def kmeans_plus_plus(
     sample: ResidentExecutor, k: int, random: np.random.Generator, growth: float, trials: int, first: int = 1
 ) -> np.ndarray:
     """The numbers of k rows. After the `first`, a round adds the fraction `growth`, from `trials` candidates each."""
+    if sample.backend.replay and not sample.is_sparse and k > first:
+        before = random.bit_generator.state
+        if (seeds := _without_waits(sample, k, random, growth, trials, first)) is not None:
+            return seeds
+        random.bit_generator.state = before
     points, n = sample.points, sample.shape[0]
     weights = np.ones(n) if sample.weights is None else sample.weights
 
@@ -77,7 +84,7 @@ def kmeans_plus_plus(
     squared = np.full(n, np.inf)
     while len(chosen) < k:
         squared = np.minimum(squared, distances_to(new)[1])
-        wanted = min(k - len(chosen), math.ceil(growth * len(chosen)))
+        wanted = _wanted(len(chosen), k, growth)
         new = _draw(squared * weights, wanted * trials, random)
         if not len(new):  # Every row is on a centre: the rest can only be copies.
             new = np.resize(chosen, k - len(chosen))
@@ -87,6 +94,50 @@ def kmeans_plus_plus(
             new = new[np.argsort(-savings, kind="stable")[:wanted]]
         chosen = np.concatenate([chosen, new])
     return chosen
+
+
+def _without_waits(
+    sample: ResidentExecutor, k: int, random: np.random.Generator, growth: float, trials: int, first: int
+) -> np.ndarray | None:
+    """The same rounds on a GPU, with all random numbers drawn up front. None if one drew too few distinct rows.
+
+    With several trials these are the host's random numbers, so both choose the same rows but for ties.
+    """
+    backend, points, weights = sample.backend, sample.points, sample.chunk.weights
+    xp, device, n = backend.xp, backend.replay, sample.shape[0]
+    assert device
+    sizes, ends = [first], [first]
+    while ends[-1] < k:
+        sizes.append(_wanted(ends[-1], k, growth))
+        ends.append(ends[-1] + sizes[-1])
+    tries = [1] + [trials] * (len(sizes) - 1)
+    draws = [
+        np.sort(1 - random.random(size * each)) if each > 1 or size == 1 else 1 - random.random(size * OVERDRAW)
+        for size, each in zip(sizes, tries, strict=True)
+    ]
+    quantiles = backend.asarray(np.concatenate(draws))
+    chosen = xp.zeros(k + 1, np.int64)  # The last entry reports a shortage, so that one download brings both.
+    odds = xp.ones(n) if weights is None else weights
+    squared = xp.full(n, np.inf)
+    used = 0
+    for size, end, each, count in zip(sizes, ends, tries, map(len, draws), strict=True):
+        drawn, new = device.draw_rows(odds, quantiles[used : used + count], size, chosen[k:]), chosen[end - size : end]
+        used += count
+        if each > 1:
+            found = points.nearest(points.take(drawn), detail=Detail.DISTANCES)
+            device.keep_best(drawn, found, squared, weights, new)
+        else:
+            new[...] = drawn[:size]
+        if end < k:
+            to_new = points.nearest(points.take(new), detail=Detail.DISTANCES).squared
+            squared = xp.minimum(squared, to_new)
+            odds = squared if weights is None else squared * weights
+    seeds = to_host(chosen)
+    return None if seeds[k] else seeds[:k]
+
+
+def _wanted(chosen: int, k: int, growth: float) -> int:
+    return min(k - chosen, math.ceil(growth * chosen))
 
 
 def _draw(odds: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

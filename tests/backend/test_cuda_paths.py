@@ -241,7 +241,7 @@ def test_dense_blobs_are_joined_by_whole_nodes(cuda, force_route, spread):
 
 
 @pytest.mark.parametrize("d", [2, 40])
-def test_the_filter_and_the_tree_leave_little_to_refine(emulator, monkeypatch, d):
+def test_the_filter_and_the_tree_leave_little_to_refine(emulator, monkeypatch, force_route, d):
     """Every test of results would pass with a bound that ruled out nothing."""
     backend, random = get_backend("cuda"), np.random.default_rng(0)
     points = backend.points(random.normal(size=(4096 if d == 2 else 600, d)) + 1000)
@@ -250,6 +250,7 @@ def test_the_filter_and_the_tree_leave_little_to_refine(emulator, monkeypatch, d
         sides = (tree.highs - tree.lows).get()[:, :128]
         assert np.median(sides.max(axis=0)) < 0.5
         return
+    force_route("cuda close calls", "host")
     counted, item = [], backend.xp.ndarray.item
     monkeypatch.setattr(backend.xp.ndarray, "item", lambda counter: counted.append(item(counter)) or counted[-1])
     points.nearest(backend.asarray(random.normal(size=(300, d)) + 1000))

@@ -1,10 +1,11 @@
-"""k-means with each batch as one CUDA graph, and its inverted file at large k."""
+"""k-means on the device: seeding, each batch and pass as one CUDA graph, and its inverted file at large k."""
 
 import itertools
 
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from sklearn import cluster
 from sklearn.datasets import make_blobs
 
 import gpuclust
@@ -12,9 +13,11 @@ from gpuclust import KMeans
 from gpuclust.backend import get_backend
 from gpuclust.backend.protocol import Detail
 from gpuclust.backend.subcluster_protocol import Clusters
-from gpuclust.centroids.moves import _choose_moves
+from gpuclust.centroids.moves import _choose_moves, random_normal, rearrange_on_device
 from gpuclust.centroids.plan import Plan
-from gpuclust.centroids.replayed import ReplayedBatches
+from gpuclust.centroids.replayed import ReplayedBatches, ReplayedPasses
+from gpuclust.centroids.seeding import kmeans_plus_plus
+from gpuclust.data.executor import ResidentExecutor
 
 pytestmark = pytest.mark.cuda
 
@@ -88,6 +91,149 @@ def test_a_replayed_fit_resumes_in_the_middle_of_a_pass(cuda, monkeypatch, tmp_p
     with gpuclust.checkpointing(tmp_path / "saved"):
         np.testing.assert_array_equal(fit(X, "cuda").cluster_centers_, expected.cluster_centers_)
     assert next(calls) == 3 * 7 + 1
+
+
+def test_graphs_leave_the_fp16_rows_when_those_become_too_coarse(cuda, monkeypatch, force_route):
+    planned(monkeypatch, 4, passes=3)
+    X = make_blobs(240, 12, centers=12, cluster_std=0.002, center_box=(-100, 100), random_state=0)[0]
+    quantized, answers = ResidentExecutor.quantized, []
+
+    def in_the_first_pass(executor, _tolerance):
+        answers.append(quantized(executor, 0 if answers else np.inf))
+        return answers[-1]
+
+    monkeypatch.setattr(ResidentExecutor, "quantized", in_the_first_pass)
+    replayed = fit(X, "cuda")
+    assert answers[0] is not answers[1]
+    answers.clear()
+    force_route("cuda steps", "launches")
+    np.testing.assert_array_equal(replayed.cluster_centers_, fit(X, "cuda").cluster_centers_)
+
+
+def seeds(device, X, k, weights=None, growth=0.5, trials=4, first=1, seed=0):
+    backend = get_backend(device)
+    rows = ResidentExecutor(backend, backend.points(X), X.dtype, weights)
+    return kmeans_plus_plus(rows, k, np.random.default_rng(seed), growth, trials, first)
+
+
+@pytest.mark.parametrize(("d", "weighted"), [(2, True), (12, False)])
+def test_seeding_chooses_the_cpus_rows_with_waits_that_do_not_grow(emulator, d, weighted):
+    random, waits = np.random.default_rng(0), []
+    X, weights = random.normal(size=(700, d)), random.integers(3, size=700).astype(float) if weighted else None
+    for k in (2, 2, 40):  # The first call also opens the device.
+        emulator.counts.clear()
+        np.testing.assert_array_equal(seeds("cuda", X, k, weights), seeds("cpu", X, k, weights))
+        waits.append([emulator.counts[name] for name in ("synchronisations", "uploads", "downloads")])
+    assert waits[1] == waits[2]
+
+
+def test_seeding_without_trials_draws_distinct_rows_as_good_as_the_cpus(cuda):
+    X, losses = make_blobs(400, 2, centers=30, cluster_std=0.3, random_state=0)[0], {"cpu": 0, "cuda": 0}
+    for device, seed in itertools.product(losses, range(20)):
+        chosen = seeds(device, X, 60, None, 2, 1, 3, seed)
+        assert len(set(chosen)) == 60
+        losses[device] += cdist(X, X[chosen], "sqeuclidean").min(axis=1).sum()
+    assert losses["cuda"] < 1.1 * losses["cpu"]
+
+
+@pytest.mark.parametrize("X", [np.repeat(np.eye(3), 5, axis=0), 10.0 ** np.arange(12)[:, None]])
+def test_seeding_that_runs_short_of_distinct_rows_is_done_as_on_the_cpu(cuda, X):
+    np.testing.assert_array_equal(*(seeds(device, X, 12) for device in ("cuda", "cpu")))
+
+
+@pytest.mark.parametrize(
+    ("d", "weighted", "empty", "max_iter", "counted_on"),
+    [(2, True, 0, 300, None), (2, True, 2, 11, None), (12, False, 2, 5, "device"), (12, False, 0, 3, "host")],
+)
+def test_replayed_lloyd_follows_scikit_learn(cuda, monkeypatch, force_route, d, weighted, empty, max_iter, counted_on):
+    if counted_on == "host":
+        monkeypatch.setattr("gpuclust.backend.cuda.tuning.MAX_MASK_FRACTION", 1e-9)
+    if counted_on:
+        force_route("cuda nearest", "fp16 filter")
+        force_route("cuda close calls", counted_on)
+    force_route("cuda steps", "graphs")
+    random = np.random.default_rng(1)
+    X = random.normal(size=(900 if d == 2 else 200, d))
+    weights, init = random.random(len(X)) if weighted else None, X[:9] + 100 * (np.arange(9) < empty)[:, None]
+    options = {"n_clusters": 9, "init": init, "max_iter": max_iter, "tol": 0, "n_init": 1}
+    ours = KMeans(algorithm="lloyd", device="cuda", **options).fit(X, None, weights)
+    theirs = cluster.KMeans(**options).fit(X, None, weights)
+    np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-10)
+    assert ours.n_iter_ == theirs.n_iter_ >= min(max_iter, 17)
+
+
+@pytest.mark.parametrize(("metric", "max_iter"), [("euclidean", 300), ("cosine", 300), ("euclidean", 3)])
+def test_replayed_full_passes_end_where_the_hosts_loop_does(cuda, monkeypatch, force_route, metric, max_iter):
+    force_route("cuda steps", "graphs")
+    X, weights = make_blobs(300, 4, centers=12, random_state=0)[0], np.random.default_rng(0).random(300)
+    ours, on_cpu = (fit(X, device, weights, metric=metric, max_iter=max_iter) for device in ("cuda", "cpu"))
+    assert ours.inertia_ == pytest.approx(on_cpu.inertia_, rel=1e-3)
+
+    # Of two centres that are each other's nearest, rounding decides which moves, so both loops get the device's choice.
+    def rearrange(backend, clusters, trust, random):
+        normal = backend.asarray(random_normal(clusters.centres, random))
+        return int((rearrange_on_device(backend, backend.points(X), clusters, trust, normal)[0] >= 0).sum())
+
+    monkeypatch.setattr("gpuclust.centroids.few_pass.rearrange", rearrange)
+    monkeypatch.setattr(ReplayedPasses, "suit", lambda _executor: False)
+    theirs = fit(X, "cuda", weights, metric=metric, max_iter=max_iter)
+    np.testing.assert_array_equal(ours.cluster_centers_, theirs.cluster_centers_)
+    assert ours.n_iter_ == theirs.n_iter_
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "lloyd"])
+def test_a_pass_is_one_graph_launch_and_eight_share_a_wait(emulator, algorithm):
+    X, counts = np.random.default_rng(0).normal(size=(900, 2)) ** 3, []
+    for passes in (1, 8, 16):  # The first fit also opens the device.
+        emulator.counts.clear()
+        assert fit(X, "cuda", algorithm=algorithm, max_iter=passes, tol=0).n_iter_ == passes
+        counts.append(emulator.counts.copy())
+    more = counts[2] - counts[1]
+    assert (more["graph launches"], more["synchronisations"], more["launches"]) == (8, 1, 0)
+    assert more["operations"] <= 1 and more["uploads"] <= 1 and counts[1]["synchronisations"] <= 8
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "lloyd"])
+def test_replayed_passes_resume_and_run_as_plain_launches(cuda, monkeypatch, tmp_path, force_route, algorithm):
+    X = np.random.default_rng(0).normal(size=(900, 2)) ** 3
+    options = {"algorithm": algorithm, "max_iter": 12, "tol": 0}
+    expected, wait, calls = fit(X, "cuda", **options), ReplayedPasses.wait, itertools.count()
+
+    def wait_until_the_second(*given):
+        if next(calls) == 1:
+            raise KeyboardInterrupt
+        return wait(*given)
+
+    monkeypatch.setattr(ReplayedPasses, "wait", wait_until_the_second)
+    with pytest.raises(KeyboardInterrupt), gpuclust.checkpointing(tmp_path / "saved", seconds=0):
+        fit(X, "cuda", **options)
+    force_route("cuda steps", "launches")
+    with gpuclust.checkpointing(tmp_path / "saved"):
+        resumed = fit(X, "cuda", **options)
+    np.testing.assert_array_equal(resumed.cluster_centers_, expected.cluster_centers_)
+    assert (resumed.n_iter_, next(calls)) == (12, 3)
+
+
+@pytest.mark.parametrize(("counted_on", "waits"), [("device", 0), ("host", 1)])
+@pytest.mark.parametrize("capability", [86, 90])
+def test_close_calls_are_exact_wherever_they_are_counted(
+    emulator, monkeypatch, force_route, counted_on, waits, capability
+):
+    monkeypatch.setattr("gpuclust.backend.cuda.tuning.ENOUGH_WARPS", 8)  # Each warp then searches for several rows.
+    emulator.capability = capability
+    force_route("cuda nearest", "fp16 filter")
+    force_route("cuda close calls", counted_on)
+    random, backend = np.random.default_rng(0), get_backend("cuda")
+    # Only the rows around the three close centres need a second search, and they fill less than one of three blocks.
+    centres = 10 * random.normal(size=(8, 12))
+    centres[:3] = centres[0] + 1e-6 * random.normal(size=(3, 12))
+    X = centres[random.integers(8, size=300)] + random.normal(size=(300, 12))
+    points, on_device = backend.points(X), backend.asarray(centres)
+    points.quantized()
+    emulator.counts.clear()
+    labels = points.nearest(on_device).labels
+    assert emulator.counts["synchronisations"] == waits
+    np.testing.assert_array_equal(labels.get(), cdist(X, centres).argmin(axis=1))
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -256,7 +256,7 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
         max_passes = plan.mini_passes + plan.full_passes if is_planned else self.max_iter
         with progress_bar("k-means", max_passes + 1, self.verbose) as progress:
             centres, passes = self._train(executor, plan, random, progress)
-            run = self._label(executor, to_host(centres.astype(result_dtype(executor.dtype))), passes)
+            run = self._label(executor, centres.astype(result_dtype(executor.dtype)), passes)
             if cap is None or np.bincount(run.labels).max() <= cap:
                 return run
             assert isinstance(executor, ResidentExecutor)
@@ -281,15 +281,15 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
             return hartigan(executor, centres, k, self.max_iter, self.tol, spherical, seed, progress)
         return few_pass(executor, centres, plan, self.tol, typical_loss, spherical, seed, progress)
 
-    def _label(self, executor: Executor, centres: np.ndarray, passes: int) -> _Run:
+    def _label(self, executor: Executor, centres: Array, passes: int) -> _Run:
         """Exact labels for the centres as they are returned. Under "auto", empty clusters take the farthest rows."""
         for rounds_left in reversed(range(REFILL_ROUNDS if self.algorithm == "auto" else 1)):
             labels, squared = assign(executor, self._on_device(centres, executor.backend))
             empty = np.flatnonzero((mass := _masses(labels, executor.weights, len(centres))) == 0)
             if not (rounds_left and len(empty) and len(far := farthest_rows(squared, executor.weights, len(empty)))):
                 break
-            centres[empty[: len(far)]] = to_host(executor.take(far))
-        return _Run(self._loss(squared, executor.weights), centres, labels, squared, mass, passes)
+            centres[executor.backend.asarray(empty[: len(far)])] = executor.take(far)
+        return _Run(self._loss(squared, executor.weights), to_host(centres), labels, squared, mass, passes)
 
     def _search(self, X: Any, detail: Detail, sample_weight: Any = None) -> tuple[tuple[np.ndarray, ...], Any]:
         with self._predicting() as backend:
@@ -297,7 +297,7 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
             step = partial(label_rows, self._on_device(self.cluster_centers_, backend), detail)
             return executor.map(step), executor.weights
 
-    def _on_device(self, centres: np.ndarray, backend: Backend) -> Array:
+    def _on_device(self, centres: Array, backend: Backend) -> Array:
         """Centres in float64. Directions get their unit length back, which rounding to float32 has spoilt."""
         wide = backend.asarray(centres).astype(np.float64)
         return wide / backend.xp.sqrt(squared_lengths(backend.xp, wide))[:, None] if self._spherical else wide

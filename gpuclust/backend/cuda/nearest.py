@@ -9,9 +9,10 @@ from gpuclust.backend.cuda.fp16_filter import FilterJob, FilterKernel
 from gpuclust.backend.cuda.launch import LANES, Kernel, Struct
 from gpuclust.backend.cuda.memory import scratch_bytes
 from gpuclust.backend.cuda.rows import Rows
-from gpuclust.backend.cuda.tuning import ENOUGH_WARPS, MAX_DIRECT_FEATURES, TILE_SIDE, float32_first
+from gpuclust.backend.cuda.tuning import ENOUGH_WARPS, MAX_DIRECT_FEATURES, TILE_SIDE, close_calls_route, float32_first
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.protocol import Array, Assignment, Detail
+from gpuclust.backend.routes import take_route
 
 # The sizes, for each row, of `Top2` and `RowsToRefine` in kernels/nearest.cu, and of `TwoNearest`.
 TOP2_WORDS, REFINE_BYTES, TWO_NEAREST_BYTES = 5, 24, 24
@@ -50,7 +51,7 @@ def by_tiles(rows: Rows, numbers: Array | None, centres: Array, penalties: Array
 def by_filter(
     rows: Rows | None, codes: Codes, numbers: Array | None, centres: Array, penalties: Array | None, out: Assignment
 ) -> None:
-    """Fill `out` exactly from `rows`, which waits for the GPU. If they are None, with the filter's estimates."""
+    """Fill `out` exactly from `rows`. If they are None, with the filter's estimates."""
     n, exact_centres = len(out.labels), Rows(centres)
     columns = encode(exact_centres, None, codes.scaling, as_columns=True, penalties=penalties)
     job = FilterJob(codes, numbers, n, columns)
@@ -67,18 +68,23 @@ def by_filter(
         if rows is None:
             ESTIMATE.over_threads(count, job, top2, described)
             continue
-        counter, pruning_radii = cupy.zeros(1, np.uint32), cupy.empty(count)
-        places, row_numbers = cupy.empty((2, count), np.int64)
+        counter, listed = cupy.zeros(1, np.uint32), cupy.zeros((3, count), np.int64)
+        places, row_numbers, pruning_radii = listed[0], listed[1], listed[2].view(np.float64)
         to_refine = Struct(counter, places, row_numbers, pruning_radii)
         rows_in_warp = min(-(-count // ENOUGH_WARPS), LANES)
         warps, exact = -(-count // rows_in_warp), (rows, exact_centres, penalties)
         if out.runner_up is None and float32_first():
             SETTLE.over_warps(warps, job, top2, *exact, rows_in_warp)
         REFINE.over_warps(warps, job, top2, described, *exact, rows_in_warp, to_refine)
-        if unresolved := counter.item():
-            # A third centre may matter to these rows: filter them again, and refine every candidate.
+        if len(centres) <= 2:
+            continue
+        # A third centre may matter to the listed rows: filter them again, and refine every candidate.
+        preferred = close_calls_route(count, len(centres), rows.n_features, scratch_bytes())
+        on_device = take_route("cuda close calls", preferred, {preferred, "host"}) == "device"
+        if unresolved := count if on_device else counter.item():
             search = BruteForceSearch(rows, codes, row_numbers[:unresolved], exact_centres, Metric())
-            search.against(None, columns, "NearestTwo", Struct(described, places, penalties), pruning_radii)
+            arguments = Struct(described, places, penalties)
+            search.against(None, columns, "NearestTwo", arguments, pruning_radii, listed=counter if on_device else None)
 
 
 def squared_to(rows: Rows, numbers: Array | None, centres: Array, labels: Array) -> Array:

@@ -1,4 +1,4 @@
-"""`ReplayPrimitives`: steps of k-means as CUDA graphs, and the choice of moves that they need. See kernels/moves.cu."""
+"""`ReplayPrimitives`: steps of k-means as CUDA graphs, and its choices. See kernels/moves.cu and seeding.cu."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -8,16 +8,23 @@ import numpy as np
 
 from gpuclust.backend.cuda import nearest, tuning
 from gpuclust.backend.cuda.codes import encode
-from gpuclust.backend.cuda.launch import Kernel, Struct, current_card
+from gpuclust.backend.cuda.launch import Kernel, Struct
+from gpuclust.backend.cuda.memory import scratch_bytes
 from gpuclust.backend.cuda.points import CudaPoints, CudaQuantizedPoints
 from gpuclust.backend.cuda.rows import Rows
-from gpuclust.backend.protocol import Array, Detail
+from gpuclust.backend.protocol import Array, Assignment, Detail
 from gpuclust.backend.routes import take_route
 from gpuclust.backend.subcluster_protocol import Clusters
 
 SORT = Kernel("moves.cu", "sort_values")
 MAKE_OFFERS = Kernel("moves.cu", "make_offers", threads=128)
 PAIR_UP = Kernel("moves.cu", "pair_up", threads=32)
+DRAW = Kernel("seeding.cu", "draw_rows")
+SUM_SAVINGS = Kernel("seeding.cu", "sum_savings", threads=128)
+KEEP_BEST = Kernel("seeding.cu", "keep_best")
+
+# About what the temporaries of a step take for each row. A graph keeps them all.
+KEPT_ROW_BYTES = 128
 
 
 class Recorder:
@@ -66,14 +73,22 @@ recorder = Recorder
 def never_waits(points: CudaPoints, rows: int, k: int) -> bool:
     if isinstance(points, CudaQuantizedPoints):
         return tuning.estimate_route(rows, k) != "ivf"
-    return tuning.nearest_route(rows, k, points.shape[1], current_card()) == "direct"
+    if (d := points.shape[1]) <= tuning.MAX_DIRECT_FEATURES:
+        return has_room(rows)
+    _ = points.codes  # They are made on first use, which waits.
+    return tuning.close_calls_route(max(rows, k), k, d, scratch_bytes()) == "device"
+
+
+def has_room(rows: int) -> bool:
+    return rows * KEPT_ROW_BYTES <= scratch_bytes()
 
 
 def choose_moves(points: CudaPoints, clusters: Clusters, survey: Array, trust: float) -> Array:
     centres, k = clusters.centres, len(clusters.centres)
     near = nearest.empty_assignment(k, Detail.RUNNER_UP)
-    if isinstance(points, CudaQuantizedPoints):
-        nearest.by_filter(None, encode(Rows(centres), None, points.codes.scaling), None, centres, None, near)
+    if points.shape[1] > tuning.MAX_DIRECT_FEATURES:
+        exact = None if isinstance(points, CudaQuantizedPoints) else Rows(centres)
+        nearest.by_filter(exact, encode(Rows(centres), None, points.codes.scaling), None, centres, None, near)
     else:
         nearest.direct(Rows(centres), None, centres, None, near)
 
@@ -86,3 +101,17 @@ def choose_moves(points: CudaPoints, clusters: Clusters, survey: Array, trust: f
     moves = cupy.full((3, k // 2), -1, np.int64)
     PAIR_UP.launch(1, offers, orders[2], cupy.zeros(k, bool), moves)
     return moves
+
+
+def draw_rows(odds: Array, quantiles: Array, wanted: int, shortage: Array) -> Array:
+    n, count = len(odds), len(quantiles)
+    scratch = cupy.empty(n), cupy.empty(n, np.int32), cupy.empty(count, np.int64)
+    distinct = cupy.empty(count, np.int64)
+    DRAW.launch(1, Struct(odds, quantiles, *scratch, distinct, shortage, n, count, wanted))
+    return distinct
+
+
+def keep_best(candidates: Array, found: Assignment, squared: Array, weights: Array | None, best: Array) -> None:
+    savings = cupy.empty(len(candidates))
+    SUM_SAVINGS.launch(len(candidates), Struct(*found), squared, weights, len(squared), savings)
+    KEEP_BEST.over_warps(len(candidates), candidates, savings, len(candidates), len(best), best)

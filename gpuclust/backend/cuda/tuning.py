@@ -15,6 +15,9 @@ MAX_DIRECT_FEATURES = 8
 FILTER_OVERHEAD = 4e9
 MAX_TILE_RESULTS = (1 << 24) // 24  # partial results of 24 bytes, one for each row and tile of centres
 TILE_SIDE = 64  # SIDE in kernels/distance_tile.cuh
+# The filter's close calls are searched again. To do so without waiting for their number takes a mask for all rows,
+# which may have this fraction of the scratch memory. A larger search is long beside one wait. No card has timed this.
+MAX_MASK_FRACTION = 1 / 8
 
 # ---- Estimates of the nearest centre from an inverted file. No card has timed these. The scan of its buckets has no
 # tiles in shared memory, so it is taken to have an eighth of the filter's rate.
@@ -57,6 +60,12 @@ def nearest_route(n: int, k: int, d: int, card: Card) -> str:
     differences = round_up(n, TILE_SIDE) * round_up(k, TILE_SIDE) * (d + TILE_SIDE)
     few = differences <= FILTER_OVERHEAD / card.float64_slowness and n * -(-k // TILE_SIDE) <= MAX_TILE_RESULTS
     return "tiles" if few else "fp16 filter"
+
+
+def close_calls_route(n: int, k: int, d: int, scratch_bytes: int) -> str:
+    """Where the rows that need a second search are counted. A row's mask has 2 bits a centre, its results 128 bytes."""
+    small = n * max(round_up(k, 64) // 4 / MAX_MASK_FRACTION, 128) <= scratch_bytes
+    return "device" if small and n * k * d <= WORK_BETWEEN_WAITS else "host"
 
 
 def estimate_route(n: int, k: int) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.protocol import Array, Backend, Detail
+from gpuclust.backend.protocol import Array, Assignment, Backend, Detail
 from gpuclust.backend.selfcheck import Check, blobs
 from gpuclust.backend.subcluster_protocol import Clusters, Planes, Subclusters
 
@@ -30,6 +30,7 @@ def checks(n: int) -> Iterator[Check]:
     yield Check("steps of k-means", partial(_kmeans_steps, blobs(n, 37)))
     yield Check("a step of k-means as a CUDA graph", partial(_replayed_sums, blobs(n, 37)))
     yield Check("choice of centres to move", _moves)
+    yield Check("draws of k-means++", partial(_draws, 12 * n))
 
 
 def _near_ties(n: int, d: int) -> np.ndarray:
@@ -74,18 +75,38 @@ def _kmeans_steps(values: np.ndarray, backend: Backend) -> list[Array]:
 
 def _replayed_sums(values: np.ndarray, backend: Backend) -> list[Array]:
     points, xp = backend.points(values), backend.xp
+    centres = backend.asarray(values[:5], np.float64)
     sums, mass, turn = xp.zeros((5, values.shape[1])), xp.zeros(5), xp.zeros(1, np.int32)
 
     def step() -> None:
-        points.add_sums(sums, mass, (xp.arange(len(values), dtype=np.int32) // 7 + turn) % 5)
-        turn[...] += 1
+        points.add_sums(sums, mass, (points.nearest(centres).labels + turn) % 5)
+        xp.copyto(turn, turn + 1, where=mass.sum() > 0)
 
+    if backend.replay:
+        backend.replay.never_waits(points, len(values), 5)
     run: Any = backend.replay.recorder() if backend.replay else lambda _key, step: step()
     for _ in range(3):
         run(None, step)
     if getattr(run, "route", None) == "launches":
         raise RuntimeError("the capture failed, so k-means will run as plain launches")
     return [sums, mass]
+
+
+def _draws(n: int, backend: Backend) -> list[Array]:
+    """Odds and distances are whole numbers, so that every order of adding them gives the same sums."""
+    random, put = np.random.default_rng(0), backend.asarray
+    odds, quantiles = random.integers(4, size=n).astype(float), np.repeat(1 - random.random(150), 2)
+    labels, (squared, offered) = random.integers(300, size=n), random.integers(50, size=(2, n)).astype(float)
+    if backend.replay:
+        shortage, best = backend.xp.zeros(1, np.int64), backend.xp.empty(40, np.int64)
+        drawn = backend.replay.draw_rows(put(odds), put(quantiles), 151, shortage)
+        found = Assignment(put(labels, np.int32), put(offered), None, None)
+        backend.replay.keep_best(drawn, found, put(squared), put(odds), best)
+        return [drawn, shortage, best]
+    rows = list(dict.fromkeys(np.searchsorted(odds.cumsum(), quantiles * odds.sum())))
+    drawn = np.array(rows + rows[:1] * (300 - len(rows)))
+    savings = np.bincount(labels, np.maximum(squared - offered, 0) * odds, 300)
+    return [drawn, np.ones(1, np.int64), drawn[np.argsort(-savings, kind="stable")[:40]]]
 
 
 def _moves(backend: Backend) -> list[Array]:
