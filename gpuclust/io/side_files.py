@@ -91,7 +91,8 @@ def missing_shard(found: Found, pattern: str = "*") -> str | None:
             continue
         name, (start, end) = matches[0].string, matches[0].span(2)
         if fnmatch(f"{name[:start]}{number:0{end - start}}{name[end:]}", pattern):
-            return f"shard {number} of {total}, going by names such as {name}"
+            # If neither end is there, they may count from 0 or from 1.
+            return f"shard {number or f'0 or {total}'} of {total}, going by names such as {name}"
     return None
 
 
