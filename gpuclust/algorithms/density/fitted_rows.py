@@ -19,6 +19,7 @@ from gpuclust.backend.sparse_points import points_of
 from gpuclust.config import config_context
 from gpuclust.data.executor import Chunk
 from gpuclust.data.inputs import as_dataset
+from gpuclust.host.memory import copy_of
 from gpuclust.neighbors.index import check_chunk, index_of, open_index, precomputed_queries
 from gpuclust.persistence.state import saved
 from gpuclust.sklearn_private import POSITIVE_INTEGER, StrOptions, check_parameters
@@ -110,7 +111,10 @@ class RowKeeper(Estimator):
         """Keep the rows of the index, or none. The index itself is dropped, as it may fill a GPU."""
         values = None if index is None or index.points is None else index.points.values
         # A copy, since the caller may go on to change the array.
-        self._rows = None if values is None else to_host(values) if on_gpu(values) else values.copy()
+        if isinstance(values, np.ndarray):
+            self._rows = copy_of(values)
+        else:
+            self._rows = None if values is None else to_host(values) if on_gpu(values) else values.copy()
         self._cached_rows = None if self._rows is None else FittedRows(self._rows, self._metric())
 
     def _fitted_rows(self) -> FittedRows:

@@ -15,6 +15,7 @@ from gpuclust.backend.cpu.tile import workspace
 from gpuclust.backend.routes import take_route
 from gpuclust.config import thread_count
 from gpuclust.host.jit import kernel
+from gpuclust.host.memory import scratch_row
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_to_row
 from gpuclust.host.scaling import OVERFLOW
 from gpuclust.host.simd import PANEL
@@ -131,7 +132,7 @@ def refine(queries: CpuPoints, rows: np.ndarray, lists: np.ndarray, indexed: Cpu
     squared, found = np.empty(shape), np.empty(shape, np.int32)
 
     def run(a: int, b: int) -> None:
-        _refine(queries.rows, rows[a:b], lists, indexed.rows, np.empty(d), squared[a:b], found[a:b])
+        _refine(queries.rows, rows[a:b], lists, indexed.rows, scratch_row(d), squared[a:b], found[a:b])
 
     map_rows(run, len(rows), shape[1] * (d / 2 + 50))
     return squared, found

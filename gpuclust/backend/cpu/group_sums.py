@@ -23,7 +23,7 @@ from gpuclust.backend.cpu.real_tiles import (
 from gpuclust.backend.cpu.tuning import MAX_DIRECT_SUM_FEATURES
 from gpuclust.backend.group_sums import Groups, TileSums
 from gpuclust.host.jit import kernel
-from gpuclust.host.memory import aligned_zeros
+from gpuclust.host.memory import aligned_zeros, scratch_row
 from gpuclust.host.rows import Rows, dot, read_row
 from gpuclust.host.simd import lanes_at_most, load, splat, store
 from gpuclust.host.threads import MIN_TASK, map_blocks, map_rows
@@ -57,12 +57,12 @@ def euclidean_sums(left: CpuPoints, rows: Groups, right: CpuPoints, columns: Gro
 
     def pack(start: int, stop: int) -> None:
         into = panels[start // panel :], squares[start:]
-        _transpose(right.rows, columns.rows[start:stop], offset, scale, np.empty(d), *into)
+        _transpose(right.rows, columns.rows[start:stop], offset, scale, scratch_row(d), *into)
 
     def add_strip(start: int, stop: int) -> np.ndarray:
         lines = np.zeros((-(-(stop - start) // PRODUCT_LINES), d, PRODUCT_LINES), dtype)
         own = _Side(lines, np.empty(stop - start, dtype), rows.slots[start:stop] - rows.slots[start])
-        _transpose(left.rows, rows.rows[start:stop], offset, scale, np.empty(d), lines, own.squares)
+        _transpose(left.rows, rows.rows[start:stop], offset, scale, scratch_row(d), lines, own.squares)
         down = np.zeros((own.slots[-1] + 1, len(slots)), dtype)
         scratch = np.empty((PRODUCT_LINES, panel), dtype), np.zeros((stop - start, panel), dtype)
         _add_distances(own, _Side(panels, squares, slots), min_fraction, *scratch, of_rows[start:stop], down)

@@ -14,6 +14,7 @@ from gpuclust.backend.cpu.rows import CpuRows, keeps_codes
 from gpuclust.backend.cpu.sums import add_sums
 from gpuclust.backend.protocol import Assignment, Detail
 from gpuclust.backend.routes import take_route
+from gpuclust.host.memory import scratch_row
 from gpuclust.host.rows import CODES, Rows
 from gpuclust.host.scaling import OVERFLOW
 from gpuclust.host.threads import map_rows
@@ -56,7 +57,7 @@ class CpuPoints(CpuRows):
 
         def fill(start: int, stop: int) -> None:
             chosen = self.numbered(rows, start, stop)
-            nearest.squared_to(self.rows, chosen, centres, labels[start:stop], np.empty(d), out[start:stop])
+            nearest.squared_to(self.rows, chosen, centres, labels[start:stop], scratch_row(d), out[start:stop])
 
         map_rows(fill, len(labels), d + 20)
         return out

@@ -13,7 +13,7 @@ from gpuclust.backend.cpu.int8_filter import LENGTH, SLACK, SQUARE
 from gpuclust.backend.cpu.tile import penalise
 from gpuclust.backend.protocol import LARGEST_VALUE
 from gpuclust.host.jit import kernel
-from gpuclust.host.memory import aligned_zeros
+from gpuclust.host.memory import aligned_zeros, scratch_row
 from gpuclust.host.rows import DTYPES, Rows, are_one_run, dot, gather, read_row, read_run, rows_of
 from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW
 from gpuclust.host.threads import map_blocks, map_rows
@@ -109,10 +109,10 @@ class CpuRows:
     def encode(self, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
         d, (origin, scale) = rows.width, self.scaling
         chunks, padded = int8_filter.layout(d)
-        codes, terms = np.empty((count, padded), np.uint8), np.empty((count, 4), np.float32)
+        codes, terms = aligned_zeros(np.uint8, count, padded), np.empty((count, 4), np.float32)
 
         def encode(start: int, stop: int) -> None:
-            scratch = aligned_zeros(np.float64, d), aligned_zeros(np.float32, padded + 8)
+            scratch = scratch_row(d), aligned_zeros(np.float32, padded + 8)
             int8_filter.encode(rows, start, stop, origin, scale, chunks, codes, terms, *scratch)
 
         map_rows(encode, count, 1.5 * d + 100)

@@ -19,6 +19,7 @@ from gpuclust.backend.subcluster_protocol import (
     Subclusters,
 )
 from gpuclust.host.jit import REORDER, kernel
+from gpuclust.host.memory import scratch_row
 from gpuclust.host.rows import Rows, dot
 from gpuclust.host.threads import map_rows
 
@@ -38,7 +39,7 @@ def add_rows(
 
     def add(part: slice, low: int, high: int, sums: np.ndarray, mass: np.ndarray) -> None:
         entries = chosen[part], found.labels[part], gained[part]
-        _add(points.rows, entries, planes, low, high, sums, mass, np.empty(points.shape[1]))
+        _add(points.rows, entries, planes, low, high, sums, mass, scratch_row(points.shape[1]))
 
     mass = np.zeros(len(total.rows))
     in_fixed_order(add, len(chosen), len(planes.offsets), total.rows, mass)
@@ -60,7 +61,7 @@ def penalties(clusters: Clusters, weight: float) -> np.ndarray:
 def turn(clusters: Clusters) -> np.ndarray:
     k, d = clusters.centres.shape
     report = np.empty((4, k))
-    map_rows(lambda start, stop: _turn(clusters, start, stop, np.empty(d), np.empty(d), report), k, 4 * d + 40)
+    map_rows(lambda start, stop: _turn(clusters, start, stop, scratch_row(d), scratch_row(d), report), k, 4 * d + 40)
     return report
 
 

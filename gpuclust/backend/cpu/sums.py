@@ -8,6 +8,7 @@ import numpy as np
 from gpuclust.backend.cpu.tuning import MAX_PRIVATE_SUMS
 from gpuclust.config import thread_count
 from gpuclust.host.jit import kernel
+from gpuclust.host.memory import scratch_row
 from gpuclust.host.rows import Rows, prefetch_row, read_row
 from gpuclust.host.threads import map_blocks
 
@@ -23,7 +24,7 @@ def add_sums(
     given = np.empty(0) if weights is None else weights
 
     def add(part: slice, low: int, high: int, sums: np.ndarray, mass: np.ndarray) -> None:
-        _add(points, rows[part], labels[part], given[part], low, high, sums, mass, np.empty(points.width))
+        _add(points, rows[part], labels[part], given[part], low, high, sums, mass, scratch_row(points.width))
 
     in_fixed_order(add, len(rows), len(sums), sums, mass)
 

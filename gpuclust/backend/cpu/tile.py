@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.host.jit import kernel
+from gpuclust.host.memory import aligned_zeros, scratch_row
 from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW, TINY
 from gpuclust.host.simd import (
     PANEL,
@@ -39,9 +40,9 @@ def workspace(rows: int, columns: int, n_features: int) -> Workspace:
     """Scratch memory for tiles of up to `rows` x `columns`."""
     rows = -(-rows // ROWS) * ROWS
     # An odd number of cache lines to a row spreads a tile's rows over the cache's sets.
-    bounds = np.empty((rows, PANEL * (-(-columns // PANEL) | 1)), np.float32)
+    bounds = aligned_zeros(np.float32, rows, PANEL * (-(-columns // PANEL) | 1))
     floats = np.empty(rows * (n_features + 4), np.float32)
-    return Workspace(bounds, np.empty(rows), np.empty(n_features), floats, np.empty(rows, np.int64))
+    return Workspace(bounds, np.empty(rows), scratch_row(n_features), floats, np.empty(rows, np.int64))
 
 
 def penalise(squares: np.ndarray, penalties: np.ndarray, slack: float) -> None:

@@ -20,6 +20,7 @@ from gpuclust.backend.cpu.tile import PANEL, Workspace, rounded_down, workspace
 from gpuclust.backend.cpu.tuning import pair_cycles
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.host.jit import kernel
+from gpuclust.host.memory import scratch_row
 from gpuclust.host.reduced_distance import inlined, reduced_distance, reduced_distance_tile
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_to_row
 from gpuclust.host.scaling import TINY
@@ -91,8 +92,8 @@ def new_scratch(brute: BruteForce, block: int) -> Scratch:
         np.zeros(most, np.int64),
         np.empty(most, np.float32),
         np.empty(block),
-        np.empty(d),
-        np.empty(d),
+        scratch_row(d),
+        scratch_row(d),
         np.full(1, -1),
         np.empty((2, block), np.int64),
         workspace(block, len(brute.radii), d),

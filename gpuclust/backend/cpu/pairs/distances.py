@@ -12,6 +12,7 @@ from gpuclust.backend.cpu.tile import PANEL
 from gpuclust.backend.metric import Metric
 from gpuclust.backend.routes import take_route
 from gpuclust.host.jit import kernel
+from gpuclust.host.memory import scratch_row
 from gpuclust.host.reduced_distance import haversine, on_sphere, reduced_distance_tile
 from gpuclust.host.rows import Rows, gather, read_row, rows_of, squared_to_row
 from gpuclust.host.scaling import LONGEST_SQUARE, TINY, centre_and_scale
@@ -133,7 +134,7 @@ def _direct(metric: Metric, left: CpuRows, rows: np.ndarray, right: CpuRows, col
         source, columns = rows_of(places), np.arange(len(places))
     d = block.shape[1]
     reduced = np.empty((len(rows), PANEL * (-(-len(columns) // PANEL) | 1)))
-    reduced_distance_tile(metric.p, block, source, columns, np.empty(d), np.zeros((d, PANEL)), reduced)
+    reduced_distance_tile(metric.p, block, source, columns, scratch_row(d), np.zeros((d, PANEL)), reduced)
     if spherical:
         _mend_short_chords(*angles, reduced)
     return reduced
@@ -163,7 +164,7 @@ def _block_scaler(points: CpuRows, numbers: np.ndarray, step: int, scaling: Any,
     def scaled(start: int) -> _Scaled:
         chosen, d = numbers[start : start + step], points.shape[1]
         block = _Scaled(points.rows, chosen, np.empty((len(chosen), d), dtype), np.empty(len(chosen)))
-        _scale_rows(block, *scaling, np.empty(d))
+        _scale_rows(block, *scaling, scratch_row(d))
         return block
 
     return cache(scaled) if keeps else scaled
