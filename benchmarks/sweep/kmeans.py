@@ -71,10 +71,13 @@ def partial_fit(X, k):
     def learn(model, rows):
         for batch in np.array_split(rows, min(10, len(X) // (4 * k))):
             model.partial_fit(batch)
-        return labelled(single(X), single(model.cluster_centers_))
+        return model.cluster_centers_
+
+    def quality(*centres):
+        return losses(X)(*(labelled(single(X), single(each)) for each in centres))
 
     peers = {"MiniBatchKMeans": lambda: learn(cluster.MiniBatchKMeans(k, random_state=0), real(X))}
-    return Job(lambda: learn(gc.KMeans(k, random_state=0), X), peers, losses(X))
+    return Job(lambda: learn(gc.KMeans(k, random_state=0), X), peers, quality)
 
 
 @method("k-means", lambda d, k: min(linear(5e10)(d, k), 1e8 / k), (10, 100, 1000))

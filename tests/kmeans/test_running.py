@@ -128,14 +128,15 @@ print(has_int8_filter(), (model.labels_ == np.square(gaps).sum(axis=2).argmin(ax
 
 
 @pytest.mark.skipif(not WIDE_SUMS, reason="this CPU has no VNNI")
-def test_avx2_and_vnni_give_the_same_estimates():
+def test_avx2_and_both_kinds_of_vnni_find_the_same_centres():
     program = """
 import hashlib, numpy as np
 from gpuclust.backend.cpu.int8_tile import WIDE_SUMS
 from gpuclust.backend.cpu.points import CpuPoints
 X = np.random.default_rng(0).integers(-99, 99, (512, 300))
-found = CpuPoints(X).quantized().estimate_nearest(X[:70] / 2.0, detail=2)
-print(WIDE_SUMS, hashlib.sha256(found.labels.tobytes() + found.second.tobytes()).hexdigest())
+points, centres = CpuPoints(X), X[:70] / 2.0
+found = points.nearest(centres, detail=2), points.quantized().estimate_nearest(centres, detail=2)
+print(WIDE_SUMS, *(hashlib.sha256(each.labels.tobytes() + each.second.tobytes()).hexdigest() for each in found))
 """
     without_avx512 = ",".join(FEATURES).replace("+avx512", "-avx512")
     own, narrower, short = (
@@ -145,6 +146,7 @@ print(WIDE_SUMS, hashlib.sha256(found.labels.tobytes() + found.second.tobytes())
         for features in (",".join(FEATURES), without_avx512, without_avx512.replace("+avxvnni", "-avxvnni"))
     )
     assert (own[0], short[0]) == ("True", "False") and own[1] == narrower[1] == short[1]
+    assert own[2] == narrower[2]  # AVX2 has coarser codes, and so other estimates.
 
 
 def test_cached_code_runs_in_a_new_process_without_slow_imports():

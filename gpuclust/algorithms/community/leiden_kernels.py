@@ -7,6 +7,8 @@ and penalty is the resolution over the total mass. That is the change in modular
 `links` is scratch space with a zero for each community, and each kernel leaves it so. `seen` lists its entries in use.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import ndarray, uint32, uint64
 
@@ -14,6 +16,22 @@ from gpuclust.host.jit import kernel
 
 Edges = tuple[ndarray, ndarray, ndarray]  # CSR: int64 starts, int32 columns, float32 weights
 Scratch = tuple[ndarray, ndarray]  # float64 links, int32 seen
+
+
+class Communities(NamedTuple):
+    masses: ndarray  # of the nodes
+    penalty: float
+    labels: ndarray
+    totals: ndarray  # the mass of each community
+    sizes: ndarray  # its number of nodes
+
+
+class Moves(NamedTuple):
+    """For each node."""
+
+    targets: ndarray
+    link_gains: ndarray
+    revisit: ndarray  # whether the next sweep must visit it
 
 
 @kernel(allocates=False)
@@ -31,23 +49,14 @@ def _add_links(edges: Edges, node: int, labels: ndarray, scratch: Scratch, count
 
 
 @kernel(allocates=False)
-def propose_moves(
-    edges: Edges,
-    masses: ndarray,
-    penalty: float,
-    labels: ndarray,
-    totals: ndarray,
-    nodes: ndarray,
-    targets: ndarray,
-    link_gains: ndarray,
-    revisit: ndarray,
-    scratch: Scratch,
-) -> None:
+def propose_moves(edges: Edges, communities: Communities, nodes: ndarray, moves: Moves, scratch: Scratch) -> None:
     """Find each node's best community, and the link that it would gain there. -1 stands for an empty community.
 
     Threads write only True to `revisit`, and read it only to skip such a write, so their order does not matter.
     """
-    starts, columns, _ = edges
+    starts, columns = edges[:2]
+    masses, penalty, labels, totals, _ = communities
+    targets, link_gains, revisit = moves
     links, seen = scratch
     for node in nodes:
         count = _add_links(edges, node, labels, scratch, np.int64(0))
@@ -72,18 +81,10 @@ def propose_moves(
 
 
 @kernel(allocates=False)
-def apply_moves(
-    masses: ndarray,
-    penalty: float,
-    labels: ndarray,
-    totals: ndarray,
-    sizes: ndarray,
-    nodes: ndarray,
-    targets: ndarray,
-    link_gains: ndarray,
-    revisit: ndarray,
-) -> float:
+def apply_moves(communities: Communities, nodes: ndarray, moves: Moves) -> float:
     """Make, in order, the proposed moves that still gain after those before them. Returns the sum of the gains."""
+    masses, penalty, labels, totals, sizes = communities
+    targets, link_gains, revisit = moves
     gained = 0.0
     for node in nodes:
         own, target, mass = labels[node], targets[node], masses[node]
@@ -113,25 +114,13 @@ def apply_moves(
 
 
 @kernel(allocates=False)
-def move_in_turn(
-    edges: Edges,
-    masses: ndarray,
-    penalty: float,
-    labels: ndarray,
-    totals: ndarray,
-    sizes: ndarray,
-    nodes: ndarray,
-    targets: ndarray,
-    link_gains: ndarray,
-    revisit: ndarray,
-    scratch: Scratch,
-) -> float:
+def move_in_turn(edges: Edges, communities: Communities, nodes: ndarray, moves: Moves, scratch: Scratch) -> float:
     """Propose and apply one move at a time."""
     gained = 0.0
     for place in range(len(nodes)):
         one = nodes[place : place + 1]
-        propose_moves(edges, masses, penalty, labels, totals, one, targets, link_gains, revisit, scratch)
-        gained += apply_moves(masses, penalty, labels, totals, sizes, one, targets, link_gains, revisit)
+        propose_moves(edges, communities, one, moves, scratch)
+        gained += apply_moves(communities, one, moves)
     return gained
 
 

@@ -149,23 +149,23 @@ def _move_nodes(
     """Improve `labels` in place. After the first sweep, only the neighbours of nodes that moved are visited."""
     n, edges, masses = graph.size, tuple(graph.edges), graph.masses
     totals, sizes = np.bincount(labels, masses, n), np.bincount(labels, minlength=n)
-    state = masses, penalty, labels, totals
+    communities = kernels.Communities(masses, penalty, labels, totals, sizes)
     revisit = np.zeros(n, bool)
-    moves = np.empty(n, np.int32), np.empty(n), revisit
+    moves = kernels.Moves(np.empty(n, np.int32), np.empty(n), revisit)
 
     def propose(batch: np.ndarray, start: int, stop: int) -> None:
-        kernels.propose_moves(edges, *state, batch[start:stop], *moves, scratch.arrays)
+        kernels.propose_moves(edges, communities, batch[start:stop], moves, scratch.arrays)
 
     nodes, enough = order, tolerance * masses.sum() / 2
     for _ in range(MAX_SWEEPS):
         preferred = "batches" if len(nodes) * graph.mean_edges >= MIN_PARALLEL_EDGES else "in turn"
         if take_route("leiden moves", preferred, ("batches", "in turn")) == "in turn":
-            gained = kernels.move_in_turn(edges, *state, sizes, nodes, *moves, scratch.arrays)
+            gained = kernels.move_in_turn(edges, communities, nodes, moves, scratch.arrays)
         else:
             gained = 0.0
             for batch in np.array_split(nodes, BATCHES):
                 map_rows(partial(propose, batch), len(batch), EDGE_CYCLES * graph.mean_edges)
-                gained += kernels.apply_moves(*state, sizes, batch, *moves)
+                gained += kernels.apply_moves(communities, batch, moves)
         if gained <= enough:
             return
         nodes = order[revisit[order]]

@@ -3,13 +3,16 @@
 Encoding. A scaled vector x (host/scaling.py) is rounded to s * q with q whole, and we keep upper bounds n >= |x| and
 e >= |x - s q|. Every vector has its own scale s, so an outlier coarsens no row but itself.
 
-The integer dot product is exact. Dimensions come in chunks of at most 128, and a 16-bit sum takes half of a
-chunk: the first two or the last two dimensions of every four. The scale keeps each half's length at most
-176.9 before rounding, so at most 176.9 + sqrt(64) / 2 < 181 after, and by Cauchy-Schwarz the half's dot
-product is within 181^2 < 2^15. Points are stored as q + 128, and each sum starts at -128 * sum(q) of the
-centre to cancel that. It may wrap on the way, but arithmetic modulo 2^16 ends on the true value. The scale
-also keeps adjacent codes to |q1| + |q2| <= 128, so vpmaddubsw's pair of products, at most 255 * 128, does not
-saturate. Chunks are added up in 32 bits.
+The integer dot product is exact. With VNNI it is summed in 32 bits. The scale then keeps each code within 127, and
+their length within 44,000 before rounding and 46,340 after, whose square is below 2^31.
+
+With AVX2 alone the codes are about half as fine. Dimensions come in chunks of at most 128, and a 16-bit sum takes
+half of a chunk: the first two or the last two dimensions of every four. The scale keeps each half's length at most
+176.9 before rounding, so at most 176.9 + sqrt(64) / 2 < 181 after, and by Cauchy-Schwarz the half's dot product is
+within 181^2 < 2^15. Points are stored as q + 128, and each sum starts at -128 * sum(q) of the centre to cancel
+that. It may wrap on the way, but arithmetic modulo 2^16 ends on the true value. The scale also keeps adjacent codes
+to |q1| + |q2| <= 128, so vpmaddubsw's pair of products, at most 255 * 128, does not saturate. Chunks are added up
+in 32 bits.
 
 The bound. With X = s q of x and C that of c, x.c - X.C = (x - X).c + X.(c - C), and so
     |x.c - X.C| <= e_x n_c + (n_x + e_x) e_c =: E
@@ -48,7 +51,8 @@ from gpuclust.host.threads import map_rows
 
 CHUNK = 128
 HALF_LENGTH = 176.9
-PAIR_SUM = 126.9
+WHOLE_LENGTH = 44_000
+MAX_CODE = 126.9
 SLACK = 2.0**-17
 SCALE, SQUARE, LENGTH, ERROR = range(TERMS)
 PADDING_BITS = int(np.float32(PADDING).view(np.int32))
@@ -96,16 +100,7 @@ def encode(
             terms[i, SQUARE] = -TINY if square <= TINY else OVERFLOW
             terms[i, LENGTH] = terms[i, ERROR] = 2 * TINY**0.5
             continue
-        half, pair = np.float32(0), zero
-        for first in range(0, padded, chunk):
-            squares = zero
-            for u in range(first, first + chunk, 8):
-                values = load(scaled, u)
-                squares = multiply_add(values, values, squares)
-                pair = maximum(pair, absolute(values) + absolute(load(scaled, u + 1)))
-            low = lane(squares, 0) + lane(squares, 1) + lane(squares, 4) + lane(squares, 5)
-            half = max(half, max(low, lane_sum(squares) - low))
-        code_scale = np.float32(max(np.sqrt(half) / HALF_LENGTH, lane_max(pair) / PAIR_SUM))
+        code_scale = _wide_scale(scaled, padded, square) if WIDE_SUMS else _short_scale(scaled, padded, chunk)
         inverse = splat(np.float32(1) / code_scale)
         errors = others = zero  # Two sums take turns, so that neither waits for its last addition.
         for u in range(0, padded, 8):
@@ -117,6 +112,30 @@ def encode(
         terms[i, SCALE], terms[i, SQUARE], terms[i, LENGTH] = code_scale, square * (1 - SLACK) - TINY, length
         # Raised by what float32 loses in summing the errors, and in rounding and scaling the values.
         terms[i, ERROR] = code_scale * np.sqrt(lane_sum(errors + others)) * (1 + padded * 2.0**-23) + length * 2.0**-20
+
+
+@kernel(allocates=False, forceinline=True)
+def _wide_scale(scaled: np.ndarray, padded: int, square: float) -> np.float32:
+    """The finest scale for sums of 32 bits."""
+    greatest = others = splat(np.float32(0))
+    for u in range(0, padded, 8):
+        greatest, others = others, maximum(greatest, absolute(load(scaled, u)))
+    return np.float32(max(lane_max(maximum(greatest, others)) / MAX_CODE, np.sqrt(square) / WHOLE_LENGTH))
+
+
+@kernel(allocates=False, forceinline=True)
+def _short_scale(scaled: np.ndarray, padded: int, chunk: int) -> np.float32:
+    """The finest scale for sums of 16 bits."""
+    half, pair = np.float32(0), splat(np.float32(0))
+    for first in range(0, padded, chunk):
+        squares = splat(np.float32(0))
+        for u in range(first, first + chunk, 8):
+            values = load(scaled, u)
+            squares = multiply_add(values, values, squares)
+            pair = maximum(pair, absolute(values) + absolute(load(scaled, u + 1)))
+        low = lane(squares, 0) + lane(squares, 1) + lane(squares, 4) + lane(squares, 5)
+        half = max(half, max(low, lane_sum(squares) - low))
+    return np.float32(max(np.sqrt(half) / HALF_LENGTH, lane_max(pair) / MAX_CODE))
 
 
 def against_columns(

@@ -3,7 +3,7 @@
 With AVX2, `vpmaddubsw` multiplies 32 unsigned bytes of points by 32 signed bytes of centres and adds neighbouring
 products, and `vpaddw` accumulates them in 16 bits. That is two instructions for 32 multiply-adds, where float32 takes
 four. int8_filter.py chooses the codes so that neither loses anything. With VNNI, `vpdpbusd` does 32 or 64 in one,
-and sums them in 32 bits. All give the same numbers.
+and sums them in 32 bits. That allows finer codes.
 """
 
 from typing import Any

@@ -15,7 +15,7 @@ from gpuclust.host.simd import I64, Vector, emit_lanewise, emit_splat
 
 # Each tile fills the 16 registers of AVX2 with its sums and operands.
 PRODUCT_LINES, DISTANCE_LINES = 6, 4
-PANEL_BYTES = 128 if "+avx512f" in cpu_features() else 64
+PANEL_BYTES = 128 if any(feature.startswith("+avx512") for feature in cpu_features()) else 64
 
 
 class _Memory:

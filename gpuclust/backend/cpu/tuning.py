@@ -5,10 +5,18 @@ answer. Costs are rough cycles, counted and never timed, so a run repeats. Throu
 k centres. Sizes that only fit a loop to the cache or the registers stay beside that loop.
 """
 
+from gpuclust.backend.cpu.int8_tile import LANES
+
 # "filter": int8, projected (int8 on principal axes), float32, or direct (no filter).
 
-INT8_VALUES_PER_CYCLE = 50
-VALUES_PER_CYCLE = {"int8": INT8_VALUES_PER_CYCLE, "projected": INT8_VALUES_PER_CYCLE, "float32": 13, "direct": 3}
+# Registers of 512 bits, which hold 16 sums, double the rate of both products.
+INT8_VALUES_PER_CYCLE = 50 * LANES // 8
+VALUES_PER_CYCLE = {
+    "int8": INT8_VALUES_PER_CYCLE,
+    "projected": INT8_VALUES_PER_CYCLE,
+    "float32": 13 * LANES // 8,
+    "direct": 3,
+}
 PAIR_CYCLES = 0.6  # to filter a pair, besides its features
 REFINE_CYCLES = 60  # to refine a pair, besides one for each feature
 PAIRS_PER_REFINEMENT = 8  # One refinement costs what int8 saves over float32 on this many pairs.
