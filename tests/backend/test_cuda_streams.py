@@ -190,6 +190,33 @@ def test_a_prefetch_waits_for_no_kernel_that_is_queued_after_it_starts(monkeypat
     np.testing.assert_array_equal(uploaded.get(), X)
 
 
+@pytest.mark.parametrize(
+    ("d", "dtype", "order", "unit_rows"), [(3, "f8", "C", True), (20, ">f4", "F", False), (20, "f2", "C", True)]
+)
+def test_rows_are_prepared_as_they_arrive_with_the_same_bits(emulator, monkeypatch, d, dtype, order, unit_rows):
+    backend, X = get_backend("cuda"), np.random.default_rng(0).normal(size=(103, d)).astype(dtype, order=order)
+    whole = backend.points(X, unit_rows)
+    monkeypatch.setattr("gpuclust.backend.cuda.memory.STAGING_BYTES", 20 * d * X.itemsize)
+    kernels, set_values, unordered = xp.cuda.get_current_stream()._queue, xp.ndarray.set, []
+
+    def watched(target, staged, stream):
+        unordered.append(kernels.ticks - max(stream._queue.after.get(kernels, 0), kernels.completed))
+        set_values(target, staged, stream)
+
+    monkeypatch.setattr(xp.ndarray, "set", watched)
+    emulator.kernels.clear()
+    points = backend.points(X, unit_rows)
+    assert (emulator.kernels["check_rows"], emulator.kernels["encode_rows"]) == (6, 6 * (d > 8))
+    # No copy waits for the work on the piece before it: the move to its place, the check and the encoding.
+    assert unordered == [0] + 5 * [2 + (d > 8)]
+    np.testing.assert_array_equal(points.take().get(), whole.take().get())
+    for name in ("fp16", "squares", "errors", "max_ratio"):
+        np.testing.assert_array_equal(getattr(points.codes, name).get(), getattr(whole.codes, name).get())
+    X[[47, 81], 1] = np.nan
+    with pytest.raises(ValueError, match=r"Row 47 .* NaN in column 1"):
+        backend.points(X, unit_rows)
+
+
 def test_a_prefetch_that_ignored_the_pool_would_be_caught(monkeypatch):
     monkeypatch.setattr(Stream, "wait_event", lambda *_: None)
     backend = get_backend("cuda")

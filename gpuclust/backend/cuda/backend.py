@@ -14,7 +14,7 @@ from gpuclust.backend import get_backend
 from gpuclust.backend.cuda import gaussian, group_sums, pairs, replay, subclusters
 from gpuclust.backend.cuda.codes import code_bytes
 from gpuclust.backend.cuda.launch import describe_card
-from gpuclust.backend.cuda.memory import contiguous, device_budget, scratch_bytes, to_device, upload_beside_kernels
+from gpuclust.backend.cuda.memory import contiguous, device_budget, empty_for, scratch_bytes, to_device, upload
 from gpuclust.backend.cuda.points import CudaPoints
 from gpuclust.backend.cuda.rows import DTYPES
 from gpuclust.backend.cuda.sums import add_by_segment
@@ -88,7 +88,7 @@ class CudaBackend(Backend[CudaPoints]):
         if not isinstance(values, np.ndarray) or not values.size or values.dtype.name not in DTYPES:
             return values
         with self._on_card():
-            return upload_beside_kernels(values)
+            return upload(values, empty_for(values))
 
     def memory_budget(self) -> int:
         with self._on_card():
@@ -110,7 +110,7 @@ class CudaBackend(Backend[CudaPoints]):
         if values.dtype.name not in DTYPES:
             values = values.astype(np.uint8 if values.dtype == bool else np.float64)
         with self._on_card():
-            return CudaPoints(to_device(values), unit_rows)
+            return CudaPoints(values, unit_rows)
 
     def points_bytes(self, n_features: int, dtype: np.dtype[Any], on_device: bool) -> tuple[int, int]:
         quantized = code_bytes(n_features) if n_features > MAX_DIRECT_FEATURES else 0

@@ -54,12 +54,24 @@ def encode(
     rows: Rows, numbers: Array | None, scaling: Scaling, as_columns: bool = False, penalties: Array | None = None
 ) -> Codes:
     """The codes of the rows with these numbers, or of all. Columns are in whole tiles, laid out for the filter."""
-    count, depth = len(rows.values if numbers is None else numbers), round_up(rows.n_features, SLICE)
+    count = len(rows.values if numbers is None else numbers)
     padded = round_up(count, TILE_COLUMNS) if as_columns else count
-    squares, errors = cupy.empty(padded, np.float32), cupy.empty(padded, np.float32)
-    codes = Codes(cupy.empty((padded, depth), np.uint16), squares, errors, cupy.zeros(1, np.float32), scaling, count)
+    codes = empty_codes(count, padded, rows.n_features, scaling)
     ENCODE.over_warps(padded, rows, numbers, scaling.centre, penalties, int(as_columns), codes)
     return codes
+
+
+def empty_codes(count: int, padded: int, n_features: int, scaling: Scaling) -> Codes:
+    fp16 = cupy.empty((padded, round_up(n_features, SLICE)), np.uint16)
+    squares, errors = cupy.empty(padded, np.float32), cupy.empty(padded, np.float32)
+    return Codes(fp16, squares, errors, cupy.zeros(1, np.float32), scaling, count)
+
+
+def encode_piece(rows: Rows, codes: Codes, piece: slice) -> None:
+    """Write the codes of `rows` to that piece of `codes`."""
+    count = len(rows.values)
+    part = Codes(codes.fp16[piece], codes.squares[piece], codes.errors[piece], codes.max_ratio, codes.scaling, count)
+    ENCODE.over_warps(count, rows, None, codes.scaling.centre, None, 0, part)
 
 
 def code_bytes(n_features: int) -> int:

@@ -1,6 +1,7 @@
 """How much device memory a job may take, and moving large arrays to and from the host."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -35,38 +36,60 @@ def to_device(values: Any) -> Array:
     """The values on the current GPU, in their own dtype. Host rows of any layout arrive C-contiguous."""
     if not isinstance(values, np.ndarray):
         return cupy.asarray(view_of(values) if on_gpu(values) else values)
-    if values.nbytes <= STAGING_BYTES:
-        return cupy.asarray(np.asarray(values, values.dtype.newbyteorder("="), order="C"))
-    return _upload(values, cupy.cuda.get_current_stream())
+    if is_staged(values):
+        return upload(values, empty_for(values))
+    return cupy.asarray(np.asarray(values, values.dtype.newbyteorder("="), order="C"))
 
 
-def upload_beside_kernels(values: np.ndarray) -> Array:
-    """`to_device` on a stream of its own, so that other threads' kernels on the current stream go on meanwhile."""
-    return _upload(values, cupy.cuda.Stream(non_blocking=True))
+def is_staged(values: Any) -> bool:
+    """Whether these are host rows that arrive in several pieces."""
+    return isinstance(values, np.ndarray) and values.nbytes > STAGING_BYTES
 
 
-def _upload(values: np.ndarray, stream: Any) -> Array:
-    """Fill one pinned buffer while `stream` sends the other. CuPy by itself would pin a copy of the whole array."""
-    out = cupy.empty(values.shape, values.dtype.newbyteorder("="))
-    if stream != (current := cupy.cuda.get_current_stream()):
-        # CuPy's pool may have given `out` a block that work queued on the current stream still uses.
-        stream.wait_event(current.record(cupy.cuda.Event(disable_timing=True)))
+def empty_for(values: np.ndarray) -> Array:
+    return cupy.empty(values.shape, values.dtype.newbyteorder("="))
+
+
+def upload(values: np.ndarray, out: Array, on_arrival: Callable[[slice], None] | None = None) -> Array:
+    """Copy host rows to `out` on a stream of their own, while the current stream's kernels go on.
+
+    One pinned buffer is filled while the other is sent; CuPy by itself would pin a copy of the whole array.
+    `on_arrival` launches kernels on each piece of `out`, and they run while the next piece travels.
+    """
+    current, stream = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
     row_bytes = values.nbytes // len(values)
-    step = min(max(STAGING_BYTES // row_bytes, 1), len(values))
+    piece_bytes = min(STAGING_BYTES, scratch_bytes() // 2) if on_arrival else STAGING_BYTES
+    step = min(max(piece_bytes // row_bytes, 1), len(values))
     pinned = [cupy.cuda.alloc_pinned_memory(step * row_bytes) for _ in range(2)]
     sent = [cupy.cuda.Event(disable_timing=True) for _ in pinned]
+    # If kernels use `out` meanwhile, pieces land beside it, so that no array is used by both streams at once.
+    landing = [empty_for(values[:step]) for _ in pinned] if on_arrival else []
+    # CuPy's pool may have given these arrays blocks that work queued on the current stream still uses.
+    _follow(stream, current)
     try:
-        for turn, start in enumerate(range(0, len(values), step)):
-            part = values[start : start + step]
-            staged = np.frombuffer(pinned[turn % 2], np.uint8, part.nbytes).view(out.dtype).reshape(part.shape)
-            sent[turn % 2].synchronize()
-            _copy_on_all_threads(staged, part, max(COPY_BYTES // row_bytes, 1))
-            out[start : start + step].set(staged, stream)
-            sent[turn % 2].record(stream)
+        for number, start in enumerate(range(0, len(values), step)):
+            turn, piece = number % 2, slice(start, start + step)
+            rows = values[piece]
+            staged = np.frombuffer(pinned[turn], np.uint8, rows.nbytes).view(out.dtype).reshape(rows.shape)
+            sent[turn].synchronize()
+            _copy_on_all_threads(staged, rows, max(COPY_BYTES // row_bytes, 1))
+            target = landing[turn][: len(rows)] if on_arrival else out[piece]
+            target.set(staged, stream)
+            sent[turn].record(stream)
+            if on_arrival:
+                _follow(stream, current)  # The next piece lands where the one before this did.
+                current.wait_event(sent[turn])
+                out[piece] = target
+                on_arrival(piece)
     finally:
-        # Any stream may then read the rows, and the buffers may go back to CuPy's pool.
+        # The buffers may then go back to CuPy's pools.
         stream.synchronize()
     return out
+
+
+def _follow(stream: Any, other: Any) -> None:
+    """Make the later work of `stream` wait for what `other` has been given so far."""
+    stream.wait_event(other.record(cupy.cuda.Event(disable_timing=True)))
 
 
 def download(values: Array) -> np.ndarray:

@@ -11,9 +11,9 @@ import numpy as np
 
 from gpuclust.backend.arrays import choose_centre_and_scale, unusable_row
 from gpuclust.backend.cuda import brute_force, nearest, subclusters, tuning
-from gpuclust.backend.cuda.codes import TYPICAL_LENGTH, Codes, Scaling, encode
+from gpuclust.backend.cuda.codes import TYPICAL_LENGTH, Codes, Scaling, empty_codes, encode, encode_piece
 from gpuclust.backend.cuda.launch import Kernel, compile_ahead, current_card
-from gpuclust.backend.cuda.memory import contiguous
+from gpuclust.backend.cuda.memory import contiguous, empty_for, is_staged, to_device, upload
 from gpuclust.backend.cuda.rows import Rows
 from gpuclust.backend.cuda.sums import SUM_PIECES, add_by_segment
 from gpuclust.backend.protocol import LARGEST_VALUE, Array, Assignment, Detail
@@ -29,9 +29,13 @@ COMPILED_AHEAD += tuple(brute_force.SEARCH["NearestTwo", float32] for float32 in
 
 
 class CudaPoints:
-    """See `Points`. Kernels read `rows`, and filter them through `codes`, which are made on first use."""
+    """See `Points`. Kernels read `rows`, and filter them through `codes`.
 
-    def __init__(self, values: Array, unit_rows: bool = False) -> None:
+    Many rows from the host are checked and encoded piece by piece, as they arrive. Others are encoded on first use.
+    """
+
+    def __init__(self, given: Any, unit_rows: bool = False) -> None:
+        values = empty_for(given) if is_staged(given) else to_device(given)
         if values.strides[1] != values.itemsize or values.strides[0] % values.itemsize:
             values = values.copy(order="C")
         self.values: Any = values
@@ -40,21 +44,48 @@ class CudaPoints:
         self.coarse_centres: dict[int, Array] = {}  # of the inverted file of each number of centres
         n = len(values)
         factors, first_unusable = cupy.empty(n) if unit_rows else None, cupy.full(1, n, np.uint64)
+        self.rows = Rows(values, factors)
+        if is_staged(given):
+            self._receive(given, factors, first_unusable)
+            if first_unusable.item() == n:
+                return
+            # That is a row's number within its piece. The check of all rows finds its number among them.
+            first_unusable.fill(n)
         CHECK.over_warps(n, Rows(values), n, LARGEST_VALUE, factors, first_unusable)
         if (row := first_unusable.item()) < n:
             raise unusable_row(values, row)
-        self.rows = Rows(values, factors)
+
+    def _receive(self, given: np.ndarray, factors: Array | None, first_unusable: Array) -> None:
+        n, d = self.shape
+        encodes = d > tuning.MAX_DIRECT_FEATURES
+        if encodes:
+            self.scaling = self._scaling_of(given)
+            self.codes = empty_codes(n, n, d, self._code_scaling())
+
+        def prepare(piece: slice) -> None:
+            rows, own_factors = self.values[piece], None if factors is None else factors[piece]
+            CHECK.over_warps(len(rows), Rows(rows), len(rows), LARGEST_VALUE, own_factors, first_unusable)
+            if encodes:
+                encode_piece(Rows(rows, own_factors), self.codes, piece)
+
+        upload(given, self.values, prepare)
 
     @cached_property
     def scaling(self) -> Scaling:
         """The centre and scale that give most rows a length near 1."""
+        return self._scaling_of(self.values)
+
+    def _scaling_of(self, values: Any) -> Scaling:
         sampled = max(SAMPLE_ROWS, SAMPLE_VALUES // self.shape[1])
-        centre, scale = choose_centre_and_scale(self.values, self.unit_rows, sampled)
+        centre, scale = choose_centre_and_scale(values, self.unit_rows, sampled)
         return Scaling(cupy.asarray(centre), scale)
+
+    def _code_scaling(self) -> Scaling:
+        return Scaling(self.scaling.centre, self.scaling.scale * TYPICAL_LENGTH)
 
     @cached_property
     def codes(self) -> Codes:
-        return encode(self.rows, None, Scaling(self.scaling.centre, self.scaling.scale * TYPICAL_LENGTH))
+        return encode(self.rows, None, self._code_scaling())
 
     @cached_property
     def rounding(self) -> float:
