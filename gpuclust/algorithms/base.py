@@ -44,8 +44,6 @@ class Estimator(BaseEstimator):
     input_schema: Mapping[str, Any] = MappingProxyType({})
     _saved = saved("labels_", "n_features_in_", "feature_names_in_", "device_", output_config=OUTPUT_CONFIG)
     _takes_sparse = False  # whether precomputed input may be a sparse graph
-    # Whether every array that its steps are given is a device array, so that Dask workers can move them to a GPU.
-    _portable_steps = False
     _parameter_constraints: dict[str, Any] = {"device": [str], "verbose": ["verbose"]}
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -82,15 +80,11 @@ class Estimator(BaseEstimator):
         defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         super().__setstate__(defaults | state)
 
-    def _backend(self) -> Backend:
-        backend = get_backend(self.device)
-        return backend.for_any_worker() if self._portable_steps and self.device == "auto" else backend
-
     @contextmanager
     def _fitting(self) -> Iterator[Backend]:
         """Check the parameters and enter the device. A fit that fails or is interrupted leaves the model as it was."""
         check_parameters(self)
-        backend, before = self._backend(), self.__dict__
+        backend, before = get_backend(self.device), self.__dict__
         self.__dict__ = {name: value for name, value in before.items() if not name.startswith("_cached")}
         try:
             with backend.active(), COMPILING.announced(getattr(self, "verbose", False)), judging(self):
@@ -103,7 +97,7 @@ class Estimator(BaseEstimator):
     @contextmanager
     def _predicting(self) -> Iterator[Backend]:
         check_is_fitted(self)
-        backend = self._backend()
+        backend = get_backend(self.device)
         with backend.active():
             yield backend
 

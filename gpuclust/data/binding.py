@@ -1,12 +1,11 @@
 """Binding a Dataset to a backend: whole if the memory budget allows, else as a stream or on a cluster."""
 
-import sys
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gpuclust.backend import dask_client
 from gpuclust.backend.arrays import on_gpu
 from gpuclust.backend.protocol import Backend, Points
 from gpuclust.backend.routes import take_route
@@ -18,7 +17,7 @@ from gpuclust.data.dataset import ArrayDataset, Dataset, digest
 from gpuclust.data.executor import Executor, ResidentExecutor
 from gpuclust.data.sparse_dataset import densify
 from gpuclust.data.stream import STEP_BYTES_PER_ROW, StreamedExecutor
-from gpuclust.errors import RowError
+from gpuclust.errors import DeviceError, RowError
 
 # Rows are held whole if they leave the rest of the budget to the model.
 RESIDENT_FRACTION = 0.8
@@ -67,15 +66,13 @@ def cluster_for(dataset: Dataset) -> Any:
     """The Dask client whose workers are to read the dataset, or None."""
     if isinstance(dataset, ArrayDataset) or dataset.sparse() is not None:
         return None
-    if chosen_cluster() is None and isinstance(dataset, DaskArrayDataset) and "distributed" in sys.modules:
-        with suppress(ValueError):  # There is no client.
-            return sys.modules["distributed"].default_client()
-    return chosen_cluster()
+    return dask_client() if isinstance(dataset, DaskArrayDataset) else chosen_cluster()
 
 
 def _open_local(
     backend: Backend, unit_rows: bool, one_pass: bool, dataset: Dataset, weights: np.ndarray | None
 ) -> Executor:
+    _require_device(backend)
     # The budgets decide how rows are grouped, and so the result: a resumed fit keeps those it began with.
     on_host, on_device = remembered("budgets", [memory_budget(), backend.memory_budget()])
     fits = resident_bytes(dataset, backend) + len(dataset) * STEP_BYTES_PER_ROW <= RESIDENT_FRACTION * on_device
@@ -103,12 +100,22 @@ def all_points(
 
 
 def _read_points(dataset: Dataset, backend: Backend, unit_rows: bool, sparse: bool = False) -> Points:
+    _require_device(backend)
     try:
         matrix = dataset.sparse()
         values = dataset.read() if matrix is None else matrix if sparse else densify(matrix)
         return points_of(values, backend, unit_rows)
     except RowError as error:
         raise dataset.locate(error) from None
+
+
+def _require_device(backend: Backend) -> None:
+    """Work that was meant for a GPU, and that no Dask worker takes, must not fall to the CPU unnoticed."""
+    if error := getattr(backend, "missing_gpu", None):
+        raise DeviceError(
+            "This work runs on a machine without the GPU that was asked for. Dask's workers take only the passes over "
+            f"files and Dask arrays; device='auto' uses GPUs where there are any. {error}"
+        )
 
 
 def resident_bytes(dataset: Dataset, backend: Backend) -> int:

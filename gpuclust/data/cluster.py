@@ -7,9 +7,10 @@ if that worker dies. Shards are fixed ranges of rows, added up in order, so such
 from __future__ import annotations
 
 import copy
+import inspect
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 from uuid import uuid4
@@ -69,13 +70,17 @@ class ClusterExecutor(Executor):
         distinct, places = np.unique(rows, return_inverse=True)
         return self.backend.asarray(np.concatenate(self.on_shards(partial(_Shard.take, rows=distinct)))[places])
 
+    @cached_property
+    def on_host(self) -> bool:
+        return all(self.on_shards(lambda shard: shard.executor.on_host))
+
     def quantized(self, tolerance: float) -> Executor:
         executor = copy.copy(self)
         executor.tolerance = tolerance
         return executor
 
     def portable(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        """The step of a client on the CPU may meet a worker's GPU. See `Backend.for_any_worker`."""
+        """The step of a client on the CPU may meet a worker's GPU."""
         return partial(_on_own_device, step) if self.backend.on_host else step
 
     def on_shards(self, job: Callable[[_Shard], Any]) -> list[Any]:
@@ -92,13 +97,20 @@ class ClusterExecutor(Executor):
 
 
 def _on_own_device(step: Callable[..., Any], chunk: Chunk, *total: Any) -> Any:
-    """Run a step with the arrays that are bound to it on the chunk's device."""
+    """Run a step with its device arrays on the chunk's device.
+
+    A client on the CPU holds them as NumPy arrays. Only the annotations tell them from the step's host arrays.
+    """
+
+    def arguments(function: Callable[..., Any], values: tuple[Any, ...]) -> Iterator[Any]:
+        for value, parameter in zip(values, inspect.signature(function).parameters.values(), strict=False):
+            yield value if "ndarray" in str(parameter.annotation) else moved(value)
 
     def moved(value: Any) -> Any:
         if isinstance(value, partial):
-            return partial(value.func, *map(moved, value.args), **value.keywords)
-        if isinstance(value, tuple):
-            return getattr(value, "_make", tuple)(map(moved, value))
+            return partial(value.func, *arguments(value.func, value.args), **value.keywords)
+        if hasattr(value, "_make"):
+            return value._make(arguments(type(value), value))
         return chunk.backend.asarray(value) if isinstance(value, np.ndarray) else value
 
     return (step if chunk.backend.on_host else moved(step))(chunk, *total)

@@ -2,6 +2,8 @@
 
 An algorithm writes a step, which takes one Chunk, and an Executor runs it over all rows. So that Dask can send it
 to workers, a step is a module-level function, with the model's state bound by `functools.partial`.
+Its parameters, and the fields of named tuples among them, are annotated `Array` if they are on the chunk's device
+and `np.ndarray` if they are on the host. Any other object holds host data, and uploads it by `chunk.backend`.
 """
 
 from __future__ import annotations
@@ -78,6 +80,11 @@ class Executor(Batch):
     def values_per_row(self) -> int:
         """The columns, or of sparse rows the mean nonzeros."""
         return self.shape[1]
+
+    @property
+    def on_host(self) -> bool:
+        """Whether all its steps run on CPUs. Dask's workers may have GPUs where the client has none."""
+        return self.backend.on_host
 
     def quantized(self, tolerance: float) -> Executor:
         """An executor over quantized rows, if their mean squared error is within `tolerance`; else this one."""

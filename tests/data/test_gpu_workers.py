@@ -2,6 +2,7 @@
 
 import os
 import threading
+from unittest.mock import Mock
 
 import dask.array as da
 import numpy as np
@@ -9,9 +10,11 @@ import pytest
 from distributed import Client, LocalCluster
 from sklearn.datasets import make_blobs
 
+import gpuclust as gc
 from gpuclust import DBSCAN, GaussianMixture, KMeans, config_context
 from gpuclust.backend import NoGpuError
 from gpuclust.config import chosen_cluster
+from gpuclust.errors import DeviceError
 
 
 @pytest.fixture
@@ -49,9 +52,68 @@ def test_a_client_without_a_gpu_uses_the_workers(client_without_a_gpu, emulator)
         assert emulator.counts.pop("launches")
         np.testing.assert_array_equal(model.predict(rows), model.predict(X))
         assert emulator.counts.pop("launches")
-    model = DBSCAN(1.5).fit(X)
-    np.testing.assert_array_equal(model.predict(rows), model.labels_)
+
+
+X, LABELS = make_blobs(150, 3, centers=3, cluster_std=0.5, random_state=0)
+
+
+def fits(kind, *parameters, **options):
+    def job(rows, device):
+        model = kind(*parameters, **options, device=device).fit(rows, LABELS)
+        return model.predict(rows)
+
+    return job
+
+
+def after_a_fit(model, method=lambda model, rows: model.predict(rows)):
+    return lambda rows, device: method(model.set_params(device="cpu").fit(X).set_params(device=device), rows)
+
+
+JOBS = {
+    "k-means": fits(KMeans, 3, random_state=0),
+    "score": after_a_fit(KMeans(3, random_state=0), KMeans.score),
+    "tied mixture": fits(GaussianMixture, 3, covariance_type="tied", random_state=0),
+    "LVQ": fits(gc.LVQ, algorithm="minibatch", max_iter=2, random_state=0),
+    "STING": fits(gc.STING),
+    "WaveCluster": fits(gc.WaveCluster),
+    "CLIQUE": fits(gc.CLIQUE),
+    "SOM": after_a_fit(gc.SOM(2, 2, random_state=0)),
+    "DBSCAN": after_a_fit(DBSCAN(1.0)),
+    "HDBSCAN": after_a_fit(gc.HDBSCAN()),
+    "DENCLUE": after_a_fit(gc.DENCLUE()),
+    "BIRCH": after_a_fit(gc.Birch()),
+    "k-medoids": after_a_fit(gc.KMedoids(3, random_state=0)),
+    "Davies-Bouldin": lambda rows, device: gc.metrics.davies_bouldin_score(rows, LABELS, device=device),
+    "silhouette": lambda rows, device: gc.metrics.silhouette_samples(rows, LABELS, metric="cosine", device=device),
+    "its estimate": lambda rows, device: gc.metrics.silhouette_estimate(
+        rows, LABELS, 20, random_state=0, device=device
+    ),
+    "Cook's distance": lambda rows, device: gc.outliers.cooks_distance(rows, LABELS, device=device),
+    "sample": lambda rows, device: gc.sample(rows, 3, device=device),
+    "against": lambda rows, device: gc.deduplicate(rows, 0.9999, against=X[:9], within=False, device=device).keep,
+    "deduplicate": lambda rows, device: gc.deduplicate(rows, 0.9999, mode="approximate", device=device).keep,
+}
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("job", JOBS)
+def test_every_job_uses_the_workers_gpus(client_without_a_gpu, emulator, job):
+    rows = da.from_array(X, 75)
+    expected = JOBS[job](rows, "cpu")
     assert not emulator.counts["launches"]
+    np.testing.assert_allclose(JOBS[job](rows, "cuda"), expected, rtol=1e-7)
+    assert emulator.counts["launches"]
+
+
+@pytest.mark.cuda
+def test_work_that_no_worker_takes_needs_the_gpu_that_was_asked_for(client_without_a_gpu, monkeypatch):
+    rows = da.from_array(X, 75)
+    for model, given in ((KMeans(3, device="cuda"), X), (DBSCAN(device="cuda"), rows)):
+        with pytest.raises(DeviceError, match=r"without the GPU.*No NVIDIA driver"):
+            model.fit(given)
+    monkeypatch.setattr("gpuclust.backend.cuda.device.count_gpus", Mock(side_effect=NoGpuError("Nor has the worker.")))
+    with pytest.raises(DeviceError, match="Nor has the worker"):
+        KMeans(3, device="cuda").fit(rows)
 
 
 def test_one_option_gives_each_gpu_a_worker(monkeypatch):
