@@ -62,6 +62,8 @@ class GaussianPrimitives(Protocol[OwnPoints]):
     With `float32`, which is for rows and means that float32 holds exactly, differences, products and sums of a few
     hundred terms are in float32, and may overflow. All else is float64. `weights` are (n,) float64, not negative
     and 1 on average, or None for ones. Equal calls give equal bits, whatever the thread count.
+
+    On a GPU, `posterior` takes any rows and means with `float32`, and rounds them to it.
     """
 
     def expect(self, points: OwnPoints, mixture: Mixture, total: Moments, weights: Array | None, float32: bool) -> None:

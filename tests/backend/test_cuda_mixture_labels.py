@@ -1,4 +1,4 @@
-"""Labels under full covariances, in float32 first."""
+"""A mixture's labels, in float32 first."""
 
 import numpy as np
 import pytest
@@ -6,30 +6,48 @@ import sklearn.mixture
 
 from gpuclust import GaussianMixture
 
+ORDINARY, ON_THE_BOUNDARY, D = 400, 150, 4
 
-@pytest.mark.parametrize("correlation", [0.5, 0.9999])
-def test_rows_on_the_boundary_get_their_float64_labels(cuda, monkeypatch, correlation):
-    random, d = np.random.default_rng(0), 4
-    root = np.linalg.cholesky(correlation + (1 - correlation) * np.eye(d))
-    X = np.r_[random.normal(size=(200, d)) @ root.T, random.normal(size=(200, d)) @ root.T * 1.5 + 3].astype(np.float32)
-    model = GaussianMixture(2, random_state=0, device="cpu").fit(X)
-    reference = sklearn.mixture.GaussianMixture(2)
+
+@pytest.mark.parametrize(
+    ("covariance_type", "dtype", "correlation", "offset"),
+    [
+        ("full", "f4", 0.5, 0),
+        ("full", "f4", 0.9999, 0),
+        ("tied", "f4", 0.5, 0),
+        ("tied", "f4", 0.9999, 0),
+        *((kind, "f8", 0.5, offset) for kind in ("full", "tied", "diag", "spherical") for offset in (0, 1000)),
+        ("full", "f8", 0.5, 1e9),
+    ],
+)
+def test_rows_on_the_boundary_get_their_float64_labels(cuda, monkeypatch, covariance_type, dtype, correlation, offset):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(ORDINARY, D)) @ np.linalg.cholesky(correlation + (1 - correlation) * np.eye(D)).T
+    X[200:] = X[200:] * 1.5 + 3
+    X = (X + offset).astype(dtype)
+    model = GaussianMixture(2, covariance_type=covariance_type, random_state=0, device="cpu").fit(X)
+    reference = sklearn.mixture.GaussianMixture(2, covariance_type=covariance_type)
     for name in ("weights_", "means_", "precisions_cholesky_"):
         setattr(reference, name, getattr(model, name).astype(np.float64))
+    reference.means_ -= offset  # scikit-learn's expanded squares lose digits far from the origin.
+
+    def expected(rows):
+        return reference.predict(rows.astype(np.float64) - offset)
+
     # Bisect between rows of the two components until float32 cannot tell the sides apart.
-    labels = reference.predict(X.astype(np.float64))
-    low, high = (np.resize(X[labels == side], (150, d)).astype(np.float64) for side in (0, 1))
+    low, high = (np.resize(X[expected(X) == side], (ON_THE_BOUNDARY, D)).astype(np.float64) for side in (0, 1))
     for _ in range(30):
-        above = reference.predict(middle := (low + high) / 2)[:, None] == 1
+        above = expected(middle := (low + high) / 2)[:, None] == 1
         low, high = np.where(above, low, middle), np.where(above, middle, high)
-    rows, calls, posterior = np.r_[X, low.astype(np.float32)], [], cuda.gaussian.posterior
+    rows, posterior, scored = np.r_[X, low.astype(dtype)], cuda.gaussian.posterior, {True: 0, False: 0}
 
     def counted(points, mixture, chosen=None, float32=False):
-        calls.append((float32, len(rows if chosen is None else chosen)))
+        scored[float32] += len(rows if chosen is None else chosen)
         return posterior(points, mixture, chosen, float32)
 
     monkeypatch.setattr(cuda.gaussian, "posterior", counted)
-    found = model.set_params(device="cuda").predict(rows)
-    np.testing.assert_array_equal(found, reference.predict(rows.astype(np.float64)))
-    first, (float32, refined) = calls
-    assert first == (True, 550) and not float32 and 100 < refined < 170
+    np.testing.assert_array_equal(model.set_params(device="cuda").predict(rows), expected(rows))
+    if offset == 1e9:  # float32 holds nothing of such rows.
+        assert scored == {True: 0, False: len(rows)}
+    else:
+        assert scored[True] == len(rows) and 100 < scored[False] < ON_THE_BOUNDARY + 20

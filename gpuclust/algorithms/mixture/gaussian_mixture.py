@@ -86,7 +86,6 @@ class GaussianMixture(DensityMixin, Estimator):
     [1.0, 11.0]
     """
 
-    _portable_steps = True
     _saved = saved(
         "weights_",
         "means_",
@@ -312,11 +311,11 @@ class GaussianMixture(DensityMixin, Estimator):
 def _label(mixture: Mixture, dtype: np.dtype[Any], chunk: Chunk) -> tuple[Array, ...]:
     """Exact labels. Where float32's error has a simple bound, only near ties are refined in float64."""
     xp, posterior = chunk.backend.xp, chunk.backend.gaussian.posterior
-    fraction = float32_error(mixture, chunk.backend, chunk.points.shape[0]) if dtype == np.float32 else None
-    if fraction is None:
+    bound = float32_error(mixture, chunk.backend, chunk.points.shape[0], rounds=dtype != np.float32)
+    if bound is None:
         return (posterior(chunk.points, mixture).labels,)
     found = posterior(chunk.points, mixture, float32=True)
-    error = fraction * (2 * mixture.constants.max() - found.best - found.runner_up) + 1e-9
+    error = bound.fraction * (2 * mixture.constants.max() - found.best - found.runner_up) + bound.floor + 1e-9
     # With the factors that have a bound, a sum that overflowed belongs to a score below -1e18.
     to_refine = xp.flatnonzero((found.best - found.runner_up <= error) | (found.best < -1e17))
     if len(to_refine):
