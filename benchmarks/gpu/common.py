@@ -1,8 +1,10 @@
 """Inputs, timing and reporting for the GPU benchmarks."""
 
 import argparse
+import os
 import re
 import statistics
+import sys
 import time
 import traceback
 from pathlib import Path
@@ -33,6 +35,8 @@ def arguments(description):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pattern", nargs="?", default="", help="run only the jobs whose names match")
     parser.add_argument("--rows", type=Path, help="a .npy file of real embeddings, in place of the glosses")
+    parser.add_argument("--emeans", default="", help="for the peers, a copy of the folder faiss/contrib/e_means")
+    parser.add_argument("--failed", type=int, default=-1, help=argparse.SUPPRESS)  # the number of the job that did
     return parser
 
 
@@ -52,14 +56,33 @@ def show(*cells):
     print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else cell for cell in cells), "|", flush=True)
 
 
-def run_jobs(jobs, pattern):
+def run_jobs(jobs, given):
     """Run the jobs whose names match. One that fails is reported, and the rest go on. Returns the exit status."""
-    failed = False
-    for name, job in jobs.items():
-        if re.search(pattern, name):
+    failed = given.failed >= 0
+    for number, (name, job) in enumerate(jobs.items()):
+        if number > given.failed and re.search(given.pattern, name):
             try:
+                free_cached_memory()
                 job(name)
             except Exception:
                 failed = True
                 print(name, traceback.format_exc(), flush=True)
+                if not gpu_works():
+                    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], f"--failed={number}"])
     return int(failed)
+
+
+def free_cached_memory():
+    """CuPy and PyTorch each keep freed blocks, which the other cannot use."""
+    cupy.get_default_memory_pool().free_all_blocks()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+
+
+def gpu_works():
+    """After a kernel's illegal access, every CUDA call of the process fails."""
+    try:
+        cupy.cuda.Device().synchronize()
+    except RuntimeError:
+        return False
+    return True

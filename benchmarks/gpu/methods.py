@@ -165,7 +165,7 @@ def main(words=None):
     given = parser.parse_args(words)
     warnings.simplefilter("ignore")
     show("Job", "GPU, s", "CPU, s", "Speed-up", "The GPU's answer")
-    return run_jobs({name: partial(job, given) for name, job in JOBS.items()}, given.pattern)
+    return run_jobs({name: partial(job, given) for name, job in JOBS.items()}, given)
 
 
 if __name__ == "__main__":

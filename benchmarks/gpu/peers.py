@@ -2,6 +2,9 @@
 
 Each side starts from the same rows on the GPU. The peers need PyTorch, Triton, `flashlib`, and e-means: either
 `faiss-cpu`, or a copy of its pure-Python folder faiss/contrib/e_means, given as --emeans.
+
+The jobs with targets for an H100 come first: k-means of real rows at 1x, and of 3,000,000 rows at 2x; Lloyd at 1.5x;
+DBSCAN in the plane at 2x.
 """
 
 import os
@@ -23,7 +26,9 @@ from gpuclust.backend import get_backend
 
 # Rows, columns and clusters.
 ASSIGNMENT = (1_000_000, 768, 4096)
-FITS = (ASSIGNMENT, (8_000_000, 96, 16_384), (3_000_000, 384, 10_000), (4_000_000, 128, 256), (500_000, 1536, 1000))
+TARGET_FIT = (3_000_000, 384, 10_000)
+FITS = (ASSIGNMENT, (8_000_000, 96, 16_384), (4_000_000, 128, 256), (500_000, 1536, 1000))
+LLOYD = (2_000_000, 256, 4096)
 SAME_LOSS = 1.001
 SCORED_ROWS = 5_000_000
 
@@ -107,10 +112,14 @@ def distances(job):
     versus(f"{job}, 30,000 x 384", ours, "torch.cdist", theirs, "")
 
 
+def on_host(labels):
+    """Our time includes this copy too."""
+    return labels.cpu().numpy() if torch.is_tensor(labels) else labels
+
+
 def density(rows, model, peer, job):
     ours, labels = timed(lambda: model.fit(rows).labels_)
-    theirs, approximate = timed(lambda: peer(torch.from_dlpack(rows)))
-    approximate = approximate.cpu().numpy() if torch.is_tensor(approximate) else approximate
+    theirs, approximate = timed(lambda: on_host(peer(torch.from_dlpack(rows))))
     agreement = adjusted_rand_score(labels[:SCORED_ROWS], approximate[:SCORED_ROWS])
     quality = f"exact, {labels.max() + 1:,} clusters; its ARI is {agreement:.3f}"
     versus(f"{job}, {len(rows):,} x {rows.shape[1]}", ours, "FlashLib", theirs, quality)
@@ -126,33 +135,36 @@ def hdbscan(job):
     density(embeddings(100_000, 128, 200, 0.5), gc.HDBSCAN(15), peer, job)
 
 
-if __name__ == "__main__":
-    parser = arguments(__doc__)
-    parser.add_argument("--emeans", default="", help="a copy of the folder faiss/contrib/e_means")
-    given = parser.parse_args()
+def main(words=None):
+    given = arguments(__doc__).parse_args(words)
+
+    def synthetic(n, d, k):
+        return {f"k-means, {n:,} x {d}, k={k:,}": partial(kmeans, given, partial(embeddings, n, d, 2 * k), k)}
+
     jobs = {
+        f"k-means, real, k={k:,}": partial(kmeans, given, lambda: cupy.asarray(real_embeddings(given.rows)), k)
+        for k in (100, 1024)
+    }
+    jobs |= synthetic(*TARGET_FIT)
+    jobs["Lloyd"] = partial(lloyd, *LLOYD)
+    for n in (1, 5, 30):
+        jobs[f"DBSCAN in the plane, {n}M"] = partial(dbscan, n * 1_000_000, 2, 0.03, 0.001 * (5 / n) ** 0.5)
+    jobs |= {
         "Assignment, clustered": partial(assignment, ASSIGNMENT[2]),
         "Assignment, noise": partial(assignment, 0),
-        **{
-            f"k-means, {n:,} x {d}, k={k:,}": partial(kmeans, given, partial(embeddings, n, d, 2 * k), k)
-            for n, d, k in FITS
-        },
-        **{
-            f"k-means, real, k={k:,}": partial(kmeans, given, lambda: cupy.asarray(real_embeddings(given.rows)), k)
-            for k in (100, 1024)
-        },
-        "First k-means of a process": partial(new_process, given),
-        "Lloyd": partial(lloyd, 2_000_000, 256, 4096),
         "Neighbours": partial(neighbors, "float32"),
         "Neighbours in fp16": partial(neighbors, "float16"),
         "Distance matrix": distances,
         # About one pair in twenty of a cluster is within eps, so there are core, border and noise rows.
         "DBSCAN": partial(dbscan, 200_000, 128, 0.3, 0.9 * 0.3 * 16),
-        **{
-            f"DBSCAN in the plane, {n}M": partial(dbscan, n * 1_000_000, 2, 0.03, 0.001 * (5 / n) ** 0.5)
-            for n in (1, 5, 30)
-        },
         "HDBSCAN": hdbscan,
     }
+    for shape in FITS:
+        jobs |= synthetic(*shape)
+    jobs["First k-means of a process"] = partial(new_process, given)
     show("Job", "gpuclust, s", "Peer", "Peer, s", "Speed-up", "Quality")
-    sys.exit(run_jobs(jobs, given.pattern))
+    return run_jobs(jobs, given)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

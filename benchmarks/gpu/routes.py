@@ -105,7 +105,7 @@ def main(words=None):
     given = arguments(__doc__).parse_args(words)
     warnings.simplefilter("ignore")
     show("Case", "Job", "Preferred", "Route", "Seconds", "Other route", "Seconds")
-    return run_jobs(jobs(lambda: cupy.asarray(real_embeddings(given.rows), np.float32)), given.pattern)
+    return run_jobs(jobs(lambda: cupy.asarray(real_embeddings(given.rows), np.float32)), given)
 
 
 if __name__ == "__main__":
