@@ -11,8 +11,10 @@ from sklearn.datasets import make_blobs
 import gpuclust
 from gpuclust import KMeans
 from gpuclust.backend import get_backend
+from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Detail
 from gpuclust.backend.subcluster_protocol import Clusters
+from gpuclust.centroids.lloyd import lloyd
 from gpuclust.centroids.moves import _choose_moves, random_normal, rearrange_on_device
 from gpuclust.centroids.plan import Plan
 from gpuclust.centroids.replayed import ReplayedBatches, ReplayedPasses
@@ -160,6 +162,19 @@ def test_replayed_lloyd_follows_scikit_learn(cuda, monkeypatch, force_route, d, 
     theirs = cluster.KMeans(**options).fit(X, None, weights)
     np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-10)
     assert ours.n_iter_ == theirs.n_iter_ >= min(max_iter, 17)
+
+
+@pytest.mark.parametrize("spherical", [False, True])
+def test_replayed_lloyd_reports_only_the_iterations_that_count(cuda, spherical):
+    X, results = np.random.default_rng(0).normal(size=(300, 3)), []
+    for backend in (cuda, get_backend("cpu")):
+        rows, reported = ResidentExecutor(backend, backend.points(X, spherical), X.dtype, None), []
+        first = rows.take(np.array([0, 0, 1, 2, 3]))  # The copy starts empty.
+        centres, iterations = lloyd(rows, first, 300, 1e-2, spherical, reported.append)
+        assert sum(reported) == iterations > 2
+        results.append((to_host(centres), iterations))
+    np.testing.assert_allclose(results[0][0], results[1][0], rtol=1e-9)
+    assert results[0][1] == results[1][1]
 
 
 @pytest.mark.parametrize(("metric", "max_iter"), [("euclidean", 300), ("cosine", 300), ("euclidean", 3)])
