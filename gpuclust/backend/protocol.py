@@ -37,6 +37,7 @@ class Backend(ABC, Generic[OwnPoints]):
     name: str  # "cpu" or "cuda:N": what an estimator reports as `device_`
     xp: Any  # NumPy or CuPy
     on_host = False  # whether its arrays are in the host's memory
+    missing_gpu: DeviceError | None = None  # set if a GPU was asked for that only Dask's workers can have
     replay: ReplayPrimitives[OwnPoints] | None = None  # only where a call from Python costs more than its work
 
     @abstractmethod
@@ -143,10 +144,6 @@ class Backend(ABC, Generic[OwnPoints]):
     @abstractmethod
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Travel by name, so that a Dask worker uses a device of its own."""
-
-    def for_any_worker(self) -> Backend[Any]:
-        """This backend, except that the CPU's arrives on a Dask worker as that worker's GPU, if it has one."""
-        return self
 
     def __deepcopy__(self, _memo: object) -> Self:
         return self

@@ -101,7 +101,6 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
     4.0
     """
 
-    _portable_steps = True
     _random_runs = 10  # what n_init="auto" means for a start other than k-means++
     _saved = saved("cluster_centers_", "inertia_", "n_iter_", cluster_weights="_mass")
     _parameter_constraints = {
