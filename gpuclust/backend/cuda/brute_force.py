@@ -84,7 +84,8 @@ class BruteForceSearch:
                 reduced = tile.reduced_distances(self.metric, self.queries, chosen, self.indexed, rows)
                 tile.MASK.over_threads(mask.size, reduced, count, n_columns, own_radii, mask, words)
             sides = self.queries, chosen, count, start, self.indexed, rows, n_columns
-            search.over_warps(count, *sides, mask, words, descriptor, arguments, own_radii, listed)
+            warps = count if listed is None else min(count, tuning.ENOUGH_WARPS)  # Few of the rows are listed.
+            search.over_warps(warps, *sides, mask, words, descriptor, arguments, own_radii, listed)
             self._wait_if_due(
                 count * n_columns * self.indexed.n_features * (1 if columns else tuning.FLOAT64_TILE_COST)
             )
