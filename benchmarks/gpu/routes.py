@@ -83,6 +83,8 @@ def jobs(real):
         "k-means, k=30,000": ("cuda estimate", ("ivf", "all centres"), drawn(2_000_000, 128, 3000), kmeans(30_000)),
         "Lloyd, k=30": ("cuda nearest", ("tiles", "fp16 filter"), real, kmeans(30, max_iter=10, **lloyd)),
         "Lloyd, k=1,024": ("cuda precision", PRECISIONS, real, kmeans(1024, max_iter=10, **lloyd)),
+        "Lloyd's steps": ("cuda steps", ("graphs", "launches"), real, kmeans(1024, max_iter=10, **lloyd)),
+        "Lloyd's close calls": ("cuda close calls", ("device", "host"), real, kmeans(1024, max_iter=10, **lloyd)),
         "Lloyd in space": ("cuda precision", PRECISIONS, space, kmeans(256, max_iter=10, **lloyd)),
         "Neighbours in space": ("cuda precision", PRECISIONS, space, neighbors),
         "Neighbours": ("cuda search", ("tiles", "fp16 filter"), lambda: real()[:30_000], neighbors),

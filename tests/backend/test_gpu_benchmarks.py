@@ -55,8 +55,8 @@ TORCH = SimpleNamespace(
     ("part", "pattern", "lines"),
     [
         ("targets", "", 4),
-        ("peers", "^(?!First|.*1,024)", 14),
-        ("routes", "", 14),
+        ("peers", "^(?!First|.*1,024)", 13),
+        ("routes", "", 16),
         ("methods", "Real: (k-means, k=100|n|A|U|d)", 5),
     ],
 )
