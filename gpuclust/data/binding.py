@@ -111,7 +111,7 @@ def _read_points(dataset: Dataset, backend: Backend, unit_rows: bool, sparse: bo
 
 def _require_device(backend: Backend) -> None:
     """Work that was meant for a GPU, and that no Dask worker takes, must not fall to the CPU unnoticed."""
-    if error := getattr(backend, "missing_gpu", None):
+    if error := backend.missing_gpu:
         raise DeviceError(
             "This work runs on a machine without the GPU that was asked for. Dask's workers take only the passes over "
             f"files and Dask arrays; device='auto' uses GPUs where there are any. {error}"
