@@ -25,7 +25,7 @@ from gpuclust.io.features import ID_NAME, choose_columns
 from gpuclust.io.file_dataset import FileDataset
 from gpuclust.io.locations import natural_key
 from gpuclust.io.options import ReadOptions
-from gpuclust.io.scales import require_comparable_scales
+from gpuclust.io.scales import require_comparable_columns
 from gpuclust.io.shard import Kind
 from gpuclust.io.shards import Shards
 from gpuclust.io.write_tables import as_table
@@ -62,7 +62,7 @@ class Input:
         self.all_ids = Ids(self.shards, default_id(self.shards) if self.find_id else id_column)
         self.skip_invalid, self.standardize = skip_invalid, standardize
         self.set_aside: list[str] = []  # columns with another use, which are no features unless --column names them
-        self.check_scales = True  # whether to refuse columns of our own choice if one drowns the others
+        self.check_scales = True  # whether to refuse columns of our own choice if one may not belong with the others
         self.is_in_fitted_order = False  # whether `columns` come from a fit, which has put latitude first
 
         self.features: list[str] = []  # the columns that are clustered
@@ -251,7 +251,7 @@ class Input:
         reasons = {} if self.is_in_fitted_order else choice.left_out
         self.left_out = {**reasons, **dict.fromkeys(self.set_aside, "the target, the weights or the text")}
         if choice.is_guess and check_scales and self.check_scales and not self.standardize:
-            require_comparable_scales(self.shards, choice.features)
+            require_comparable_columns(self.shards, choice.features)
         return choice.features
 
     def _map_points(self) -> Dataset:

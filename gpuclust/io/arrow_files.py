@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from gpuclust.io.arrow_values import is_bytes, is_list, is_number, is_sparse, is_text, plain
 from gpuclust.io.column_kinds import describe, dtype_of, is_entry
+from gpuclust.io.joined_files import arrow_extent, require_one_file
 from gpuclust.io.locations import File, FileError
 from gpuclust.io.shard import BLOCK_BYTES, HEAD_ROWS, Column, Kind
 from gpuclust.io.table_shard import TableShard
@@ -123,8 +124,9 @@ class ParquetShard(TypedShard):
             groups = list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
             self._adopt(parquet.schema_arrow, list(accumulate((group.num_rows for group in groups), initial=0)))
             self._decoded_bytes = max(sum(group.total_byte_size for group in groups), file.size)
-            if self.rows and _follows_another(parquet, stream, file.size):
-                raise FileError(f"{file} is several Parquet files end to end; give them as separate files.")
+            if self.rows:
+                _, end = _range_of(groups[-1].column(parquet.metadata.num_columns - 1))
+                require_one_file(file, stream, b"PAR1", end, parquet.metadata.serialized_size + 8)
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[pq.ParquetFile, Any]]:
@@ -163,6 +165,9 @@ class ArrowShard(TypedShard):
         self.is_mapped = bool(file.local_path) and hasattr(mmap, "MADV_DONTNEED")
         with self._opened(None) as (reader, pages, _):
             schema = reader.schema
+            if isinstance(reader, pa.ipc.RecordBatchFileReader):
+                with file.open() as stream:
+                    require_one_file(file, stream, b"ARROW1", *arrow_extent(stream, file.size))
             self.is_mapped = self.is_mapped and _lies_in(pa.py_buffer(pages), reader)
         # A batch must be read to be counted, so if possible only a small column of it is.
         small = [place for place, field in enumerate(schema) if pa.types.is_primitive(field.type)][:1] or [0]
@@ -222,21 +227,6 @@ def _chunk_ranges(parquet: pq.ParquetFile, names: set[str], groups: range) -> li
 def _range_of(chunk: pq.ColumnChunkMetaData) -> Range:
     start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
     return start, start + chunk.total_compressed_size
-
-
-def _follows_another(parquet: pq.ParquetFile, stream: Any, size: int) -> bool:
-    """Whether files were joined, as by cat. The last one's footer would then be used to read the first one's bytes.
-
-    The bytes that the footer does not account for are those of the earlier files, and any indexes of pages.
-    """
-    metadata = parquet.metadata
-    _, end = _range_of(metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1))
-    spare = size - end - metadata.serialized_size - 8
-    if spare < end / 100:
-        return False
-    start = max(spare - PARQUET_BUFFER, 0)
-    stream.seek(start)
-    return b"PAR1PAR1" in stream.read(spare + 4 - start)
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from gpuclust.io.arrow_values import is_list
 from gpuclust.io.locations import FileError
-from gpuclust.io.scales import column_option, sample
+from gpuclust.io.packed_floats import UUID_BYTES
+from gpuclust.io.scales import MIN_SERIES, column_option, sample, series_of
 from gpuclust.io.shard import HEAD_ROWS, Kind, Shard
 from gpuclust.io.shards import Shards, listing
 
@@ -31,7 +32,6 @@ EXPORTED_NAME = re.compile(r"(cluster_)*(distance|probability|outlier_score|inva
 TOKENS_NAME = re.compile(r"(?i:.*(ids|mask|tokens|labels|tags))")
 # Fewer rows than these may count up, or be all different, by chance.
 ROWS_TO_SEE_COUNTING, ROWS_TO_SEE_UNIQUENESS = 5, 20
-MIN_SERIES = 8  # Fewer numbered columns than these are no embedding.
 
 LIKE_ID, LIKE_CLASS = "looks like a row number or id", "looks like a class label"
 
@@ -105,9 +105,9 @@ def _vectors(shards: Shards, taken: Collection[str]) -> list[str]:
 def _require_no_wider_series(shard: Shard, vectors: str, taken: Collection[str]) -> None:
     """A short list, such as a box, is metadata if the embedding has a column for each of its values."""
     numbers = [name for name in shard.listed(Kind.NUMBER) if name not in taken]
-    for series, count in Counter(map(_series_of, numbers)).most_common(1):
+    for series, count in Counter(map(series_of, numbers)).most_common(1):
         if count >= MIN_SERIES and count > shard.describe(vectors).width:
-            names = [name for name in numbers if _series_of(name) == series]
+            names = [name for name in numbers if series_of(name) == series]
             raise FileError(
                 f"{shard.file} has a column of vectors, {vectors!r}, and a longer series of numeric columns, "
                 f"{listing(names)}; choose with --column."
@@ -173,25 +173,23 @@ def _possible_classes(shards: Shards, features: list[str], whole: dict[str, np.n
     fractional = [name for name in features if name not in whole]
     if len(fractional) < 2 or shards.rows < ROWS_TO_SEE_UNIQUENESS:
         return []
-    series = set(map(_series_of, fractional))
+    series = set(map(series_of, fractional))
     axes = ("x", "y", "z") if "x" in map(str.lower, features) else ()
 
     def may_be_class(name: str, values: np.ndarray) -> bool:
+        is_alone_at_end = len(whole) == 1 and name in (features[0], features[-1])
+        if is_alone_at_end and not shards.has_names and len(fractional) >= MIN_SERIES:
+            values = np.unique(values, return_inverse=True)[1]  # No name can set it apart, so any codes count.
         if name.lower() in axes or shards.first.column(name).is_boolean or not _are_codes(values):
             return False
         is_dummy = len(whole) > 1 and np.nanmax(values) <= 1
         if is_dummy or (len(values) == shards.rows and np.ptp(values) == 0):
             return False
-        if len(whole) == 1 and name in (features[0], features[-1]):
+        if is_alone_at_end:
             return len(series) == 1 or bool((np.diff(values) >= 0).all())
-        return len(series) == 1 and _series_of(name) not in series
+        return len(series) == 1 and series_of(name) not in series
 
     return [name for name, values in whole.items() if may_be_class(name, values)]
-
-
-def _series_of(name: str) -> str:
-    """What f0, f1 and f2 have in common, and a, b and c."""
-    return re.sub(r"\d+|^.$", "", name)
 
 
 def _look_like_ids(head: np.ndarray, rows: int) -> np.ndarray:
@@ -209,6 +207,8 @@ def _require_no_hidden_vectors(shards: Shards, features: list[str], reasons: dic
     """Refuse to cluster what may be only the metadata of vectors that we cannot read. Narrower ones join `reasons`."""
     first = shards.first
     for name, width in first.unread().items():
+        if width == UUID_BYTES and ID_NAME.fullmatch(name):
+            reasons.setdefault(name, "not numbers")
         if name not in reasons and width > sum(first.describe(feature).width for feature in features):
             others = f", or if it holds none, name the columns to cluster with --column ({listing(features)})"
             raise FileError(

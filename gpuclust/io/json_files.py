@@ -101,7 +101,8 @@ class JsonShard(TableShard):
 
     def _values_in(self, records: list[dict[str, Any]], name: str) -> list[Any]:
         path = self.paths[name]
-        return [value_at(record, path) for record in records] if path[1:] else [r.get(name) for r in records]
+        is_plain = len(path) == 1 and name != "data"  # A whole row may be a Buffer.
+        return [record.get(name) for record in records] if is_plain else [value_at(record, path) for record in records]
 
     def _for_matrix(self, name: str, values: list[Any]) -> pa.Array:
         """Values that do not fit the column's type go on as text, from which numbers are read or refused by row."""
@@ -149,7 +150,8 @@ def _shape(line: str) -> tuple[int, int]:
 
 def _holds_a_table(record: dict[str, Any]) -> bool:
     """For each column the values of all rows, as pandas writes by default; or for each word its vector."""
-    if len(record) > 2 and all(isinstance(value, list) for value in record.values()):
+    lengths = [len(value) for value in record.values() if isinstance(value, list)]
+    if len(lengths) == len(record) > 1 and (len(record) > 2 or lengths[0] == lengths[1]):
         return True
     return all(isinstance(value, dict) and "0" in value for value in record.values()) or any(
         isinstance(value, list) and len(value) > 1 and isinstance(value[0], dict | list) for value in record.values()

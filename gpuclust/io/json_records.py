@@ -1,8 +1,10 @@
 """The text of each row of a JSON file, and the values that lie within one."""
 
+import base64
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TextIO
 
 from gpuclust.errors import RowError
@@ -86,5 +88,9 @@ def value_at(value: Any, path: Path) -> Any:
         if key == 0 and isinstance(value, list):
             items = [value_at(item, path[place + 1 :]) for item in value]
             return items[0] if len(items) == 1 else items or None
+        if key == "data" and isinstance(value, dict) and value.get("type") == "Buffer":
+            # Node.js lists a Buffer's bytes, which may be those of floats. As base64 they are judged as all bytes are.
+            with suppress(KeyError, TypeError, ValueError):
+                return base64.b64encode(bytes(iter(value[key]))).decode()
         value = value.get(key) if isinstance(value, dict) else None
     return value

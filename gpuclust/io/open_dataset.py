@@ -7,7 +7,7 @@ from typing import Any
 from gpuclust.io.features import LIKE_CLASS, LIKE_ID, choose_columns
 from gpuclust.io.file_dataset import FileDataset
 from gpuclust.io.options import ReadOptions
-from gpuclust.io.scales import require_comparable_scales
+from gpuclust.io.scales import require_comparable_columns
 from gpuclust.io.shards import Shards, Source
 
 
@@ -67,5 +67,5 @@ def open_dataset(
     dataset = FileDataset(shards, choice.features, id_column)
     dataset.left_out = choice.left_out
     if choice.is_guess:
-        require_comparable_scales(shards, choice.features)
+        require_comparable_columns(shards, choice.features)
     return dataset

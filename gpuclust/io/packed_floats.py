@@ -14,6 +14,7 @@ from gpuclust.io.shard import Column, Kind
 BASE64 = re.compile(r"(?![0-9a-fA-F]*$)(b')?[\w+/-]{8}[\w+/\r\n-]*={0,2}['\r\n]*", re.ASCII)
 HEXADECIMAL = re.compile(r"(?:\\x|0x)?((?:[0-9a-fA-F]{2})++)")  # as databases print bytes
 URL_SAFE = str.maketrans("-_", "+/", "\r\n'")
+PRINTABLE = re.compile(rb"[\t-\r -~]*")
 UUID_BYTES = 16
 MIN_VALUES_JUDGED = 8
 
@@ -36,8 +37,16 @@ def describe_packed(cells: Sequence[str | bytes]) -> Column:
             return Column(Kind.VECTOR, width, dtype, packed=dtype.str)
     if texts and _are_words("".join(filter(BASE64.fullmatch, texts))):
         return Column(Kind.OTHER)
-    may_be_vectors = 2 * len(rows) > len(cells) and size > UUID_BYTES and not all(row.isascii() for row in rows)
-    return Column(Kind.UNREAD, size // 2) if may_be_vectors else Column(Kind.OTHER)
+    if 2 * len(rows) <= len(cells) or size < UUID_BYTES or _are_uuids(rows) or all(map(PRINTABLE.fullmatch, rows)):
+        return Column(Kind.OTHER)
+    return Column(Kind.UNREAD, max(size // 2, UUID_BYTES))  # as float16, or as int8 if they are short
+
+
+def _are_uuids(rows: list[bytes]) -> bool:
+    """RFC 9562 starts byte 8 with the bits 10, and byte 6 with the version. Microsoft's order swaps bytes 6 and 7."""
+    if len(rows[0]) != UUID_BYTES or any(row[8] >> 6 != 0b10 for row in rows):
+        return False
+    return any(all(row[place] >> 4 == version for row in rows) for place in (6, 7) for version in range(1, 9))
 
 
 def _are_words(text: str) -> bool:

@@ -3,10 +3,11 @@
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatch
 from functools import cache
 from glob import has_magic
+from itertools import compress
 from typing import Any
 
 from gpuclust.errors import RowError
@@ -17,27 +18,31 @@ from gpuclust.io.manifests import unlisted_files
 from gpuclust.io.options import FORMAT_OF_SUFFIX, FORMATS, TEXT_FORMATS, ReadOptions
 from gpuclust.io.shard import Kind
 from gpuclust.io.urls import redact
+from gpuclust.storage.read_ahead import remote_map
 
 SIDE_FILE = "a side file"
 NEVER_ROWS = re.compile(
     r".*\.(md|rst|pdf|html?|docx?|ya?ml|toml|ini|cfg|conf|lock|py|pyc|ipynb|r|sh|sql|js|css|dvc"
-    r"|png|jpe?g|gif|svg|webp|crc|md5|sha\d*(sum)?|sig|faiss|index)"
+    r"|png|jpe?g|gif|svg|webp|crc|md5|sha\d*(sum)?|sig|faiss)"
     r"|_(success|metadata|common_metadata|(started|committed)_.*)|~\$.*|thumbs\.db"
     r"|(readme|licen[cs]e|copying|notice|changelog|version|makefile|dockerfile|manifest|success|done|\w+sums)(\.txt)?",
     re.IGNORECASE,
 )
 # Files of these suffixes hold rows as often as they hold notes and settings.
 NOTE_SUFFIXES = (".txt", ".json", ".dat", ".data")
-# These seldom do, and are told by their contents alone.
-LOG_SUFFIXES = (".log", ".out", ".err", ".asc")
+# These seldom do, and like hidden files are told by their contents alone.
+LOG_SUFFIXES = (".log", ".out", ".err", ".asc", ".index")
 NOTE_NAME = re.compile(r"_.*|(.*[_.-])?(config|info|state|meta|metadata|manifest|schema|notes?|params|settings)")
 # Four fractions in a row, as in a vector.
 FRACTIONS = re.compile(rb"(\d[.,]\d+(e[-+]?\d+)?[\"',; \t]+-?\d*?){3}\d[.,]\d|\[\s*(-?\d+\.\d+,\s*){3}", re.IGNORECASE)
+# A line of two or more numbers, perhaps after an id.
+NUMBERS = re.compile(rb"([^,;|\s]*+[,;|\s]++)?([-+]?[\d.]++(e[-+]?\d+)?([,;|\s]++|$)){2,}", re.IGNORECASE)
 PEEK_BYTES = 2**14
 # What iCloud leaves in a file's place, and what rsync writes before it is done.
 STAND_IN = re.compile(r"\.(.+)\.[A-Za-z0-9]{6}")
 # An underscore sets a file or folder aside in Hadoop and Spark, but not elsewhere. A partition's key may have one.
-SET_ASIDE = re.compile(r"/_[^/=]*(/|$)")
+# A dot may hide a shard on purpose, or by accident.
+SET_ASIDE = re.compile(r"/_[^/=]*(/|$)|/\.[^/]*$")
 # As in train-00001-of-00004 or part_1_of_4, but not day_1_of_2024.
 NUMBER_OF_TOTAL = re.compile(r"((?:part|shard|chunk)[-_]?)?(\d{1,9})[-_]?of[-_]?((?(1)|0)\d{1,9})", re.IGNORECASE)
 
@@ -56,7 +61,8 @@ def find_shards(
     pattern = last if has_magic(last := posixpath.basename(location)) else ""
     _require_no_stand_ins(listing.files)
     for file in listing.files:
-        if file.name.startswith(".") and not pattern.startswith("."):
+        may_be_shard = file.suffix in FORMAT_OF_SUFFIX and not file.name.startswith("._")  # macOS keeps attributes so.
+        if file.name.startswith(".") and not pattern.startswith(".") and not may_be_shard:
             reasons.setdefault(file.path, HIDDEN)
         elif NEVER_ROWS.fullmatch(file.name) and not (file.suffix and pattern.endswith(file.suffix)):
             reasons.setdefault(file.path, SIDE_FILE)
@@ -133,8 +139,8 @@ def _require_one_format(location: str, found: Found) -> None:
 
 
 def _notes(files: list[File], options: ReadOptions) -> set[str]:
-    """The paths of the text files that resemble the shards in neither name nor contents."""
-    others = [file for file in files if file.suffix not in LOG_SUFFIXES]
+    """The paths of the files that resemble the shards in neither name nor contents."""
+    others = [file for file in files if not _is_unlikely(file)]
     shards = [file for file in others if file.suffix not in NOTE_SUFFIXES]
     shards = shards or [file for file in others if not NOTE_NAME.fullmatch(_stem(file))] or others or files
     paths = {file.path for file in shards}
@@ -155,19 +161,31 @@ def _notes(files: list[File], options: ReadOptions) -> set[str]:
         return shard.names if has_numbers else []
 
     def is_note(file: File) -> bool:
-        for name in formats.intersection(TEXT_FORMATS):
+        for name in filter(None, formats if _is_unlikely(file) else formats.intersection(TEXT_FORMATS)):
             if (names := columns(file, name)) and names == columns(shards[0], name):
                 return False
-        if file.suffix in LOG_SUFFIXES:
-            lines = (start := _start(file)).splitlines()
-            return not start.startswith(tuple(MAGIC)) and 2 * len(list(filter(FRACTIONS.search, lines))) <= len(lines)
+        if _is_unlikely(file):
+            return not _starts_with_rows(file, FRACTIONS.search)
         if (posixpath.dirname(file.path), _stem(file)) in stems:
-            return True  # It describes the shard of the same name, as part_0.txt does part_0.npy.
+            # It may describe the shard of the same name, as part_0.txt does part_0.npy.
+            return not _starts_with_rows(file, lambda line: NUMBERS.fullmatch(line) or FRACTIONS.search(line))
         if re.sub(r"\d+", "0", _stem(file)) in patterns:
             return False
         return bool(NOTE_NAME.fullmatch(_stem(file))) or not FRACTIONS.search(_start(file))
 
-    return {file.path for file in files if file.path not in paths and is_note(file)}
+    rest = [file for file in files if file.path not in paths]
+    verdicts = map(is_note, rest) if files[0].local_path else remote_map(is_note, rest)
+    return {file.path for file in compress(rest, verdicts)}
+
+
+def _is_unlikely(file: File) -> bool:
+    return file.suffix in LOG_SUFFIXES or file.name.startswith(".")
+
+
+def _starts_with_rows(file: File, is_row: Callable[[bytes], object]) -> bool:
+    """Whether it starts as a binary shard does, or most of its first lines are rows."""
+    lines = (start := _start(file)).splitlines()
+    return start.startswith(tuple(MAGIC)) or 2 * len(list(filter(is_row, lines))) > len(lines)
 
 
 def _start(file: File) -> bytes:

@@ -239,3 +239,10 @@ def test_invalid_rows_are_numbered_where_ids_repeat(tmp_path):
     pd.DataFrame({"id": ["a", "a", "b"], "e": [[1.0, 2.0], None, [2.0, 1.0]]}).to_parquet(tmp_path / "t.parquet")
     assert main(["dedup", tmp_path / "t.parquet", "--skip-invalid", "-o", tmp_path / "out"]) == 0
     assert pd.read_parquet(tmp_path / "out/invalid.parquet").to_dict("list") == {"id": ["a"], "row": [1]}
+
+
+def test_standardize_takes_a_column_beside_a_series(capsys):
+    pd.DataFrame(np.tile(X, 2)).add_prefix("f").assign(year=2020 + GROUP).to_csv("t.csv", index=False)
+    assert status("kmeans t.csv -k 3 -o out") == 1 and "'year'" in capsys.readouterr().err
+    assert status("kmeans t.csv -k 3 --standardize -o out") == 0
+    assert gpuclust.load("out/model.npz").cluster_centers_.shape == (3, 9)

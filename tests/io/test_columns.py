@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import uuid
 
 import h5py
 import numpy as np
@@ -21,6 +22,7 @@ RANDOM = np.random.default_rng(0)
 X = (RANDOM.normal(size=(3, 16)).repeat(30, 0) * 5 + RANDOM.normal(size=(90, 16))).astype(np.float32).astype(float)
 X[::2, 3] = 0
 NAMES = [f"f{place}" for place in range(16)]
+WORDS = [2 * letter for letter in "abcdefghijklmnop"]  # names that make no series
 N_TOKENS = RANDOM.integers(5, 500, 90).tolist()
 
 
@@ -32,6 +34,10 @@ def spark(row):
 
 def encoded(row, dtype):
     return base64.b64encode(row.astype(dtype).tobytes()).decode()
+
+
+def buffer(row):
+    return {"type": "Buffer", "data": list(row.tobytes())}
 
 
 def write(folder, suffix, columns):
@@ -61,6 +67,7 @@ FORMS = {
     "base64 in lines": (lambda row: base64.encodebytes(row.astype("<f4").tobytes()).decode(), "parquet csv"),
     "base64, printed": (lambda row: str(base64.b64encode(row.astype("<f4"))), "csv"),
     "bytes": (lambda row: row.astype("<f4").tobytes(), "parquet"),
+    "Node's Buffer": (lambda row: buffer(row.astype("<f4")), "jsonl json"),
     "batch of one": (lambda row: [row.tolist()], "parquet csv jsonl json"),
     "strings": (lambda row: list(map(str, row.tolist())), "parquet csv jsonl"),
     "nested": (lambda row: {"text": row.tolist(), "model": "m"}, "parquet jsonl json"),
@@ -69,6 +76,9 @@ FORMS = {
 }
 UNREADABLE = {
     "float16": (lambda row: encoded(row, "<f2"), "parquet csv jsonl"),
+    "16 int8": (lambda row: (row * 5).astype("i1").tobytes(), "parquet"),
+    "16 int8 as base64": (lambda row: encoded(row * 5, "i1"), "csv"),
+    "Node's Buffer of small integers": (lambda row: buffer(np.abs(row).astype("u1")), "jsonl"),
     "hexadecimal": (lambda row: row.astype("<f4").tobytes().hex(), "parquet csv"),
     "PostgreSQL's bytea": (lambda row: "\\x" + row.astype("<f4").tobytes().hex(), "csv"),
     "bits": (lambda row: "".join(map(str, np.tile(row > 0, 4) * 1)), "parquet csv"),
@@ -108,6 +118,26 @@ def test_a_late_row_with_two_vectors_is_named(tmp_path, suffix):
     values = [{"data": [{"embedding": [0.5, 1.5]}] * (1 + (row == 299))} for row in range(300)]
     with pytest.raises(ValueError, match=r"Row 299 .* has 2 vectors in column 'body.data\[0\].embedding'"):
         open_dataset(write(tmp_path, suffix, {"body": values})).read()
+
+
+def test_each_row_may_be_a_buffer(tmp_path):
+    (tmp_path / "t.json").write_text(json.dumps([buffer(row.astype("<f4")) for row in X]))
+    np.testing.assert_array_equal(open_dataset(tmp_path / "t.json").read(), X)
+
+
+def test_uuids_are_no_vectors(tmp_path):
+    keys = [uuid.uuid5(uuid.NAMESPACE_OID, str(row)) for row in range(90)]
+    columns = {"a": X[:, 0], "b": X[:, 1], "key": [k.bytes for k in keys], "guid": [k.bytes_le for k in keys]}
+    columns["user_id"] = [hashlib.md5(key.bytes).digest() for key in keys]
+    assert open_dataset(write(tmp_path, "parquet", columns)).features == ["a", "b"]
+
+
+def test_an_object_of_two_lists_is_a_row_only_if_their_lengths_differ(tmp_path):
+    (path := tmp_path / "t.json").write_text('{"name": ["a", "b", "c"], "x": [0.5, 1.5, 2.5]}')
+    with pytest.raises(ValueError, match="one JSON object"):
+        open_dataset(path)
+    path.write_text('{"tags": ["a"], "x": [0.5, 1.5, 2.5]}')
+    assert open_dataset(path).shape == (1, 3)
 
 
 def test_hashes_and_dates_are_no_vectors(tmp_path):
@@ -205,6 +235,31 @@ def test_what_may_be_a_class_under_any_name_is_refused(tmp_path):
         open_dataset(tmp_path / "iris.csv")
 
 
+@pytest.mark.parametrize("series", [NAMES, list(map(str, range(16)))])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("kind", np.arange(90) % 3 * 10 + 10), ("y", X[::-1, 0] / 3), ("year", np.arange(90) % 7 + 2015)],
+)
+def test_any_other_column_beside_a_series_is_refused(tmp_path, series, name, values):
+    path = write(tmp_path, "csv", dict(zip(series, X.T, strict=True)) | {name: values})
+    with pytest.raises(ValueError, match=f"'{name}' .* beside a series.*--column {','.join(series)} "):
+        open_dataset(path)
+    assert open_dataset(path, [*series, name]).shape == (90, 17)
+
+
+def test_any_codes_at_the_end_of_a_table_without_a_header_are_refused(tmp_path):
+    np.savetxt(tmp_path / "t.csv", np.column_stack([X, np.arange(90) % 3 * 10 + 10]), delimiter=",")
+    with pytest.raises(ValueError, match=r"'16'.*may be a class"):
+        open_dataset(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize(
+    "names", [[*NAMES[:8], *(f"image_{place}" for place in range(8))], [*NAMES[:7], "year"], [*NAMES[:8], *WORDS[:8]]]
+)
+def test_two_series_and_tables_of_mostly_unrelated_names_are_clustered_whole(tmp_path, names):
+    assert open_dataset(write(tmp_path, "csv", dict(zip(names, X.T, strict=False)))).features == names
+
+
 @pytest.mark.parametrize("names", [["x", "y"], ["X", "Z", "Y"], ["x", "y", "z"], ["area", "price", "rooms"]])
 def test_coordinates_and_counts_are_no_classes(tmp_path, names):
     columns = dict(zip(names[:-1], X.T, strict=False)) | {names[-1]: np.arange(90) % 4}
@@ -222,11 +277,12 @@ def test_coordinates_and_counts_are_no_classes(tmp_path, names):
     ],
     ids=lambda extra: next(iter(extra)),
 )
-def test_a_column_that_drowns_the_others_is_refused(tmp_path, suffix, extra):
-    path = write(tmp_path, suffix, frame(**extra))
-    with pytest.raises(ValueError, match=f"'{next(iter(extra))}'.*--column {','.join(NAMES)} .*--standardize"):
+@pytest.mark.parametrize("names", [NAMES, WORDS], ids=["series", "words"])
+def test_a_column_that_drowns_the_others_is_refused(tmp_path, suffix, extra, names):
+    path = write(tmp_path, suffix, dict(zip(names, X.T, strict=True)) | extra)
+    with pytest.raises(ValueError, match=f"'{next(iter(extra))}'.*--column {','.join(names)} .*--standardize"):
         open_dataset(path)
-    assert open_dataset(path, [*NAMES, *extra]).shape == (90, 16 + len(extra))
+    assert open_dataset(path, [*names, *extra]).shape == (90, 16 + len(extra))
 
 
 @pytest.mark.parametrize(

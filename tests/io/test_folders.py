@@ -119,6 +119,9 @@ def test_shards_of_one_format_are_read_whatever_their_suffix(tmp_path):
         ("p1.npy.7z", b"7z"),
         ("b.log", b"0.5 0.25 -1.5 2.5\n"),
         ("b.out", b"\x93NUMPY"),
+        ("b.index", b"0.5 0.25 -1.5 2.5\n"),
+        (".b.npy", b"\x93NUMPY"),
+        ("p0.txt", b"u v\n1 2.5\n3 -4e-2\n"),
         ("p1.pt", b"PK"),
         ("p1", b"x"),
         ("_p1.npy", b"x"),
@@ -189,6 +192,8 @@ def test_stale_shards_of_another_total_are_refused(tmp_path):
         ("x.parquet", lambda path: pq.write_table(TABLE, path)),
         ("x.parquet", lambda path: pq.write_table(TABLE, path, row_group_size=5, write_page_index=True)),
         ("x.npz", lambda path: np.savez(path, X)),
+        ("x.feather", lambda path: pa.feather.write_feather(TABLE, path)),
+        ("x.feather", lambda path: pa.feather.write_feather(TABLE, path, "uncompressed", chunksize=5)),
     ],
 )
 def test_files_that_were_joined_with_cat_are_refused(tmp_path, name, write):
@@ -197,6 +202,44 @@ def test_files_that_were_joined_with_cat_are_refused(tmp_path, name, write):
     path.write_bytes(2 * path.read_bytes())
     with pytest.raises(ValueError, match=r"end to end|were joined"):
         open_dataset(path)
+
+
+def test_feather_files_of_different_lengths_that_were_joined_are_refused(tmp_path):
+    for name, rows in (("a", TABLE), ("b", TABLE[:3]), ("c", TABLE[:0])):
+        pa.feather.write_feather(rows, tmp_path / name)
+    for order in ("ab", "ba", "ac", "aba"):
+        (tmp_path / "x.feather").write_bytes(b"".join((tmp_path / name).read_bytes() for name in order))
+        with pytest.raises(ValueError, match="end to end"):
+            open_dataset(tmp_path / "x.feather")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "write"),
+    [
+        ("npy", lambda path: np.save(path, X)),
+        ("npz", lambda path: np.savez(path, X)),
+        ("csv", lambda path: path.write_text("u,v\n" + "1.5,2\n3,4.5\n" * 6)),
+    ],
+)
+def test_hidden_files_and_indexes_are_told_by_their_contents(tmp_path, suffix, write):
+    write(shard := tmp_path / f"a.{suffix}")
+    side = {f"._a.{suffix}": b"\0\5\x16\7", ".settings.json": b'{"a": 1}', "a.index": b"IxF2" + X.tobytes()}
+    side["a.txt"] = b"17\n18\n19\n"
+    for name, contents in side.items():
+        (tmp_path / name).write_bytes(contents)
+    assert passed_over(open_dataset(tmp_path)) == set(side)
+    shutil.copy(shard, tmp_path / f".b.{suffix}")
+    with pytest.raises(ValueError, match=rf"\.b\.{suffix} may be a shard"):
+        open_dataset(tmp_path)
+    (tmp_path / f".b.{suffix}").rename(tmp_path / "b.index")
+    assert len(open_dataset(tmp_path, input_format=suffix)) == 2 * len(X)
+
+
+def test_a_table_of_numbers_with_a_shards_name_is_no_note(tmp_path):
+    (tmp_path / "a.csv").write_text("u,v\n1.5,2\n3,4.5\n")
+    (tmp_path / "a.txt").write_text("name p q\nx 1.5 2\ny 3 4.5\n")
+    with pytest.raises(ValueError, match=r"a\.txt has columns that"):
+        open_dataset(tmp_path)
 
 
 def test_side_files_are_recorded(tmp_path):
