@@ -64,6 +64,10 @@ class Backend(ABC, Generic[OwnPoints]):
     def matmul(self, left: Array, right: Array) -> Array:
         """The product of two matrices, on all threads, with the same bits whatever their number."""
 
+    def zeros(self, *shape: int) -> Array:
+        """float64 zeros, laid out for kernels that go over them again and again."""
+        return self.xp.zeros(shape)
+
     def by_blocks(self, task: Callable[[slice], object], rows: int, n_features: int) -> None:
         """Call `task` on slices that cover `rows` independent rows of `n_features` values, as suits the device."""
         task(slice(0, rows))

@@ -26,8 +26,8 @@ class Subclusters(NamedTuple):
     tallies: Array  # (2k, TALLIES)
 
     @classmethod
-    def zeros(cls, xp: Any, k: int, d: int) -> "Subclusters":
-        return cls(xp.zeros((2 * k, d)), xp.zeros((2 * k, TALLIES)))
+    def zeros(cls, backend: Any, k: int, d: int) -> "Subclusters":
+        return cls(backend.zeros(2 * k, d), backend.zeros(2 * k, TALLIES))
 
     def scale(self, factor: float) -> None:
         """Multiply the weight of every row so far."""

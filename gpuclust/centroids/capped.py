@@ -107,7 +107,7 @@ def _take_means(
     executor: ResidentExecutor, centres: Array, labels: np.ndarray, prices: np.ndarray, spherical: bool
 ) -> _State:
     backend, points, weights = executor.backend, executor.points, executor.chunk.weights
-    sums, on_device = Sums.zeros(backend.xp, *centres.shape), backend.asarray(labels)
+    sums, on_device = Sums.zeros(backend, *centres.shape), backend.asarray(labels)
     points.add_sums(sums.rows, sums.mass, on_device, None, weights)
     centres = means(backend.xp, sums, centres, spherical)
     squared = points.squared_to(centres, on_device)

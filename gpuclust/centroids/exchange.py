@@ -43,7 +43,7 @@ def exchange(executor: Executor, sums: Sums, choices: Array, sweeps: int, spheri
 def _exchange_rows(choices: Array, spherical: bool, chunk: Chunk, sums: Sums) -> None:
     backend, xp = chunk.backend, chunk.backend.xp
     rows: Array = chunk.rows
-    centres, divisor = xp.empty_like(sums.rows), xp.where(sums.mass > 0, sums.mass, 1.0)[:, None]
+    centres, divisor = backend.zeros(*sums.rows.shape), xp.where(sums.mass > 0, sums.mass, 1.0)[:, None]
     backend.by_blocks(lambda part: xp.divide(sums.rows[part], divisor[part], out=centres[part]), *centres.shape)
     weights = xp.ones(len(rows)) if chunk.weights is None else chunk.weights
     squares = squared_lengths(xp, centres) if spherical else None

@@ -64,10 +64,10 @@ class _MiniBatches:
         self, centres: Array, planes: Planes, typical_loss: float, progress: Callable[[float], None]
     ) -> tuple[Array, Planes]:
         executor, xp, (k, d), plan, state = self.executor, self.backend.xp, centres.shape, self.plan, self.state
-        vars(state).update(planes._asdict(), **Subclusters.zeros(xp, k, d)._asdict())
+        vars(state).update(planes._asdict(), **Subclusters.zeros(self.backend, k, d)._asdict())
         state.centres, state.typical_loss = centres, typical_loss
         # The closing batches also keep plain sums and, for the exchanges, each row's two nearest centres.
-        state.closing_rows, state.closing_mass = Sums.zeros(xp, k, d)
+        state.closing_rows, state.closing_mass = Sums.zeros(self.backend, k, d)
         state.choices = xp.zeros((2, executor.shape[0] if plan.exchanges else 0), np.int32)
         this_pass: Iterator[None] | None = None
         for step in resumable(state, self.steps, self.backend):
@@ -197,7 +197,7 @@ def _full_passes(
     for number in resumable(state, plan.full_passes, backend):
         planes = Planes(state.normals, state.offsets)
         add = partial(_add_batch, state.centres, planes, None, 1.0, 0.0, None)
-        subclusters = executor.fold(add, Subclusters.zeros(backend.xp, *centres.shape))
+        subclusters = executor.fold(add, Subclusters.zeros(backend, *centres.shape))
         clusters, moved = Clusters(subclusters, state.centres, planes, spherical), 0
         backend.subclusters.update(clusters)
         if number + 1 < plan.full_passes:  # A move needs a pass after it to settle.
@@ -224,7 +224,7 @@ def _replayed_full_passes(
     normals = xp.empty((passes.length, d))  # for the moves of a burst
 
     def step(moves: bool) -> None:
-        clusters = Clusters(Subclusters.zeros(xp, k, d), centres, Planes(state.normals, state.offsets), spherical)
+        clusters = Clusters(Subclusters.zeros(backend, k, d), centres, Planes(state.normals, state.offsets), spherical)
         executor.fold(partial(_add_batch, centres, clusters.planes, None, 1.0, 0.0, None), clusters.subclusters)
         backend.subclusters.update(clusters)
         loss = clusters.subclusters.tallies[:, LOSS].sum()

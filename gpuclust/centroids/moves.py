@@ -19,7 +19,7 @@ from gpuclust.centroids.steps import row_dots
 
 
 def first_planes(backend: Backend, centres: Array, random: np.random.Generator) -> Planes:
-    normals = backend.xp.empty_like(centres)
+    normals = backend.zeros(*centres.shape)
     normals[...] = backend.asarray(random_normal(centres, random))
     return Planes(normals, row_dots(backend.xp, normals, centres))
 

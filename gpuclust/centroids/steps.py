@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backend.arrays import to_host
-from gpuclust.backend.protocol import Array, Detail
+from gpuclust.backend.protocol import Array, Backend, Detail
 from gpuclust.data.executor import Chunk, Executor
 
 
@@ -17,8 +17,8 @@ class Sums(NamedTuple):
     mass: Array
 
     @classmethod
-    def zeros(cls, xp: Any, k: int, d: int) -> "Sums":
-        return cls(xp.zeros((k, d)), xp.zeros(k))
+    def zeros(cls, backend: Backend, k: int, d: int) -> "Sums":
+        return cls(backend.zeros(k, d), backend.zeros(k))
 
 
 def add_to_nearest(centres: Array, chunk: Chunk, total: Sums) -> None:
@@ -38,7 +38,7 @@ def assign(executor: Executor, centres: Array) -> tuple[np.ndarray, np.ndarray]:
 
 def column_means(executor: Executor, weighted: bool = True) -> np.ndarray:
     """The (1, d) mean of all rows, on the host."""
-    sums = executor.fold(partial(_add_rows, weighted), Sums.zeros(executor.backend.xp, 1, executor.shape[1]))
+    sums = executor.fold(partial(_add_rows, weighted), Sums.zeros(executor.backend, 1, executor.shape[1]))
     return to_host(sums.rows / sums.mass)
 
 

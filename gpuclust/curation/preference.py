@@ -43,6 +43,6 @@ def preferred_order(executor: Executor, prefer: str | np.ndarray, random: np.ran
 def _cluster_centres(executor: Executor, random: np.random.Generator) -> Array:
     n, d = executor.shape
     centres = train_quantizer(executor, max(1, min(math.isqrt(n), n // (2 * MIN_CLUSTER_ROWS))), random)[0].centres
-    sums = executor.fold(partial(add_to_nearest, centres), Sums.zeros(executor.backend.xp, len(centres), d))
+    sums = executor.fold(partial(add_to_nearest, centres), Sums.zeros(executor.backend, len(centres), d))
     large = sums.mass >= min(MIN_CLUSTER_ROWS, n)
     return sums.rows[large] / sums.mass[large][:, None]

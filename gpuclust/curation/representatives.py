@@ -23,9 +23,9 @@ from gpuclust.data.executor import Executor, ResidentExecutor
 MAX_CENTRES = 1024  # of one k-means
 # A cluster is divided further if its quota is above both this and the square root of the sample's size.
 MIN_DIVIDED_QUOTA = 16
-# k-means sees a random part of a group: this many rows for each centre, and at least MIN_TRAINING_ROWS.
+# k-means sees a random part of a group: this many rows for each centre, and more while they are few and small.
 ROWS_PER_CENTRE = 128
-MIN_TRAINING_ROWS = 1 << 12
+FEW_ROWS, FEW_VALUES = 1 << 12, 1 << 21
 LABELLED_AT_ONCE = 1 << 15
 
 
@@ -48,7 +48,8 @@ class Sampler:
 
     def kmeans(self, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The centres of the clusters that are not empty, and the row nearest to each."""
-        size = min(max(ROWS_PER_CENTRE * k, MIN_TRAINING_ROWS), self.held)
+        few = min(FEW_ROWS, FEW_VALUES // self.executor.shape[1])
+        size = min(max(ROWS_PER_CENTRE * k, few), self.held)
         if size < len(rows):
             rows = np.sort(self.random.choice(rows, size, replace=False, shuffle=False))
         held = ResidentExecutor(self.backend, self._points(rows), np.dtype(np.float64), None)

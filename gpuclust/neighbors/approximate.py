@@ -81,7 +81,7 @@ def _open(
     centres = train_centres(backend.xp, points if exact_keys else points.quantized(), buckets, random)
     if budget is not None:
         centres = centres[backend.asarray(near_together(to_host(centres)))]
-    symmetric = queries is indexed and backend.ann.SYMMETRIC
+    symmetric = queries is indexed and backend.ann.SYMMETRIC and indexed.on_host
     coverage = ivf_plan.Coverage(CoarseQuantizer(backend, centres), sample, queries, indexed, symmetric)
     if budget is None:
         assert isinstance(queries, ResidentExecutor)

@@ -34,6 +34,7 @@ class ResidentSearch:
         self.symmetric = queries is None and self.ann.SYMMETRIC
         self.descends = self.symmetric and not exact
         self.probed = 0
+        self.nearest: Array = None  # the buckets that are kept of each query
 
     def scan(self, probes: int, progress: Callable[[float], None]) -> None:
         """Compare each query with the rows of its first `probes` (see probing.py), but for those that it has probed."""

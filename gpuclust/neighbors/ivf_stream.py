@@ -119,7 +119,8 @@ class StreamedSearch:
 
     def _pairs(self, start: int, stop: int, first: int, last: int, ceilings: np.ndarray, sets_ceilings: bool) -> Pairs:
         """The pairs that queries start..stop find, by the rows' numbers in the input."""
-        reverse = ceilings[1] if self.own and self.backend.ann.SYMMETRIC and not sets_ceilings else None
+        symmetric = self.own and self.backend.ann.SYMMETRIC and self.indexed.executor.on_host
+        reverse = ceilings[1] if symmetric and not sets_ceilings else None
         pairs = self._search(self._block(start, stop, first, last, ceilings[1]), reverse, sets_ceilings)
         if sets_ceilings:
             lists = empty_lists(stop - start, self.length)

@@ -27,7 +27,7 @@ class Case:
         self.sides = (self.X * self.normals[self.labels]).sum(axis=1) > self.offsets[self.labels]
 
         planes, points = Planes(put(self.normals.copy()), put(self.offsets.copy())), self.backend.points(self.X)
-        self.clusters = Clusters(Subclusters.zeros(self.backend.xp, K, d), put(self.centres.copy()), planes, spherical)
+        self.clusters = Clusters(Subclusters.zeros(self.backend, K, d), put(self.centres.copy()), planes, spherical)
         found = points.nearest(self.clusters.centres, None, Detail.RUNNER_UP, put(penalties))
         self.steps = self.backend.subclusters
         self.steps.add_rows(

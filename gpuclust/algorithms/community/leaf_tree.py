@@ -60,7 +60,7 @@ class LeafTree(NamedTuple):
 
 def sum_rows(points: Points, labels: np.ndarray, backend: Backend, rows: Array | None = None) -> Sums:
     """The sum and the number of the rows of each host label."""
-    sums = Sums.zeros(backend.xp, int(labels.max()) + 1, points.shape[1])
+    sums = Sums.zeros(backend, int(labels.max()) + 1, points.shape[1])
     points.add_sums(*sums, backend.asarray(labels, np.int32), rows)
     return sums
 
@@ -101,7 +101,7 @@ def polish(tree: LeafTree, count: int, diffused: Points, spherical: bool, backen
     labels = cluster_of_leaf[tree.leaves]
     centres = xp.zeros((count, diffused.shape[1]))
     for _ in range(LLOYD_STEPS):
-        sums = Sums.zeros(xp, *centres.shape)
+        sums = Sums.zeros(backend, *centres.shape)
         diffused.add_sums(*sums, backend.asarray(labels))
         centres = means(xp, sums, centres, spherical)
         labels = diffused.nearest(centres).labels

@@ -205,7 +205,7 @@ class LVQ(ClassifierMixin, VectorQuantizer):
         if not seeded:
             by_mean = self.init == "k-means"
             return (
-                means(xp, executor.fold(_add_by_class, Sums.zeros(xp, *shape)), rows, self._spherical)
+                means(xp, executor.fold(_add_by_class, Sums.zeros(executor.backend, *shape)), rows, self._spherical)
                 if by_mean
                 else rows
             )

@@ -200,7 +200,7 @@ class SOM(DistanceTransformerMixin, VectorQuantizer):
             count, sigmas = passes[number]
             batches = [executor] if count == 1 else islice(executor.batches(count, seed + number), len(sigmas))
             for sigma, batch in zip(sigmas, batches, strict=False):
-                sums = batch.fold(partial(add_to_nearest, state.weights), Sums.zeros(backend.xp, lattice.units, d))
+                sums = batch.fold(partial(add_to_nearest, state.weights), Sums.zeros(backend, lattice.units, d))
                 mass = lattice.smooth(backend, sums.mass[:, None], sigma)[:, 0]
                 smoothed = Sums(lattice.smooth(backend, sums.rows, sigma), mass)
                 state.weights = means(backend.xp, smoothed, state.weights, self._spherical)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.cpu.int8_filter import layout
 from gpuclust.backend.cpu.matmul import matmul
@@ -18,6 +17,7 @@ from gpuclust.backend.cpu.sums import sum_by_label
 from gpuclust.backend.cpu.tuning import MIN_INT8_FEATURES
 from gpuclust.backend.protocol import Backend
 from gpuclust.config import memory_budget
+from gpuclust.host.memory import aligned_zeros
 from gpuclust.host.threads import map_blocks, single_threaded_blas
 
 if TYPE_CHECKING:
@@ -40,11 +40,8 @@ class CpuBackend(Backend[CpuPoints]):
     xp = np
     on_host = True
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return "CPU" if self is CPU else (get_backend, ("auto",))
-
-    def for_any_worker(self) -> CpuBackend:
-        return CPU_FOR_ANY_WORKER
+    def __reduce__(self) -> str:
+        return "CPU"
 
     def active(self) -> AbstractContextManager[object]:
         return single_threaded_blas()
@@ -54,6 +51,9 @@ class CpuBackend(Backend[CpuPoints]):
 
     def memory_budget(self) -> int:
         return memory_budget()
+
+    def zeros(self, *shape: int) -> np.ndarray:
+        return aligned_zeros(np.float64, *shape)
 
     def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return matmul(left, right)
@@ -134,4 +134,3 @@ class CpuBackend(Backend[CpuPoints]):
 
 
 CPU = CpuBackend()
-CPU_FOR_ANY_WORKER = CpuBackend()

@@ -3,6 +3,8 @@
 Dense tiles cost a GPU less than scattered writes do, so it probes more buckets in place of reverse lists and descent.
 """
 
+from typing import cast
+
 import cupy
 import numpy as np
 
@@ -32,7 +34,7 @@ def to_store(rows: EncodedRows) -> list[np.ndarray]:
 
 
 def restore(values: np.ndarray, unit_rows: bool, stored: list[np.ndarray], like: EncodedRows) -> EncodedRows:
-    return encode(get_backend("cuda").points(values, unit_rows), like.exact, like)
+    return encode(cast(CudaPoints, get_backend("cuda").points(values, unit_rows)), like.exact, like)
 
 
 def rounding(points: CudaPoints) -> float:

@@ -62,7 +62,7 @@ def _sums(values: np.ndarray, backend: Backend) -> list[Array]:
 
 def _kmeans_steps(values: np.ndarray, backend: Backend) -> list[Array]:
     k, steps, points, put = 5, backend.subclusters, backend.points(values), backend.asarray
-    subclusters, centres = Subclusters.zeros(backend.xp, k, values.shape[1]), put(values[:k], np.float64)
+    subclusters, centres = Subclusters.zeros(backend, k, values.shape[1]), put(values[:k], np.float64)
     planes = Planes(put(values[k : 2 * k] - values[2 * k : 3 * k], np.float64), backend.xp.zeros(k))
     clusters, found = Clusters(subclusters, centres, planes, False), points.nearest(centres, detail=Detail.RUNNER_UP)
     steps.add_rows(points, None, found, None, 2.0, planes, None, subclusters)
