@@ -106,6 +106,16 @@ def test_every_job_uses_the_workers_gpus(client_without_a_gpu, emulator, job):
 
 
 @pytest.mark.cuda
+def test_the_streamed_neighbor_search_uses_the_workers_gpus(client_without_a_gpu, emulator, force_route):
+    rows = make_blobs(400, 16, centers=8, random_state=0)[0]
+    exact = gc.neighbor_graph(rows, 5, recall=1.0, device="cpu").indices
+    force_route("neighbor search", "streamed")
+    found = gc.neighbor_graph(da.from_array(rows, 200), 5, device="cuda").indices
+    assert (found[:, :, None] == exact[:, None]).any(axis=2).mean() > 0.93
+    assert emulator.counts["launches"]
+
+
+@pytest.mark.cuda
 def test_work_that_no_worker_takes_needs_the_gpu_that_was_asked_for(client_without_a_gpu, monkeypatch):
     rows = da.from_array(X, 75)
     for model, given in ((KMeans(3, device="cuda"), X), (DBSCAN(device="cuda"), rows)):
