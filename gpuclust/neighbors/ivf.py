@@ -9,15 +9,18 @@ import numpy as np
 from gpuclust.backend.ann_protocol import Buckets
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Points
-from gpuclust.host.sorted_keys import list_length
+from gpuclust.host.sorted_keys import LANES, list_length
 from gpuclust.neighbors.copies import copy_signatures, in_crowded_buckets, surplus_copies
 from gpuclust.neighbors.probing import Probing
 
-# Each row's nearest buckets are kept. Further ones are ranked for a block of rows at a time, in as much memory.
-KEPT_PROBES = 32
 # Nearer buckets go first, in scans of their own that end at these ranks. Few of the later pairs then enter a list.
 STAGES = (1, 4)
 REFINED_VALUES = 1 << 22
+
+
+def kept_probes(d: int, k: int) -> int:
+    """A probe takes up to 12 bytes while it is scanned. These take about what the codes and the graph do."""
+    return max((d + 8 * k) // 12 // LANES, 2) * LANES
 
 
 class ResidentSearch:
@@ -34,15 +37,17 @@ class ResidentSearch:
         self.symmetric = queries is None and self.ann.SYMMETRIC
         self.descends = self.symmetric and not exact
         self.probed = 0
-        self.nearest: Array = None  # the buckets that are kept of each query
+        # Each query's nearest buckets are kept. Further ones are ranked for a block at a time, in as much memory.
+        self.nearest: Array = None
+        self.max_kept = min(kept_probes(points.shape[1], k), self.quantizer.size)
 
     def scan(self, probes: int, progress: Callable[[float], None]) -> None:
         """Compare each query with the rows of its first `probes` (see probing.py), but for those that it has probed."""
         probing, done, most = self.probing, self.probed, self.probing.most(probes)
         if probes == done:
             return
-        if not done or self.nearest.shape[1] < min(most, KEPT_PROBES):
-            kept = min(list_length(most), KEPT_PROBES, self.quantizer.size)
+        if not done or self.nearest.shape[1] < min(most, self.max_kept):
+            kept = min(list_length(most * 5 // 4 if done else most), self.max_kept)  # A third round may follow a second.
             self.nearest, self.factors = probing.rank(self.queries, kept, 0, self.count)
         if not done:
             self._prepare()
@@ -51,7 +56,7 @@ class ResidentSearch:
             self._scan(0, probing.between(self.nearest, self.factors, done, probes, slice(first, stop)), first > 0)
             progress((stop - first) / most)
         if kept < most:
-            step = -(-self.count * KEPT_PROBES // most)
+            step = -(-self.count * self.max_kept // most)
             for start in range(0, self.count, step):
                 ranked = probing.rank(self.queries, most, start, min(start + step, self.count))
                 self._scan(start, probing.between(*ranked, done, probes, slice(kept, most)), True)
