@@ -47,7 +47,9 @@ class ResidentSearch:
         if probes == done:
             return
         if not done or self.nearest.shape[1] < min(most, self.max_kept):
-            kept = min(list_length(most * 5 // 4 if done else most), self.max_kept)  # A third round may follow a second.
+            kept = min(
+                list_length(most * 5 // 4 if done else most), self.max_kept
+            )  # A third round may follow a second.
             self.nearest, self.factors = probing.rank(self.queries, kept, 0, self.count)
         if not done:
             self._prepare()

@@ -9,7 +9,7 @@ from gpuclust.backend.ann_protocol import Buckets, EncodedRows
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.data.executor import Chunk, join
-from gpuclust.host.sorted_keys import MAX_DISTANCE, NO_ROW, ROW_BITS, keys_of, list_length
+from gpuclust.host.sorted_keys import MAX_DISTANCE, NO_ROW, keys_of
 
 ROWS_AT_ONCE = 1 << 15
 
@@ -71,8 +71,7 @@ class Block:
         `labels` and `ceilings` are those of all rows, of which `indexed` are the ones from `start` on.
         """
         inside, (queries, asking, lists) = slice(start, start + indexed.points.shape[0]), self._on(backend)
-        # A row has few of its neighbours in any one block but its own, so short lists will do.
-        reverse = None if ceilings is None else _below(backend, ceilings[inside], list_length(self.length // 3))
+        reverse = None if ceilings is None else _below(backend, ceilings[inside], self.length)
         backend.ann.scan(queries, 0, asking, lists, indexed, self._buckets(backend, labels[inside]), reverse)
         asked = _with_rows(lists)
         found: list[Any] = [self._listed(backend, queries, asked, lists, self.start, indexed, start)]
@@ -124,4 +123,4 @@ def _below(backend: Backend, ceilings: np.ndarray, length: int) -> Array:
 
 
 def _with_rows(lists: Array) -> np.ndarray:
-    return np.flatnonzero(to_host(lists[:, 0]) & ROW_BITS != NO_ROW).astype(np.int32)
+    return np.flatnonzero(to_host(lists[:, 0].astype(np.int32)) != NO_ROW).astype(np.int32)

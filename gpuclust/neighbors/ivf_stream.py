@@ -22,6 +22,7 @@ from gpuclust.data.dataset import Dataset, RowRange
 from gpuclust.data.executor import Chunk, Executor, ResidentExecutor, join
 from gpuclust.data.stream import StreamedExecutor
 from gpuclust.host.sorted_keys import EMPTY, distances_of, empty_lists, list_length, offer_pairs
+from gpuclust.host.threads import map_blocks
 from gpuclust.neighbors.bucket_file import BucketFile
 from gpuclust.neighbors.copies import copy_signatures, in_crowded_buckets, surplus_copies
 from gpuclust.neighbors.ivf_block import ROWS_AT_ONCE, Block, Encoding, Pairs
@@ -31,6 +32,7 @@ from gpuclust.neighbors.probing import Probing
 BLOCK_FRACTION = 0.45
 CHUNK_FRACTION = 0.15
 MERGE_FRACTION = 0.25
+MERGED_FILES = 2  # at a time
 MAX_BLOCK_BYTES = 1 << 30
 # A block goes to each Dask worker in a message, which this keeps small.
 MAX_MESSAGE_BYTES = 1 << 27
@@ -168,10 +170,14 @@ class StreamedSearch:
 
     def _merged(self, places: Callable[[np.ndarray], np.ndarray], count: int) -> np.ndarray:
         """The k least keys of `count` lists, to which `places` assigns the queries."""
-        lists = empty_lists(count, list_length(self.k))
-        for path in self.files:
-            with np.load(path) as saved:
-                offer_pairs(lists, np.empty(0, np.uint8), places(saved["queries"]), saved["rows"], saved["distances"])
+        lists, locks = empty_lists(count, list_length(self.k)), np.zeros(count, np.uint8)
+
+        def merge(start: int, stop: int) -> None:
+            for path in self.files[start:stop]:
+                with np.load(path) as saved:
+                    offer_pairs(lists, locks, places(saved["queries"]), saved["rows"], saved["distances"])
+
+        map_blocks(merge, len(self.files), -(-len(self.files) // MERGED_FILES))
         return lists[:, : self.k]
 
     def _unpacked(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -189,7 +189,9 @@ def _refine(
         read_row(queries, rows[r], row)
         prefetch_row(queries, rows[min(r + 1, len(rows) - 1)])
         for c in range(len(keys)):
-            prefetch_row(indexed, (keys[c + 2] if c + 2 < len(keys) else ahead[c + 2 - len(keys)]) & ROW_BITS)
+            coming = (keys[c + 2] if c + 2 < len(keys) else ahead[c + 2 - len(keys)]) & ROW_BITS
+            if coming != NO_ROW:
+                prefetch_row(indexed, coming)
             j, place = keys[c] & ROW_BITS, c
             distance = np.inf if j == NO_ROW else squared_to_row(indexed, j, row)
             # The estimates have nearly sorted the list.
