@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.arrays import to_host
+from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.coarse_quantizer import TRAINING_ROWS_PER_CENTRE, CoarseQuantizer, near_together, train_centres
-from gpuclust.backend.protocol import Array
+from gpuclust.backend.protocol import Array, Points
 from gpuclust.backend.routes import take_route
-from gpuclust.data.executor import ResidentExecutor
+from gpuclust.data.executor import Executor, ResidentExecutor
 from gpuclust.host.sorted_keys import LANES, list_length
 from gpuclust.neighbors import ivf_plan
 from gpuclust.neighbors.ivf import ResidentSearch
@@ -21,6 +21,7 @@ from gpuclust.neighbors.recall import RecallSample, exact_neighbors, needed_mean
 Store = Callable[[Array, Array, Array], None]
 Search = ResidentSearch | StreamedSearch
 Outcome = Literal["reached", "codes too coarse", "exact is cheaper"]
+SAMPLE_PARTS = 4
 TYPICAL_ROWS = 256  # that set the centre and scale of a streamed search's codes
 
 
@@ -66,11 +67,10 @@ def _open(
     indexed, queries = request.indexed.executor, request.queries.executor
     k, recall, budget = request.k, request.recall, request.budget
     backend, (n, d) = indexed.backend, indexed.shape
-    buckets = ivf_plan.bucket_count(n, queries.shape[0], k)
+    buckets = ivf_plan.bucket_count(n, queries.shape[0], k, streamed=budget is not None)
     if budget is not None:
-        # A third of the budget holds the sample, as it is read and as float64.
-        size = min(TRAINING_ROWS_PER_CENTRE * buckets, budget // (3 * d * (10 + indexed.dtype.itemsize)))
-        buckets, points = max(1, min(buckets, size // 4)), indexed.sample(max(size, 1), random).points
+        points = _training_rows(indexed, TRAINING_ROWS_PER_CENTRE * buckets, budget, random)
+        buckets = max(1, min(buckets, points.shape[0] // 4))
     else:
         assert isinstance(indexed, ResidentExecutor)
         points = indexed.points
@@ -90,6 +90,18 @@ def _open(
     typical = points.take(backend.xp.arange(0, points.shape[0], -(-points.shape[0] // TYPICAL_ROWS)))
     encoding = Encoding(to_host(typical), exact_keys)
     return StreamedSearch(coverage.probing, request.indexed, request.queries, encoding, k, length, budget), coverage
+
+
+def _training_rows(indexed: Executor, size: int, budget: int, random: np.random.Generator) -> Points:
+    """A sample that takes at most 0.6 of the budget, with its codes and the float64 copy of the part being read."""
+    (n, d), backend, dtype = indexed.shape, indexed.backend, result_dtype(indexed.dtype)
+    value_bytes = dtype.itemsize + 1 + (10 + indexed.dtype.itemsize) / SAMPLE_PARTS
+    size = max(min(size, n, int(0.6 * budget / (d * value_bytes))), 1)
+    rows, values = np.sort(random.choice(n, size, replace=False, shuffle=False)), backend.xp.empty((size, d), dtype)
+    step = -(-size // SAMPLE_PARTS)
+    for start in range(0, size, step):
+        values[start : start + step] = indexed.take(rows[start : start + step])
+    return backend.points(values)
 
 
 def _probe_until_recall(

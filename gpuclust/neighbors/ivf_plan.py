@@ -19,6 +19,7 @@ MAX_TREE_FEATURES = 8
 MIN_ROWS = 8192
 MIN_QUERIES = 4 * SAMPLE_QUERIES
 BUCKETS_PER_ROOT = 1.6
+STREAMED_BUCKETS_PER_ROOT = 2.1  # With no descent, more buckets are probed, so smaller ones pay.
 PAIRS_PER_PROBE = 100  # what fetching a query for one more bucket costs
 EXACT_PAIR_COST = 0.8  # of a pair in the exact search, which has no lists to fetch
 PAIRS_PER_DESCENT_CANDIDATE = 8
@@ -32,9 +33,10 @@ def prefers_exact(n: int, queries: int, d: int, k: int) -> bool:
     return d <= MAX_TREE_FEATURES or n < MIN_ROWS or queries < MIN_QUERIES or n < 64 * k
 
 
-def bucket_count(n: int, queries: int, k: int) -> int:
+def bucket_count(n: int, queries: int, k: int, streamed: bool) -> int:
     """Ranking b buckets costs b pairs a row, and scanning a few of them some n / b a query."""
-    return max(1, min(round(BUCKETS_PER_ROOT * math.sqrt(min(n, 2 * queries))), n // (2 * k)))
+    per_root = STREAMED_BUCKETS_PER_ROOT if streamed else BUCKETS_PER_ROOT
+    return max(1, min(round(per_root * math.sqrt(min(n, 2 * queries))), n // (2 * k)))
 
 
 def descent_width(k: int) -> int:
