@@ -30,6 +30,7 @@ def same_heights(model, theirs):
     [
         ("ward", "glosses", 10_000, 8),
         ("ward", "cities", 30_000, 3),
+        ("ward", "vocabulary", 8_000, 10),
         ("ward", "fashion", 5_000, None),
         ("average", "glosses", 10_000, 4),
         ("complete", "glosses", 10_000, 4),

@@ -29,7 +29,15 @@ def with_labels(X, centres):
 
 @pytest.mark.parametrize(
     ("name", "k", "target"),
-    [("glosses", 100, 2), ("glosses", 1024, 2), ("fashion", 256, 2), ("glosses", 8192, 6)],
+    [
+        ("glosses", 100, 2),
+        ("glosses", 1024, 3),
+        ("fashion", 256, 3),
+        ("glosses", 8192, 6),
+        ("vocabulary", 200, 3),
+        ("vocabulary", 1000, 3),
+        ("vocabulary", 6000, 6),
+    ],
 )
 def test_default_fit(compare, name, k, target):
     X = load(name)
