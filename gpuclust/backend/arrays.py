@@ -8,6 +8,8 @@ import numpy as np
 from gpuclust.backend.points_protocol import LARGEST_VALUE, Array
 from gpuclust.errors import RowError
 
+SAMPLE_VALUES = 1 << 15
+
 
 def on_gpu(values: object) -> bool:
     # Asking a tensor that records gradients for the interface raises an error.
@@ -74,9 +76,10 @@ def choose_centre_and_scale(values: Array, unit_rows: bool = False, rows: int = 
     """An origin and a power of two such that (row - origin) * scale has a length near 1 for most rows.
 
     Filters round rows that are scaled so. The choice decides only how many pairs must be refined, never an exact
-    answer, so a sample of `rows` will do. The farthest tenth is left out, so that no outlier sets the scale for all.
+    answer, so up to `rows` of them will do. The farthest tenth is left out, so that no outlier sets the scale for all.
     """
-    sample = to_host(values[:: -(-len(values) // rows)]).astype(np.float64)
+    count = min(rows, max(SAMPLE_VALUES // values.shape[1], rows // 4, 1))
+    sample = to_host(values[:: -(-len(values) // count)]).astype(np.float64)
     with np.errstate(all="ignore"):
         if unit_rows:
             sample /= np.linalg.norm(sample, axis=1, keepdims=True)

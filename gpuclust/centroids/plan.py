@@ -12,7 +12,7 @@ from gpuclust.data.executor import Executor, ResidentExecutor
 SPARE_WORK = 2e9
 # Each batch has a fixed cost, so a fit of SPARE_WORK makes at most this many, and larger fits only somewhat more.
 STEPS = 40
-FEW_DIMENSIONS = 32
+FEW_DIMENSIONS, FEW_CENTRES = 32, 16
 # The fraction of the loss that a search may add by passing over centres. The last pass's errors stay in the result.
 # With MANY_CENTRES, the passes before it are so much quicker with more slack that they pay for a further one.
 CLOSING_SLACK, WIDE_SLACK, MANY_CENTRES = 0.0003, 0.003, 3000
@@ -50,7 +50,9 @@ def plan_fit(executor: Executor, k: int, max_iter: int) -> Plan:
     loose = k >= MANY_CENTRES
     passes, affordable = min(_mini_passes(n, d, k, exchanges > 0, loose), max_iter), affordable_passes(n, d, k)
     work = passes * n * row_work(d, k) / SPARE_WORK
-    steps = STEPS * (1 + few) * max(work, 1) ** (1 / 3)
+    # Centres in few dimensions need more steps to drift, unless they are few and full passes follow.
+    drifts = few and (k > FEW_CENTRES or affordable < 10)
+    steps = STEPS * (1 + drifts) * max(work, 1) ** (1 / 3)
     batches = math.ceil(n / max(window * 0.75, passes * n / steps, 256, executor.min_batch_rows))
     if k == 1 or batches < 2 or (d <= 8 and affordable > 10):
         return Plan(0, 1, 0, 1.0, 1.0, 0.0, 0, min(max_iter, max(affordable, 10)))

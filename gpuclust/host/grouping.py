@@ -2,6 +2,20 @@
 
 import numpy as np
 
+from gpuclust.host.jit import kernel
+
+
+def group_by_label(labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A counting sort: members[starts[j] : starts[j + 1]] are the ascending rows that have the label j.
+
+    A row may have a line of several labels. Those outside 0..count are skipped.
+    """
+    table = np.require(labels if labels.ndim == 2 else labels[:, None], np.int32, ["C", "W"])
+    starts = np.zeros(count + 2, np.int64)
+    members = np.empty(labels.size, np.int32 if len(labels) < 2**31 else np.int64)
+    _counting_sort(table, starts, members)
+    return members[: starts[count + 1]], starts[:-1]
+
 
 def members_by_label(labels: np.ndarray, count: int = 0) -> list[np.ndarray]:
     """The ascending row numbers of each label, for at least `count` labels."""
@@ -14,3 +28,19 @@ def members_by_label(labels: np.ndarray, count: int = 0) -> list[np.ndarray]:
 def renumber(labels: np.ndarray) -> np.ndarray:
     """Close the gaps between labels, keeping their order."""
     return (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1)[labels]
+
+
+@kernel(allocates=False)
+def _counting_sort(labels: np.ndarray, starts: np.ndarray, members: np.ndarray) -> None:
+    count = len(starts) - 2
+    for i in range(len(labels)):
+        for label in labels[i]:
+            if 0 <= label < count:
+                starts[label + 2] += 1
+    for label in range(count):
+        starts[label + 2] += starts[label + 1]
+    for i in range(len(labels)):
+        for label in labels[i]:
+            if 0 <= label < count:
+                members[starts[label + 1]] = i
+                starts[label + 1] += 1

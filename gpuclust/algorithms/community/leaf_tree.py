@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.algorithms.community.leiden_steps import Graph, group_by_label, leiden
+from gpuclust.algorithms.community.leiden_steps import Graph, leiden
 from gpuclust.algorithms.hierarchical.ward import ward_linkage
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend, Points
 from gpuclust.centroids.steps import Sums, means
+from gpuclust.host.grouping import group_by_label
 from gpuclust.structures.dendrogram import cut_by_count, linkage_from_merges, number_by_first_row
 
 # Up to this many rows, each is a leaf.
@@ -108,7 +109,7 @@ def polish(tree: LeafTree, count: int, diffused: Points, spherical: bool, backen
 
     sums = sum_rows(diffused, tree.leaves, backend)
     leaf_centres = sums.rows / sums.mass[:, None]
-    members, bounds = group_by_label(to_host(labels), np.arange(len(labels), dtype=np.int32))
+    members, bounds = group_by_label(to_host(labels), int(labels.max()) + 1)
     leaves = np.empty_like(tree.leaves)
     for cluster in np.flatnonzero(np.diff(bounds)):
         rows, own = members[bounds[cluster] : bounds[cluster + 1]], np.flatnonzero(cluster_of_leaf == cluster)

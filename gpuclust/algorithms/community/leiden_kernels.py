@@ -192,14 +192,6 @@ def merge_edges(edges: Edges, labels: ndarray, members: ndarray, bounds: ndarray
 
 
 @kernel(allocates=False)
-def sort_by_label(labels: ndarray, nodes: ndarray, cursors: ndarray, members: ndarray) -> None:
-    """A stable counting sort. `cursors` starts as each label's first place."""
-    for node in nodes:
-        members[cursors[labels[node]]] = node
-        cursors[labels[node]] += 1
-
-
-@kernel(allocates=False)
 def sum_rows(edges: Edges, labels: ndarray, inside: ndarray, start: int, stop: int) -> None:
     """The weight of each node's edges to nodes of its own label."""
     starts, columns, weights = edges

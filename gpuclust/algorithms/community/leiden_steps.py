@@ -17,7 +17,7 @@ import scipy.sparse
 from gpuclust.algorithms.community import leiden_kernels as kernels
 from gpuclust.backend.routes import take_route
 from gpuclust.backend.sparse_protocol import Csr
-from gpuclust.host.grouping import renumber
+from gpuclust.host.grouping import group_by_label, renumber
 from gpuclust.host.threads import map_rows
 
 # A sweep over the nodes has this many batches, so few of a node's neighbours move at the same time as it does.
@@ -93,7 +93,7 @@ def leiden(graph: Graph, resolution: float, random: np.random.Generator, iterati
 
 def aggregate(graph: Graph, labels: np.ndarray, scratch: _Scratch | None = None) -> Graph:
     """The graph with a node for each of the int32 labels 0, 1, ..., all of which occur."""
-    members, bounds = group_by_label(labels, np.arange(graph.size, dtype=np.int32))
+    members, bounds = group_by_label(labels, int(labels.max()) + 1)
     count = len(bounds) - 1
     space = scratch or _Scratch(count)
     edges_before = np.concatenate([[0], np.cumsum(np.diff(graph.edges.starts)[members])])[bounds]
@@ -174,7 +174,8 @@ def _move_nodes(
 
 def _refine(graph: Graph, penalty: float, labels: np.ndarray, order: np.ndarray, scratch: _Scratch) -> np.ndarray:
     """Labels of small connected parts of the communities."""
-    members, bounds = group_by_label(labels, order)
+    places, bounds = group_by_label(labels[order], int(labels.max()) + 1)
+    members = order[places]
     parts = np.arange(graph.size, dtype=np.int32)
     state = parts, graph.masses.copy(), np.ones(graph.size, bool)
 
@@ -184,11 +185,3 @@ def _refine(graph: Graph, penalty: float, labels: np.ndarray, order: np.ndarray,
 
     map_rows(refine, graph.size, EDGE_CYCLES * graph.mean_edges)
     return renumber(parts)
-
-
-def group_by_label(labels: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes sorted by label and within it as in `order`, and where each label starts and the last ends."""
-    bounds = np.concatenate([[0], np.cumsum(np.bincount(labels))])
-    members = np.empty_like(order)
-    kernels.sort_by_label(labels, order, bounds.copy(), members)
-    return members, bounds

@@ -14,6 +14,7 @@ from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.tile import workspace
 from gpuclust.backend.routes import take_route
 from gpuclust.config import thread_count
+from gpuclust.host.grouping import group_by_label
 from gpuclust.host.jit import kernel
 from gpuclust.host.memory import scratch_row
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_to_row
@@ -65,9 +66,7 @@ def rounding(points: CpuPoints) -> float:
 
 
 def group(labels: np.ndarray, count: int) -> Buckets:
-    starts, members = np.zeros(count + 2, np.int64), np.empty(labels.size, np.int32)
-    _counting_sort(np.ascontiguousarray(labels), starts, members)
-    return Buckets(members[: starts[count]], starts[:-1])
+    return Buckets(*group_by_label(labels, count))
 
 
 def scan(
@@ -149,22 +148,6 @@ def _in_groups(tasks: np.ndarray) -> list[np.ndarray]:
 
 def _side(rows: EncodedRows, lists: np.ndarray) -> Side:
     return Side(rows.points.rows, rows.codes.codes, rows.codes.terms, lists, np.zeros(len(lists), np.uint8))
-
-
-@kernel(allocates=False)
-def _counting_sort(labels: np.ndarray, starts: np.ndarray, members: np.ndarray) -> None:
-    count = len(starts) - 2
-    for i in range(len(labels)):
-        for bucket in labels[i]:
-            if bucket < count:
-                starts[bucket + 2] += 1
-    for bucket in range(count):
-        starts[bucket + 2] += starts[bucket + 1]
-    for i in range(len(labels)):
-        for bucket in labels[i]:
-            if bucket < count:
-                members[starts[bucket + 1]] = i
-                starts[bucket + 1] += 1
 
 
 @kernel(allocates=False)

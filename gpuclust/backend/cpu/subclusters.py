@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.sums import add_row, in_fixed_order, read_if_owned
+from gpuclust.backend.cpu.sums import Part, add_row, in_fixed_order, read_if_owned
 from gpuclust.backend.protocol import Assignment
 from gpuclust.backend.subcluster_protocol import (
     LOPSIDED,
@@ -37,12 +37,12 @@ def add_rows(
     chosen = points.numbered(rows)
     gained = np.full(len(chosen), gain) if weights is None else gain * weights
 
-    def add(part: slice, low: int, high: int, sums: np.ndarray, mass: np.ndarray) -> None:
+    def add(part: Part, low: int, high: int, sums: np.ndarray, mass: np.ndarray) -> None:
         entries = chosen[part], found.labels[part], gained[part]
         _add(points.rows, entries, planes, low, high, sums, mass, scratch_row(points.shape[1]))
 
     mass = np.zeros(len(total.rows))
-    in_fixed_order(add, len(chosen), len(planes.offsets), total.rows, mass)
+    in_fixed_order(add, found.labels, len(planes.offsets), total.rows, mass)
     total.tallies[:, MASS] += mass
     _tally(found, gained, np.zeros(len(planes.offsets)) if penalties is None else penalties, total.tallies)
 

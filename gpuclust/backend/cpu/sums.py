@@ -5,48 +5,59 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.cpu.tuning import MAX_PRIVATE_SUMS
+from gpuclust.backend.cpu.tuning import MAX_PRIVATE_SUMS, MIN_GROUPED_FEATURES
 from gpuclust.config import thread_count
+from gpuclust.host.grouping import group_by_label
 from gpuclust.host.jit import kernel
 from gpuclust.host.memory import scratch_row
 from gpuclust.host.rows import Rows, prefetch_row, read_row
-from gpuclust.host.threads import map_blocks
+from gpuclust.host.threads import map_blocks, map_rows
 
 BLOCK_VALUES = 1 << 19
 MAX_BLOCKS = 256
 PREFETCH_ROWS = 6
+Part = slice | np.ndarray
 
 
 def add_sums(
     points: Rows, sums: np.ndarray, mass: np.ndarray, labels: np.ndarray, rows: np.ndarray, weights: np.ndarray | None
 ) -> None:
     """`Points.add_sums`."""
-    given = np.empty(0) if weights is None else weights
 
-    def add(part: slice, low: int, high: int, sums: np.ndarray, mass: np.ndarray) -> None:
-        _add(points, rows[part], labels[part], given[part], low, high, sums, mass, scratch_row(points.width))
+    def add(part: Part, low: int, high: int, sums: np.ndarray, mass: np.ndarray) -> None:
+        entries = rows[part], labels[part], np.empty(0) if weights is None else weights[part]
+        _add(points, *entries, low, high, sums, mass, scratch_row(points.width))
 
-    in_fixed_order(add, len(rows), len(sums), sums, mass)
+    in_fixed_order(add, labels, len(sums), sums, mass)
 
 
-def in_fixed_order(add: Callable[..., None], n: int, k: int, sums: np.ndarray, mass: np.ndarray) -> None:
-    """Share out add(slice of n rows, low, high, sums, mass), which adds the rows whose labels are in low..high of k."""
+def in_fixed_order(add: Callable[..., None], labels: np.ndarray, k: int, sums: np.ndarray, mass: np.ndarray) -> None:
+    """Share out add(part of the rows, low, high, sums, mass), which adds those whose labels are in low..high of k."""
 
     def add_privately(start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         private = np.zeros_like(sums), np.zeros_like(mass)
         add(slice(start, stop), 0, k, *private)
         return private
 
-    block = max(BLOCK_VALUES // (sums.shape[1] + 16), n // MAX_BLOCKS, 1)
+    n, d = len(labels), sums.shape[1]
+    block = max(BLOCK_VALUES // (d + 16), n // MAX_BLOCKS, 1)
+    # In the last two cases, however the labels are shared out, each sum takes its rows in order.
     if n <= block:
         add(slice(n), 0, k, sums, mass)
     elif sums.size <= MAX_PRIVATE_SUMS:
         for block_sums, block_mass in map_blocks(add_privately, n, block):
             sums += block_sums
             mass += block_mass
-    else:
-        # However the labels are shared out, each sum takes its rows in order.
+    elif d < MIN_GROUPED_FEATURES:
         map_blocks(lambda low, high: add(slice(n), low, high, sums, mass), k, -(-k // thread_count()))
+    else:
+        members, starts = group_by_label(labels, k)
+
+        def add_groups(start: int, stop: int) -> None:
+            first, last = starts[np.searchsorted(starts, [start, stop])]  # The labels that begin in this range.
+            add(members[first:last], 0, k, sums, mass)
+
+        map_rows(add_groups, int(starts[-1]), d)
 
 
 def sum_by_label(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:

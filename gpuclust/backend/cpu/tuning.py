@@ -219,3 +219,4 @@ def distances_route(rows: int, columns: int, d: int) -> str:
 # Sums by label: up to this many, each block of rows gets sums of its own. Beyond it, each thread owns some labels.
 
 MAX_PRIVATE_SUMS = 16_384
+MIN_GROUPED_FEATURES = 128  # Such rows are first grouped by label, so that each sum stays in the cache.
