@@ -51,6 +51,19 @@ def test_default_fit(compare, name, k, target):
     )
 
 
+def test_one_pass_at_few_rows_a_centre(compare):
+    """Here the default fit ends far below e-means' loss, and one pass is the nearest that we come to an equal one."""
+    X = load("vocabulary")
+    compare(
+        "k-means, vocabulary, k=6000, max_iter=1",
+        lambda: KMeans(6000, max_iter=1, random_state=0, device="cpu").fit(X),
+        "e-means, then faiss.knn",
+        lambda: with_labels(X, NumpyEmeans(X.shape[1], 6000).train(X)[0]),
+        losses(X, 0.001),
+        6,
+    )
+
+
 @pytest.mark.parametrize(("name", "k", "target"), [("glosses", 100, 2), ("glosses", 1024, 2), ("fashion", 256, 1.4)])
 def test_lloyd(compare, name, k, target):
     X = load(name)

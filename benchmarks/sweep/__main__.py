@@ -62,6 +62,7 @@ def seconds_of(job, compiles):
     """The least time of up to three calls, and the result. A job that `compiles` is called twice at least."""
     times = []
     while len(times) < 3 and sum(times[1:]) < 0.3:
+        result = None  # Else the next result needs pages that were never touched, which are slow in a virtual machine.
         time.sleep(0.1)
         start = time.perf_counter()
         result = job()

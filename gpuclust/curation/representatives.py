@@ -69,6 +69,8 @@ class Sampler:
     def labels(self, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
         """The nearest centre of each of any number of rows."""
         on_device = self.backend.asarray(centres)
+        if isinstance(self.executor, ResidentExecutor):
+            return to_host(self.executor.points.nearest(on_device, self.backend.asarray(rows, np.int64)).labels)
         if 2 * len(rows) > self.executor.shape[0]:
             return self.executor.map(partial(label_rows, on_device, Detail.LABELS))[0][rows]
         blocks = np.array_split(rows, -(-len(rows) // min(self.held, LABELLED_AT_ONCE)))

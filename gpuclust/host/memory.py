@@ -14,7 +14,7 @@ def aligned_zeros(dtype: Any, *shape: int) -> np.ndarray:
     """Zeros that start a cache line. A vector that straddles two lines loads at half the speed."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + CACHE_LINE, np.uint8)
-    skipped = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % CACHE_LINE
+    skipped = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % CACHE_LINE
     return np.ndarray(shape, dtype, memory, skipped)
 
 

@@ -40,7 +40,7 @@ class CpuBackend(Backend[CpuPoints]):
     xp = np
     on_host = True
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> str | tuple[Any, ...]:
         return "CPU"
 
     def active(self) -> AbstractContextManager[object]:

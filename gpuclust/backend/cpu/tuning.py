@@ -159,9 +159,13 @@ def tree_cycles(d: int, boxes: float, leaves: float, rows: float, top_k: bool) -
     return (boxes * (d + 4) + leaves * 25 + (rows + 4 * leaves) * d / 3) * (2 if top_k else 1)
 
 
-def refine_cycles(d: int, candidate_fraction: float, top_k: bool) -> float:
-    """For each pair filtered."""
-    return candidate_fraction * (d + REFINE_CYCLES) * (2 if top_k else 1)
+def refine_cycles(kind: str, d: int, candidate_fraction: float, top_k: bool) -> float:
+    """For each pair filtered. A top-k search refines more while its limit falls.
+
+    But on all features it has many candidates only in a tight cluster, whose rows then come from the cache.
+    """
+    factor = 1 if not top_k else 2 if kind == "projected" else 0.4
+    return candidate_fraction * (d * factor + REFINE_CYCLES * (1 + top_k))
 
 
 # "top_k" (by brute force, of all rows against themselves): symmetric, which sees each pair once, or one_way.

@@ -119,7 +119,7 @@ class Planner:
             # One way, a row with k copies stops early. Both ways, it would list them all.
             symmetric = symmetric and candidates < tuning.DENSE_FRACTION
             cost = fixed + (tuning.SYMMETRIC_FRACTION if symmetric else visited) * pair_cycles
-            cost += tuning.refine_cycles(d, candidates, top_k)
+            cost += tuning.refine_cycles(each.kind, d, candidates, top_k)
             if cost < least:
                 best, least = _Choice("brute_force", grouped, each, symmetric), cost
         return best
