@@ -19,8 +19,8 @@ REFINED_VALUES = 1 << 22
 
 
 def kept_probes(d: int, k: int) -> int:
-    """A probe takes up to 12 bytes while it is scanned. These take about what the codes and the graph do."""
-    return max((d + 8 * k) // 12 // LANES, 2) * LANES
+    """A probe takes about 12 bytes while it is scanned. These take about what the codes and the graph do."""
+    return max((d + 8 * k) // 14 // LANES, 2) * LANES
 
 
 class ResidentSearch:
@@ -37,7 +37,7 @@ class ResidentSearch:
         self.symmetric = queries is None and self.ann.SYMMETRIC
         self.descends = self.symmetric and not exact
         self.probed = 0
-        # Each query's nearest buckets are kept. Further ones are ranked for a block at a time, in as much memory.
+        # Each query's nearest buckets are kept. Further ones are ranked for a block at a time, in less memory.
         self.nearest: Array = None
         self.max_kept = min(kept_probes(points.shape[1], k), self.quantizer.size)
 
@@ -58,7 +58,7 @@ class ResidentSearch:
             self._scan(0, probing.between(self.nearest, self.factors, done, probes, slice(first, stop)), first > 0)
             progress((stop - first) / most)
         if kept < most:
-            step = -(-self.count * self.max_kept // most)
+            step = -(-self.count * self.max_kept // (3 * most))
             for start in range(0, self.count, step):
                 ranked = probing.rank(self.queries, most, start, min(start + step, self.count))
                 self._scan(start, probing.between(*ranked, done, probes, slice(kept, most)), True)

@@ -16,7 +16,7 @@ from gpuclust.host.sorted_keys import distances_of
 
 GAP_CENTRES = 8
 MIN_FACTOR, MAX_FACTOR = 1 / 8, 2
-RANKED_VALUES = 1 << 21  # that are held as keys at a time
+RANKED_VALUES = 1 << 19  # that are held as keys at a time
 
 
 def gaps(nearest: Array, farthest: Array) -> Array:
