@@ -27,6 +27,9 @@ MIN_DIVIDED_QUOTA = 16
 ROWS_PER_CENTRE = 128
 FEW_ROWS, FEW_VALUES = 1 << 12, 1 << 21
 LABELLED_AT_ONCE = 1 << 15
+# With heavy tails, k-means spends its centres on outliers and leaves one cluster with over this fraction of the quota.
+# That cluster is divided with twice the centres, or it would shed a few rows at each of many levels.
+LOPSIDED_FRACTION = 0.75
 
 
 class Sampler:
@@ -38,10 +41,15 @@ class Sampler:
         self.max_centres = min(MAX_CENTRES, self.held // (2 * WORKING_COPIES))
         self.max_quota = min(max(MIN_DIVIDED_QUOTA, math.isqrt(n)), self.max_centres)
 
-    def representatives(self, rows: np.ndarray, quota: int) -> np.ndarray:
+    def representatives(self, rows: np.ndarray, quota: int, min_clusters: int = 0) -> np.ndarray:
         """`quota` of these rows."""
         if self.max_quota < quota < len(rows):
-            return np.concatenate([self.representatives(*share) for share in self._coarse_shares(rows, quota)])
+            count = min(max(-(-2 * quota // self.max_quota), min_clusters), self.max_centres, len(rows))
+            parts = [
+                self.representatives(part, share, 2 * count if share > LOPSIDED_FRACTION * quota else 0)
+                for part, share in self._coarse_shares(rows, quota, count)
+            ]
+            return np.concatenate(parts)
         chosen = rows if quota == len(rows) else self.kmeans(rows, quota)[1]
         self.progress(quota)
         return filled_up(chosen, rows, quota, self.random)
@@ -76,8 +84,7 @@ class Sampler:
         blocks = np.array_split(rows, -(-len(rows) // min(self.held, LABELLED_AT_ONCE)))
         return np.concatenate([to_host(self._points(block).nearest(on_device).labels) for block in blocks])
 
-    def _coarse_shares(self, rows: np.ndarray, quota: int) -> list[tuple[np.ndarray, int]]:
-        count = min(-(-2 * quota // self.max_quota), self.max_centres)
+    def _coarse_shares(self, rows: np.ndarray, quota: int, count: int) -> list[tuple[np.ndarray, int]]:
         labels = self.labels(rows, self.kmeans(rows, count)[0])
         if np.bincount(labels).max() == len(rows):  # k-means cannot tell the rows apart, so any split will do.
             labels = np.arange(len(rows)) * count // len(rows)

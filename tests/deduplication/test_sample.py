@@ -6,6 +6,7 @@ from distributed import Client, LocalCluster
 from gpuclust import config_context, deduplicate, open_dataset
 from gpuclust.cli.main import main
 from gpuclust.curation.quotas import even_quotas, proportional_quotas
+from gpuclust.curation.representatives import Sampler
 from gpuclust.curation.sample import sample
 from tests.deduplication.reference import with_near_copies
 
@@ -38,6 +39,20 @@ def test_exactly_n_distinct_rows(method, distinct):
 def test_representative_is_in_proportion(d):
     X, labels = blobs([1600, 300, 100], d)
     np.testing.assert_allclose(np.bincount(labels[sample(X, 100)]), [80, 15, 5], atol=2)
+
+
+def test_heavy_tails_take_few_passes(monkeypatch):
+    random, labelled, labels = np.random.default_rng(0), [], Sampler.labels
+    X = random.standard_normal((3000, 128)) * random.lognormal(0, 1.5, (3000, 1))
+
+    def counted(self, rows, centres):
+        labelled.append(len(rows))
+        return labels(self, rows, centres)
+
+    monkeypatch.setattr(Sampler, "labels", counted)
+    assert len(sample(X.astype(np.float32), 30)) == 30
+    # With as many centres at each level, it takes 13 to 17 passes.
+    assert len(X) < sum(labelled) < 9 * len(X)
 
 
 @pytest.mark.parametrize(("n", "expected"), [(8, [2, 2, 2, 2]), (60, [15, 15, 15, 15]), (200, [60, 60, 60, 20])])
