@@ -1,6 +1,7 @@
 """Matching rows exactly against a reference set, such as a test set."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.metric import SQUARED
 from gpuclust.backend.pairs_protocol import PairIndex, Progress, quiet
+from gpuclust.backend.protocol import Detail
+from gpuclust.backend.routes import take_route
 from gpuclust.config import memory_budget
 from gpuclust.curation.rule import HELD_FRACTION, MIN_HELD_ROWS, Matches
 from gpuclust.data.checkpoint import LoopState, remembered, resumable
@@ -17,6 +20,8 @@ from gpuclust.errors import UNPLACED, RowError
 
 # A piece of the reference set goes to each Dask worker in a message, which this keeps small.
 MAX_PIECE_BYTES = 1 << 27
+# Up to this many reference rows, the search for a nearest centre is quicker than one with a radius.
+MAX_CENTRES = 512
 
 
 def match_against(executor: Executor, reference: Dataset, limit: float, progress: Progress) -> Matches:
@@ -25,20 +30,35 @@ def match_against(executor: Executor, reference: Dataset, limit: float, progress
     room = min(HELD_FRACTION * min(memory_budget(), backend.memory_budget()), MAX_PIECE_BYTES)
     step = remembered("reference rows", max(MIN_HELD_ROWS, int(room / (reference.row_bytes + 3 * d))))
     pieces = -(-len(reference) // step)
+    route = take_route("against", "nearest" if len(reference) <= MAX_CENTRES else "radius", ["nearest", "radius"])
     state = LoopState(**Matches.none(n)._asdict())
     for number in resumable(state, pieces, backend):
         piece = RowRange(reference, number * step, min((number + 1) * step, len(reference)))
         values = np.concatenate([to_host(block) for block in piece.blocks(step)])
         try:
-            index = backend.pairs.index(backend.points(values, unit_rows=True), SQUARED)
+            points = backend.points(values, unit_rows=True)
         except RowError as error:
             located = piece.locate(error)
             source = "against" if located.source == UNPLACED else located.source
             raise RowError(located.row, located.cause, source) from None
-        rows, nearest, reduced = executor.map(_Piece(values, limit, index, lambda done: progress(done / n / pieces)))
+        if route == "nearest":
+            centres = to_host(points.take(backend.xp.arange(len(values))))
+            rows, nearest, reduced = executor.map(partial(_nearest_within, centres, limit))
+            progress(1 / pieces)
+        else:
+            index = backend.pairs.index(points, SQUARED)
+            match = _Piece(values, limit, index, lambda done: progress(done / n / pieces))
+            rows, nearest, reduced = executor.map(match)
         better = reduced < state.reduced[rows]
         state.rows[rows[better]], state.reduced[rows[better]] = piece.start + nearest[better], reduced[better]
     return Matches(state.rows, state.reduced)
+
+
+def _nearest_within(centres: np.ndarray, limit: float, chunk: Chunk) -> tuple[np.ndarray, ...]:
+    found = chunk.points.nearest(chunk.backend.asarray(centres), detail=Detail.DISTANCES)
+    nearest, reduced = to_host(found.labels), to_host(found.squared)
+    rows = np.flatnonzero(reduced <= limit)
+    return chunk.start + rows, nearest[rows], reduced[rows]
 
 
 @dataclass

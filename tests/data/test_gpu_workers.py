@@ -91,6 +91,9 @@ JOBS = {
     "Cook's distance": lambda rows, device: gc.outliers.cooks_distance(rows, LABELS, device=device),
     "sample": lambda rows, device: gc.sample(rows, 3, device=device),
     "against": lambda rows, device: gc.deduplicate(rows, 0.9999, against=X[:9], within=False, device=device).keep,
+    "against many": lambda rows, device: (
+        gc.deduplicate(rows, 0.9999, against=np.tile(X[:9], (60, 1)), within=False, device=device).keep
+    ),
     "deduplicate": lambda rows, device: gc.deduplicate(rows, 0.9999, mode="approximate", device=device).keep,
 }
 

@@ -12,6 +12,7 @@ from gpuclust.curation import approximate, bucket_scan, exact
 from tests.deduplication.reference import by_definition, unit, with_near_copies
 
 MODES = pytest.mark.parametrize("mode", ["exact", "approximate"])
+ROUTES = pytest.mark.parametrize("route", ["nearest", "radius"])
 
 
 def leaks(X, test, threshold):
@@ -25,7 +26,9 @@ def in_order(X, order, threshold):
     return matches
 
 
-def test_a_leak_is_named_and_drops_no_other_row(device):
+@ROUTES
+def test_a_leak_is_named_and_drops_no_other_row(device, force_route, route):
+    force_route("against", route)
     # 0.95 is 18.2 degrees. The row at 10 matches the test row at 0, so the row at 25 stays, and drops that at 30.
     X, test = (np.column_stack([np.cos(a), np.sin(a)]) for a in map(np.radians, ([10, 25, 30], [90, 0, 0])))
     found = deduplicate(X, against=test, device=device)
@@ -35,7 +38,9 @@ def test_a_leak_is_named_and_drops_no_other_row(device):
 
 
 @MODES
-def test_against_matches_the_definition(mode):
+@ROUTES
+def test_against_matches_the_definition(mode, force_route, route):
+    force_route("against", route)
     X, test = np.split(with_near_copies(900, 33), [600])
     found = deduplicate(X, against=test, mode=mode, n_clusters=1, other_thresholds=[0.9, 0.99])
     for threshold in (0.9, 0.99, 0.95):
@@ -46,7 +51,9 @@ def test_against_matches_the_definition(mode):
     np.testing.assert_array_equal(found.keep, (match < 0) & (duplicate_of < 0))
 
 
-def test_both_sets_stream(tmp_path):
+@ROUTES
+def test_both_sets_stream(tmp_path, force_route, route):
+    force_route("against", route)
     X, test = np.split(with_near_copies(3000, 64), [2000])
     test[900] = test[10] = X[5]
     np.save(tmp_path / "train.npy", X)
