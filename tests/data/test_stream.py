@@ -8,6 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import DBSCAN, GaussianMixture, KMeans, config_context, open_dataset
 from gpuclust.backend import get_backend
+from gpuclust.backend.cpu.filters import has_int8_filter
 from gpuclust.data.binding import open_executor
 from gpuclust.data.dataset import ArrayDataset
 from gpuclust.data.stream import StreamedExecutor
@@ -77,7 +78,7 @@ def test_batches_cover_each_row_once_and_can_be_entered_midway(memory, count):
     np.testing.assert_array_equal(seen(count // 2), batches[count // 2 :])
 
 
-def test_narrow_copies_spare_reads_and_memory_keeps_to_the_budget(tmp_path, monkeypatch):
+def test_quantized_copies_spare_reads_and_memory_keeps_to_the_budget(tmp_path, monkeypatch):
     np.save(tmp_path / "rows.npy", np.random.default_rng(0).standard_normal((100_000, 256), np.float32))
     rows_read, checked = [], StreamedExecutor._checked
     monkeypatch.setattr(StreamedExecutor, "_checked", lambda *given: rows_read.append(len(given[1])) or checked(*given))
@@ -87,7 +88,9 @@ def test_narrow_copies_spare_reads_and_memory_keeps_to_the_budget(tmp_path, monk
         model = KMeans(150, random_state=0, device="cpu").fit(open_dataset(tmp_path / "rows.npy"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert model.n_iter_ >= 4 and sum(rows_read) < 210_000 and peak < 80e6
+    # A CPU without the int8 filter makes no copies, and reads the rows in each pass and once more for the labels.
+    reads = 2 if has_int8_filter() else model.n_iter_ + 1
+    assert model.n_iter_ >= 4 and sum(rows_read) < reads * 100_000 + 10_000 and peak < 80e6
 
 
 @pytest.mark.parametrize("memory", [A_TENTH, "1GB"])

@@ -30,10 +30,11 @@ def reference_distances(X, metric):
 
 
 @pytest.fixture
-def small_tiles(monkeypatch):
+def small_tiles(monkeypatch, device):
     monkeypatch.setattr("gpuclust.metrics.blocks.TILE_PAIRS", 48**2)
     monkeypatch.setattr("gpuclust.metrics.blocks.MIN_SIDE", 48)
-    monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 32 * 48**2)
+    if device == "cuda":
+        monkeypatch.setattr("gpuclust.backend.cuda.memory.SCRATCH_BYTES", 32 * 48**2)
 
 
 @pytest.mark.parametrize("name", INTERNAL)
