@@ -13,7 +13,7 @@ from gpuclust.backend.gaussian_protocol import GaussianPrimitives
 from gpuclust.backend.group_sums import GroupSumPrimitives
 from gpuclust.backend.pairs_protocol import PairPrimitives
 from gpuclust.backend.points_protocol import LARGEST_VALUE, Array, Assignment, Detail, OwnPoints, Points
-from gpuclust.backend.subcluster_protocol import ReplayPrimitives, SubclusterPrimitives
+from gpuclust.backend.subcluster_protocol import FusedSteps, ReplayPrimitives, SubclusterPrimitives
 from gpuclust.backend.ward_protocol import WardPrimitives
 from gpuclust.errors import DeviceError
 
@@ -75,6 +75,10 @@ class Backend(ABC, Generic[OwnPoints]):
     def block_values(self, for_cache: int) -> int:
         """How many float64 values a block of array operations should have, if `for_cache` suit a CPU's cache."""
         return for_cache
+
+    def fused_steps(self, points: OwnPoints, weights: Array | None, k: int, batch_rows: int) -> FusedSteps | None:
+        """k-means' steps over these dense points with no Python between them, where the device has that and gains."""
+        return None
 
     @abstractmethod
     def sum_by_label(self, labels: Array, values: Array, count: int) -> Array:

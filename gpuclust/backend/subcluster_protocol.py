@@ -94,6 +94,37 @@ class SubclusterPrimitives(Protocol[OwnPoints]):
 
         The target takes over the leaving centre's sums. That centre then takes one sub-cluster of the split cluster,
         which keeps the other. Both get planes with this `normal`, and as their cost of removal mass times `apart`.
+        The moves may be padded with -1.
+        """
+
+
+class Schedule(NamedTuple):
+    """Consecutive steps of one pass, on the host. The batches are those of data/executor.py's `BatchSampler`."""
+
+    count: int  # batches in the pass
+    offsets: np.ndarray  # the sampler's, or empty if the one batch is all rows
+    numbers: np.ndarray  # (steps,) each step's batch
+    gains: np.ndarray  # (steps,)
+    closes: np.ndarray  # (steps,) whether the batch is added to the `Closing` too
+    moves: np.ndarray  # (steps,) whether centres may move after it
+    normals: np.ndarray  # (steps, d) for those moves
+    noise_weight: float  # of the `penalties`
+    trust: float  # the fraction of a saving that a move may count on
+
+
+class Closing(NamedTuple):
+    """What the last batches record."""
+
+    rows: Array  # (k, d) weighted sums, with no gain
+    mass: Array  # (k,)
+    choices: Array  # (2, n) int32: each row's two nearest centres; or (2, 0)
+
+
+class FusedSteps(Protocol):
+    def __call__(self, clusters: Clusters, schedule: Schedule, closing: Closing | None = None) -> int:
+        """Run the steps, and return how many centres the last moves took elsewhere.
+
+        A step is `penalties`, `estimate_nearest`, `add_rows` and `update`, and then centroids/moves.py's `rearrange`.
         """
 
 

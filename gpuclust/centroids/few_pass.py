@@ -14,14 +14,24 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Detail, Points
-from gpuclust.backend.subcluster_protocol import LOSS, MASS, TINY, Clusters, Planes, Subclusters
+from gpuclust.backend.subcluster_protocol import (
+    LOSS,
+    MASS,
+    TINY,
+    Closing,
+    Clusters,
+    FusedSteps,
+    Planes,
+    Schedule,
+    Subclusters,
+)
 from gpuclust.centroids.exchange import exchange
 from gpuclust.centroids.moves import first_planes, random_normal, rearrange, rearrange_on_device
-from gpuclust.centroids.plan import CLOSING_SLACK, Plan
+from gpuclust.centroids.plan import CLOSING_SLACK, Plan, row_work
 from gpuclust.centroids.replayed import ReplayedBatches, ReplayedPasses
 from gpuclust.centroids.steps import Sums, means
 from gpuclust.data.checkpoint import LoopState, resumable
-from gpuclust.data.executor import Batch, Chunk, Executor
+from gpuclust.data.executor import Batch, Chunk, Executor, ResidentExecutor, batch_offsets, batch_order
 
 # Training reads the quantized rows while their squared error is within this fraction of the loss.
 MAX_QUANTIZATION_ERROR = 0.005
@@ -30,6 +40,7 @@ LAST_RATE = 0.1
 MOVE_EVERY = 4  # batches
 # The weight of the sub-clusters' `penalties`. Theory gives 1; a bit more favours small clusters, and lowers the loss.
 NOISE_WEIGHT = 1.3
+FUSED_WORK = 5e10  # in one burst of fused steps, in the units of `row_work`: under a second
 
 
 def few_pass(
@@ -46,7 +57,7 @@ def few_pass(
     planes = first_planes(executor.backend, centres, np.random.default_rng(seed))
     if plan.mini_passes:
         centres, planes = _MiniBatches(executor, plan, spherical, seed).run(centres, planes, typical_loss, progress)
-    centres, full_passes = _full_passes(executor, centres, planes, plan, tol, spherical, seed, progress)
+    centres, full_passes = _full_passes(executor, centres, planes, plan, tol, typical_loss, spherical, seed, progress)
     return centres, plan.mini_passes + full_passes
 
 
@@ -58,6 +69,7 @@ class _MiniBatches:
         self.seed, self.steps = seed, plan.mini_passes * plan.batches
         self.gains, self.shrinks = _gains(plan.first_rate, self.steps)
         self.replayed = ReplayedBatches.of(executor, plan.batches, 1 + executor.shape[1])
+        self.fused: FusedSteps | None = None
         self.state = LoopState()
 
     def run(
@@ -69,20 +81,20 @@ class _MiniBatches:
         # The closing batches also keep plain sums and, for the exchanges, each row's two nearest centres.
         state.closing_rows, state.closing_mass = Sums.zeros(self.backend, k, d)
         state.choices = xp.zeros((2, executor.shape[0] if plan.exchanges else 0), np.int32)
-        this_pass: Iterator[None] | None = None
+        this_pass: Iterator[int] | None = None
         for step in resumable(state, self.steps, self.backend):
             if step and not step % plan.batches:
                 totals = _totals(self.clusters.subclusters)
                 state.typical_loss = float(totals[LOSS] / max(totals[MASS], TINY))
             if this_pass is None or not step % plan.batches:
                 rows = executor.quantized(MAX_QUANTIZATION_ERROR * state.typical_loss)
-                replays = self.replayed and self.replayed.can_search(rows, k)
-                this_pass = self._replayed_steps(rows, step) if replays else self._steps(rows, step)
-            next(this_pass)
-            if self.shrinks[step] != 1:
-                self.clusters.subclusters.scale(self.shrinks[step])
-            progress(1 / plan.batches)
-        self.replayed = this_pass = None  # This frees the graphs' memory.
+                this_pass = self._steps_by_route(rows, step)
+            count = next(this_pass)
+            state.iterations += count - 1  # `resumable` adds the last.
+            if self.shrinks[state.iterations] != 1:
+                self.clusters.subclusters.scale(self.shrinks[state.iterations])
+            progress(count / plan.batches)
+        self.replayed = self.fused = this_pass = None  # This frees the graphs' memory.
         sums = Sums(state.closing_rows, state.closing_mass)
         if plan.exchanges:
             quantized = executor.quantized(MAX_QUANTIZATION_ERROR * state.typical_loss)
@@ -101,17 +113,46 @@ class _MiniBatches:
     def _moves(self, step: int) -> bool:
         return not self._closes(step) and (step + 1) % MOVE_EVERY == 0
 
-    def _steps(self, rows: Executor, first: int) -> Iterator[None]:
-        """The steps from `first` to the end of its pass, one at a time."""
+    def _steps_by_route(self, rows: Executor, first: int) -> Iterator[int]:
+        """The steps from `first` to the end of its pass. Each item is the number of steps that have just run."""
+        k, tolerance = len(self.state.centres), MAX_QUANTIZATION_ERROR * self.state.typical_loss
+        if self.replayed and self.replayed.can_search(rows, k):
+            return self._replayed_steps(rows, first)
+        if not _may_fuse(rows, tolerance):
+            return self._steps(rows, first)
+        self.fused = self.fused or _fused_steps(rows, k, self.plan.batches)
+        return self._fused_steps(self.fused, first) if self.fused else self._steps(rows, first)
+
+    def _steps(self, rows: Executor, first: int) -> Iterator[int]:
         number, place = divmod(first, self.plan.batches)
         for step, batch in enumerate(rows.batches(self.plan.batches, self.seed + number, place), first):
             self._learn(batch, self.gains[step], self._closes(step))
             if self._moves(step):
                 rearrange(self.backend, self.clusters, self.plan.trust, np.random.default_rng([self.seed, step]))
-            yield
+            yield 1
 
-    def _replayed_steps(self, rows: Any, first: int) -> Iterator[None]:
-        """The same, each as one graph, which reads its gain and its moves' normal from a table."""
+    def _fused_steps(self, fused: FusedSteps, first: int) -> Iterator[int]:
+        """In bursts, each of which ends where the sums shrink, or soon enough for progress and checkpoints."""
+        plan, state, (n, d) = self.plan, self.state, self.executor.shape
+        number, place = divmod(first, plan.batches)
+        offsets = batch_offsets(n, plan.batches, self.seed + number)
+        numbers = batch_order(plan.batches, self.seed + number)[place:]
+        longest = max(int(FUSED_WORK * plan.batches / (n * row_work(d, len(state.centres)))), 1)
+        while len(numbers):
+            count = min(len(numbers), longest)
+            count = next((i + 1 for i in range(count) if self.shrinks[first + i] != 1), count)
+            steps, normals = range(first, first + count), np.zeros((count, d))
+            for step in filter(self._moves, steps):
+                normals[step - first] = random_normal(state.centres, np.random.default_rng([self.seed, step]))
+            closes, moves = (np.array([test(step) for step in steps]) for test in (self._closes, self._moves))
+            each = numbers[:count], np.array(self.gains[first : first + count]), closes, moves, normals
+            closing = Closing(state.closing_rows, state.closing_mass, state.choices)
+            fused(self.clusters, Schedule(plan.batches, offsets, *each, NOISE_WEIGHT, plan.trust), closing)
+            first, numbers = first + count, numbers[count:]
+            yield count
+
+    def _replayed_steps(self, rows: Any, first: int) -> Iterator[int]:
+        """Each as one graph, which reads its gain and its moves' normal from a table."""
         assert self.replayed
         number, place = divmod(first, self.plan.batches)
         inputs = np.zeros((self.plan.batches, 1 + rows.shape[1]))
@@ -123,7 +164,7 @@ class _MiniBatches:
             kind = self._closes(step), self._moves(step)
             # A graph reads the rows that it was captured with, and a later pass may find fp16 too coarse.
             run((*kind, rows is self.executor), partial(self._replayed_step, rows.points, *kind))
-            yield
+            yield 1
 
     def _replayed_step(self, points: Points, closing: bool, moves: bool, batch: Batch, inputs: Array) -> None:
         self._learn(batch, inputs[:1], closing)
@@ -139,6 +180,17 @@ class _MiniBatches:
         subclusters = clusters.subclusters
         batch.fold(add, (*subclusters, state.closing_rows, state.closing_mass) if closing else subclusters)
         self.backend.subclusters.update(clusters)
+
+
+def _may_fuse(executor: Executor, tolerance: float) -> bool:
+    """Fused steps always filter by the quantized rows, which is slow where those are too coarse for training."""
+    if not isinstance(executor, ResidentExecutor) or not executor.on_host or executor.is_sparse:
+        return False
+    return executor.points.rounding <= tolerance
+
+
+def _fused_steps(executor: Any, k: int, batches: int) -> FusedSteps | None:
+    return executor.backend.fused_steps(executor.points, executor.chunk.weights, k, -(-executor.shape[0] // batches))
 
 
 def _gains(first_rate: float, steps: int) -> tuple[list[float], list[float]]:
@@ -185,6 +237,7 @@ def _full_passes(
     planes: Planes,
     plan: Plan,
     tol: float,
+    typical_loss: float,
     spherical: bool,
     seed: int,
     progress: Callable[[float], None],
@@ -194,18 +247,29 @@ def _full_passes(
     replays = plan.full_passes > 1 and ReplayedPasses.suit(executor)
     if replays and (passes := ReplayedPasses(executor, len(centres))).can_search:
         return _replayed_full_passes(executor, passes, state, plan.full_passes, tol, spherical, seed, progress)
+    may_fuse = plan.full_passes > 0 and _may_fuse(executor, MAX_QUANTIZATION_ERROR * typical_loss)
+    fused = _fused_steps(executor, len(centres), 1) if may_fuse else None
     for number in resumable(state, plan.full_passes, backend):
-        planes = Planes(state.normals, state.offsets)
-        add = partial(_add_batch, state.centres, planes, None, 1.0, 0.0, None)
-        subclusters = executor.fold(add, Subclusters.zeros(backend, *centres.shape))
-        clusters, moved = Clusters(subclusters, state.centres, planes, spherical), 0
-        backend.subclusters.update(clusters)
-        if number + 1 < plan.full_passes:  # A move needs a pass after it to settle.
-            moved = rearrange(backend, clusters, 1.0, np.random.default_rng([seed, number, 1]))
-        loss, before = float(_totals(subclusters)[LOSS]), state.loss
+        subclusters, random = Subclusters.zeros(backend, *centres.shape), np.random.default_rng([seed, number, 1])
+        clusters = Clusters(subclusters, state.centres, Planes(state.normals, state.offsets), spherical)
+        moves = number + 1 < plan.full_passes  # A move needs a pass after it to settle.
+        if fused:
+            moved = fused(clusters, _one_batch(moves, random_normal(centres, random)))
+        else:
+            add = partial(_add_batch, state.centres, clusters.planes, None, 1.0, 0.0, None)
+            clusters = clusters._replace(subclusters=executor.fold(add, subclusters))
+            backend.subclusters.update(clusters)
+            moved = moves and rearrange(backend, clusters, 1.0, random)
+        loss, before = float(_totals(clusters.subclusters)[LOSS]), state.loss
         state.loss, state.done = loss, not moved and abs(before - loss) <= tol * loss
         progress(1)
     return state.centres, state.iterations
+
+
+def _one_batch(moves: bool, normal: np.ndarray) -> Schedule:
+    """A full pass, with no penalties."""
+    each = np.zeros(1, np.int64), np.ones(1), np.array([False]), np.array([moves]), normal[None]
+    return Schedule(1, np.empty(0, np.int64), *each, 0.0, 1.0)
 
 
 def _replayed_full_passes(

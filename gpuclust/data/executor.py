@@ -154,7 +154,7 @@ class BatchSampler:
     """
 
     def __init__(self, n: int, count: int, seed: int, backend: Backend) -> None:
-        offsets = np.random.default_rng(seed).integers(count, size=-(-n // count))
+        offsets = batch_offsets(n, count, seed)
         self.count, self.backend = count, backend
         self.last_offset, self.last_size = int(offsets[-1]), n - (len(offsets) - 1) * count
         self.starts = backend.xp.arange(0, n, count, dtype=np.int64)
@@ -174,6 +174,10 @@ class BatchSampler:
     def size(self, number: int) -> int:
         """The last stratum may be too short to give this batch an index."""
         return len(self.starts) - ((self.last_offset + number) % self.count >= self.last_size)
+
+
+def batch_offsets(n: int, count: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).integers(count, size=-(-n // count))
 
 
 def batch_order(count: int, seed: int) -> np.ndarray:

@@ -13,7 +13,7 @@ def group_by_label(labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarr
     table = np.require(labels if labels.ndim == 2 else labels[:, None], np.int32, ["C", "W"])
     starts = np.zeros(count + 2, np.int64)
     members = np.empty(labels.size, np.int32 if len(labels) < 2**31 else np.int64)
-    _counting_sort(table, starts, members)
+    counting_sort(table, starts, members)
     return members[: starts[count + 1]], starts[:-1]
 
 
@@ -31,7 +31,8 @@ def renumber(labels: np.ndarray) -> np.ndarray:
 
 
 @kernel(allocates=False)
-def _counting_sort(labels: np.ndarray, starts: np.ndarray, members: np.ndarray) -> None:
+def counting_sort(labels: np.ndarray, starts: np.ndarray, members: np.ndarray) -> None:
+    """`group_by_label` for a table of labels. `starts` is zeros, with one more entry than that function returns."""
     count = len(starts) - 2
     for i in range(len(labels)):
         for label in labels[i]:

@@ -256,7 +256,7 @@ def test_the_device_chooses_the_hosts_moves(cuda, seed):
     random, k = np.random.default_rng(seed), (2, 33, 90)[seed % 3]
     centres, survey = random.normal(size=(k, 3)), random.random((4, k)) * [[20], [4], [9], [1]]
     survey[:2, 0] = 0
-    expected = _choose_moves(get_backend("cpu"), centres, survey[0], survey[1], 0.65 * survey[2])
+    expected = _choose_moves(get_backend("cpu"), centres, survey, 0.65)
     clusters = Clusters(None, cuda.asarray(centres), None, False)
     moves = cuda.replay.choose_moves(cuda.points(centres), clusters, cuda.asarray(survey), 0.65).get()
     assert expected.size

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import KMeans
-from gpuclust.backend.cpu.points import CpuQuantizedPoints
+from gpuclust.backend.cpu.points import CpuPoints
 from tests.backend.test_nearest_routes import needs_int8
 
 
@@ -159,14 +159,14 @@ def test_scale_does_not_matter(device, scale, dtype):
 @needs_int8
 def test_tight_clusters_far_apart_are_split_as_finely_as_alone(monkeypatch):
     """Here int8's rounding is far larger than a cluster, so training must not use the quantized rows."""
-    estimates, estimate = [], CpuQuantizedPoints.estimate_nearest
-    monkeypatch.setattr(CpuQuantizedPoints, "estimate_nearest", lambda *args: estimates.append(1) or estimate(*args))
+    estimates, quantized = [], CpuPoints.quantized
+    monkeypatch.setattr(CpuPoints, "quantized", lambda points: estimates.append(len(points.terms)) or quantized(points))
     cloud = np.random.default_rng(0).standard_normal((10_000, 40))
     alone = KMeans(30, random_state=0, device="cpu").fit(cloud).inertia_
-    assert estimates
+    assert len(cloud) in estimates
     estimates.clear()
     apart = KMeans(60, random_state=0, device="cpu").fit(np.vstack([cloud - 1e5, cloud + 1e5])).inertia_
-    assert apart < 2.02 * alone and not estimates
+    assert apart < 2.02 * alone and 2 * len(cloud) not in estimates
 
 
 def test_sums_do_not_stall():

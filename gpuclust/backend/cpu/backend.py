@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from gpuclust.backend.pairs_protocol import PairPrimitives
     from gpuclust.backend.sparse_protocol import SparsePrimitives
     from gpuclust.backend.sparse_rows_protocol import SparseRowPrimitives
-    from gpuclust.backend.subcluster_protocol import SubclusterPrimitives
+    from gpuclust.backend.subcluster_protocol import FusedSteps, SubclusterPrimitives
     from gpuclust.backend.ward_protocol import WardPrimitives
 
 BLOCK_VALUES = 1 << 16
@@ -61,6 +61,11 @@ class CpuBackend(Backend[CpuPoints]):
     def by_blocks(self, task: Callable[[slice], object], rows: int, n_features: int) -> None:
         # NumPy's temporaries then stay in the cache, and it works on them without the GIL.
         map_blocks(lambda start, stop: task(slice(start, stop)), rows, max(1, BLOCK_VALUES // n_features))
+
+    def fused_steps(self, points: CpuPoints, weights: np.ndarray | None, k: int, batch_rows: int) -> FusedSteps | None:
+        from gpuclust.backend.cpu.fused_steps import CpuFusedSteps
+
+        return CpuFusedSteps.of(points, weights, k, batch_rows)
 
     def sum_by_label(self, labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
         return sum_by_label(labels, values, count)

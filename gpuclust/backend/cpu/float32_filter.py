@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import get_cython_function_address, intrinsic
 
-from gpuclust.backend.cpu.tile import PADDING, PANEL, Workspace, penalise
+from gpuclust.backend.cpu.tile import PADDING, PANEL, Workspace, penalised
 from gpuclust.host.jit import cgutils, kernel
 from gpuclust.host.rows import Rows, read_row
 from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW, TINY, centre_and_scale, rounding_fraction
@@ -42,11 +42,17 @@ def float32_filter(
     _extend(columns, chosen, origin, scale, np.empty(d), extended.reshape(-1))
     squares = extended[:count, d].copy()
     if penalties is not None:
-        penalise(squares, penalties * scale**2, rounding_fraction.py_func(d))
+        _add_penalties(squares, penalties * scale**2, d)
     extended[:, :d] *= -2
     extended[:, d], extended[:count, d + 1], extended[count:, d + 1] = 1, squares, PADDING
     greatest = float(squares.max()) if squares.min() > OVERFLOW / 2 else np.inf
     return Float32Filter(rows, origin, scale, extended, greatest, _sgemm_address())
+
+
+@kernel(allocates=False)
+def _add_penalties(squares: np.ndarray, penalties: np.ndarray, d: int) -> None:
+    for j in range(len(squares)):
+        squares[j] = penalised(squares[j], penalties[j], rounding_fraction(d))
 
 
 @kernel(allocates=False)

@@ -28,7 +28,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu.int8_tile import STEP, TERMS, TILE_PANELS, WIDE_SUMS, bound_tile
-from gpuclust.backend.cpu.tile import PADDING, PANEL, ROWS, Workspace
+from gpuclust.backend.cpu.tile import PADDING, PANEL, ROWS, Workspace, penalised
 from gpuclust.host.jit import kernel
 from gpuclust.host.memory import aligned_zeros
 from gpuclust.host.rows import CODE_ZERO, Rows, prefetch_row, read_row
@@ -136,6 +136,15 @@ def _short_scale(scaled: np.ndarray, padded: int, chunk: int) -> np.float32:
         low = lane(squares, 0) + lane(squares, 1) + lane(squares, 4) + lane(squares, 5)
         half = max(half, max(low, lane_sum(squares) - low))
     return np.float32(max(np.sqrt(half) / HALF_LENGTH, lane_max(pair) / MAX_CODE))
+
+
+@kernel(allocates=False)
+def add_penalties(terms: np.ndarray, penalties: np.ndarray, scale: float) -> None:
+    """Add penalties, in the rows' own units, to encoded columns."""
+    for j in range(len(penalties)):
+        penalty = penalties[j] * (scale * scale)
+        terms[j, SQUARE] = penalised(terms[j, SQUARE], penalty, SLACK)
+        terms[j, LENGTH] = np.sqrt(np.float64(terms[j, LENGTH]) ** 2 + min(penalty, LONGEST_SQUARE))
 
 
 def against_columns(

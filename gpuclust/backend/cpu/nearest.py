@@ -3,11 +3,19 @@
 import numpy as np
 
 from gpuclust.backend.cpu.filters import Filter, lower_bounds, pair_width
-from gpuclust.backend.cpu.tile import PANEL, Workspace, panel_at_most, top_two
+from gpuclust.backend.cpu.float32_filter import Float32Filter
+from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, panel_at_most, top_two, workspace
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_distance
 from gpuclust.host.simd import lane, lanes_at_most, load, lowest_bit, maximum, minimum, multiply_add, splat, where_less
+
+
+def workspace_for(prefilter: Filter, n: int, k: int, d: int) -> Workspace:
+    """Scratch memory for `filtered`, on up to n rows at a time."""
+    # BLAS repacks the centres for each block; int8 reuses a block of rows from the first-level cache.
+    block = 256 if isinstance(prefilter, Float32Filter) else max(8 * ROWS, 16_384 // d)
+    return workspace(min(block, 96 + 2**18 // k, max(2**21 // k, ROWS), n), k, d)
 
 
 @kernel(allocates=False)
@@ -33,6 +41,8 @@ def filtered(
         chosen = rows[start : start + block]
         lower_bounds(prefilter, chosen, np.int64(0), k, work)
         for r in range(len(chosen)):
+            if not refine:  # These rows are the codes.
+                prefetch_row(points, rows[min(start + block + r, len(rows) - 1)])
             line = work.bounds[r]
             label, least, next_least = top_two(line, k)
             best, second, other = max(least, 0.0) / squared_scale, max(next_least, 0.0) / squared_scale, 0
@@ -97,6 +107,7 @@ def direct(
     for start in range(0, len(rows), 8):
         count = min(8, len(rows) - start)
         for r in range(count):
+            prefetch_row(points, rows[min(start + r + 16, len(rows) - 1)])
             read_row(points, rows[start + r], row)
             for u in range(d):
                 across[u, r] = row[u]

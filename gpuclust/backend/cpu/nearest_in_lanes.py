@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.float32_filter import Float32Filter
-from gpuclust.backend.cpu.tile import PADDING
+from gpuclust.backend.cpu.tile import PADDING, penalised
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
-from gpuclust.host.rows import read_row
-from gpuclust.host.scaling import LONGEST_SQUARE, TINY, rounding_fraction
+from gpuclust.host.rows import Rows, read_row
+from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW, TINY, rounding_fraction
 from gpuclust.host.simd import (
     bits_maximum,
     bits_minimum,
@@ -62,24 +61,41 @@ def scratch(d: int) -> Scratch:
 class Fours(NamedTuple):
     """Centres as (fours, 1 + d, 4) arrays: a constant to start from, and then the coordinates."""
 
-    filtered: np.ndarray  # float32, from a Float32Filter's columns
+    filtered: np.ndarray  # float32: the lowered square and -2 times the coordinates, of the scaled centre
     exact: np.ndarray  # float64, with the penalties, which are infinite past the last centre
+    origin: np.ndarray
+    scale: float
 
 
-def in_fours(prefilter: Float32Filter, centres: np.ndarray, penalties: np.ndarray) -> Fours:
-    (k, d), count = centres.shape, -(-len(centres) // 4)
-    exact = np.zeros((4 * count, 1 + d))
-    exact[:k, 1:], exact[:k, 0], exact[k:, 0] = centres, penalties, np.inf
-    both = prefilter.columns[: 4 * count, np.r_[d + 1, :d]], exact
-    return Fours(*(np.ascontiguousarray(values.reshape(count, 4, 1 + d).transpose(0, 2, 1)) for values in both))
+def empty_fours(k: int, origin: np.ndarray, scale: float) -> Fours:
+    shape = -(-k // 4), 1 + len(origin), 4
+    filtered, exact = np.zeros(shape, np.float32), np.zeros(shape)
+    filtered[:, 0], exact[:, 0] = PADDING, np.inf
+    return Fours(filtered, exact, origin, scale)
 
 
 @kernel(allocates=False)
-def search(prefilter: Float32Filter, rows: np.ndarray, fours: Fours, work: Scratch, out: Assignment) -> None:
-    """Fill `out` as `nearest.direct` does, with -1 for unsettled rows. It needs over four centres and no overflow."""
-    points, d, wants_runner_up = prefilter.rows, prefilter.rows.width, len(out.runner_up) > 0
+def set_centres(fours: Fours, centres: np.ndarray, penalties: np.ndarray, start: int, stop: int) -> None:
+    """A centre too long for float32 gets a negative bound, which leaves it to float64."""
+    d = centres.shape[1]
+    for j in range(start, stop):
+        filtered, exact, square = fours.filtered[j // 4, :, j % 4], fours.exact[j // 4, :, j % 4], 0.0
+        for u in range(d):
+            square += ((centres[j, u] - fours.origin[u]) * fours.scale) ** 2
+        for u in range(d):
+            filtered[1 + u] = -2 * (centres[j, u] - fours.origin[u]) * fours.scale if square < LONGEST_SQUARE else 0
+            exact[1 + u] = centres[j, u]
+        lowered = square * (1 - rounding_fraction(d)) - TINY if square < LONGEST_SQUARE else OVERFLOW
+        filtered[0] = penalised(lowered, penalties[j] * fours.scale**2, rounding_fraction(d))
+        exact[0] = penalties[j]
+
+
+@kernel(allocates=False)
+def search(points: Rows, rows: np.ndarray, fours: Fours, work: Scratch, out: Assignment) -> None:
+    """Fill `out` as `nearest.direct` does, with -1 for unsettled rows. It needs over four centres."""
+    d, wants_runner_up = points.width, len(out.runner_up) > 0
     # Twice the fraction also covers the rounding of a row's square, which is summed in float32 here.
-    lowering, margin = np.float32(1 - 2 * rounding_fraction(d)), (1 - 2 * TAG_ERROR) / prefilter.scale**2
+    lowering, margin = np.float32(1 - 2 * rounding_fraction(d)), (1 - 2 * TAG_ERROR) / fours.scale**2
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
         for r in range(count):
@@ -87,7 +103,7 @@ def search(prefilter: Float32Filter, rows: np.ndarray, fours: Fours, work: Scrat
             read_row(points, rows[start + r], work.rows[r])
         for u in range(d):
             for r in range(BLOCK):
-                work.across[u, r] = (work.rows[r, u] - prefilter.origin[u]) * prefilter.scale
+                work.across[u, r] = (work.rows[r, u] - fours.origin[u]) * fours.scale
         for half in range(0, BLOCK, 8):
             squares = splat(np.float32(0))
             for u in range(d):

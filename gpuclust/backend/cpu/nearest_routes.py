@@ -8,9 +8,8 @@ import numpy as np
 
 from gpuclust.backend.cpu import nearest, nearest_by_tree, nearest_in_lanes, tuning
 from gpuclust.backend.cpu.filters import Filter
-from gpuclust.backend.cpu.float32_filter import Float32Filter
 from gpuclust.backend.cpu.rows import CpuRows
-from gpuclust.backend.cpu.tile import ROWS, workspace
+from gpuclust.backend.cpu.tile import ROWS
 from gpuclust.backend.protocol import Assignment, Detail
 from gpuclust.backend.routes import take_route
 from gpuclust.host.threads import map_rows
@@ -42,7 +41,7 @@ def search(points: CpuRows, centres: np.ndarray, rows: Any, detail: Detail, pena
     possible = ["direct", "tree", "filter"] + ["lanes"] * (k > 4)
     route = take_route("nearest", tuning.nearest_route(n, k, d), possible) if refine else "filter"
     if route == "direct":
-        job.run(lambda *part: _direct(job, *part), k * (d + 2) / 6 + 30, 8)
+        job.run(lambda *part: _direct(job, *part), tuning.nearest_cycles("direct", k, d), 8)
     elif route == "tree":
         job.run(nearest_by_tree.searcher(points, job.centres, penalties), 400 * d, 1)
     elif route == "lanes":
@@ -62,21 +61,19 @@ def _direct(job: _Search, rows: np.ndarray, out: Assignment) -> None:
 
 
 def _in_lanes(job: _Search) -> None:
-    (k, d), prefilter = job.centres.shape, job.points.make_filter(job.centres, "float32", job.penalties)
-    assert isinstance(prefilter, Float32Filter)
-    fours = nearest_in_lanes.in_fours(prefilter, job.centres, job.penalties)
+    k, d = job.centres.shape
+    fours = nearest_in_lanes.empty_fours(k, *job.points.scaling)
+    nearest_in_lanes.set_centres(fours, job.centres, job.penalties, 0, k)
 
     def task(rows: np.ndarray, out: Assignment) -> None:
-        if prefilter.greatest_square == np.inf:
-            return _direct(job, rows, out)
-        nearest_in_lanes.search(prefilter, rows, fours, nearest_in_lanes.scratch(d), out)
+        nearest_in_lanes.search(job.points.rows, rows, fours, nearest_in_lanes.scratch(d), out)
         if len(unsettled := np.flatnonzero(out.labels < 0)):
             settled = Assignment(*(column[: len(unsettled)].copy() for column in out))
             _direct(job, rows[unsettled], settled)
             for column, values in zip(out, settled, strict=True):
                 column[unsettled[: len(values)]] = values
 
-    job.run(task, k * (d + 6) / 20 + 2 * d + 30, nearest_in_lanes.BLOCK)
+    job.run(task, tuning.nearest_cycles("lanes", k, d), nearest_in_lanes.BLOCK)
 
 
 def _by_filter(job: _Search, refine: bool) -> None:
@@ -84,9 +81,7 @@ def _by_filter(job: _Search, refine: bool) -> None:
     scale = points.scaling[1]
 
     def task(prefilter: Filter, rows: np.ndarray, out: Assignment) -> int:
-        # BLAS repacks the centres for each block; int8 reuses a block of rows from the first-level cache.
-        block = 256 if isinstance(prefilter, Float32Filter) else max(8 * ROWS, 16_384 // d)
-        work = workspace(min(block, 96 + 2**18 // k, max(2**21 // k, ROWS), len(rows)), k, d)
+        work = nearest.workspace_for(prefilter, len(rows), k, d)
         return nearest.filtered(prefilter, points.rows, rows, centres, job.penalties, scale, refine, work, out)
 
     # The int8 bounds hold for the original rows, not for the decoded ones.
@@ -98,4 +93,4 @@ def _by_filter(job: _Search, refine: bool) -> None:
     kind = take_route("filter", preferred, possible if refine else [])
     if kind != first:
         prefilter = points.make_filter(centres, kind, job.penalties)
-    job.run(partial(task, prefilter), k * tuning.pair_cycles(kind, d) + d + 50, 8 * ROWS)
+    job.run(partial(task, prefilter), tuning.nearest_cycles(kind, k, d), 8 * ROWS)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuclust.backend.coarse_quantizer import train_centres
 from gpuclust.backend.cpu import nearest, nearest_ivf, nearest_routes, tuning
+from gpuclust.backend.cpu.code_sums import NO_CODES, Codes
 from gpuclust.backend.cpu.int8_filter import ERROR, SCALE, SQUARE
 from gpuclust.backend.cpu.rows import CpuRows, keeps_codes
 from gpuclust.backend.cpu.sums import add_sums
@@ -22,6 +23,8 @@ from gpuclust.host.threads import map_rows
 
 class CpuPoints(CpuRows):
     """See `Points`."""
+
+    code_parts = NO_CODES  # what quantized rows are decoded from
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CpuPoints, (self.values, self.factors is not None)
@@ -87,6 +90,8 @@ class CpuQuantizedPoints(CpuPoints):
         self._quantizers: dict[int, np.ndarray] = {}
         (origin, scale), d = self.scaling, self.shape[1]
         self.factors = self.terms[:, SCALE].astype(np.float64) / scale
+        self.rounding = 0.0  # These rows are their own quantized copy.
+        self.code_parts = Codes(self.codes, self.factors, origin)
         addresses = self.factors.ctypes.data, origin.ctypes.data
         self.rows = Rows(self.codes.ctypes.data, self.codes.strides[0], d, CODES, d, *addresses)
 

@@ -9,13 +9,12 @@ from gpuclust.backend.arrays import choose_centre_and_scale, unusable_row
 from gpuclust.backend.cpu import int8_filter, tuning
 from gpuclust.backend.cpu.filters import Filter, has_int8_filter
 from gpuclust.backend.cpu.float32_filter import float32_filter
-from gpuclust.backend.cpu.int8_filter import LENGTH, SLACK, SQUARE
-from gpuclust.backend.cpu.tile import penalise
+from gpuclust.backend.cpu.int8_filter import SQUARE
 from gpuclust.backend.protocol import LARGEST_VALUE
 from gpuclust.host.jit import kernel
 from gpuclust.host.memory import aligned_zeros, scratch_row
 from gpuclust.host.rows import DTYPES, Rows, are_one_run, dot, gather, read_row, read_run, rows_of
-from gpuclust.host.scaling import LONGEST_SQUARE, OVERFLOW
+from gpuclust.host.scaling import OVERFLOW
 from gpuclust.host.threads import map_blocks, map_rows
 
 RUN_VALUES = 2048  # that are checked together
@@ -95,9 +94,7 @@ class CpuRows:
         """The int8 codes of `columns`, scaled as these rows are, and their terms with the penalties added."""
         codes, terms = self.encode(rows_of(columns), len(columns))
         if penalties is not None:
-            scaled = penalties * self.scaling[1] ** 2
-            penalise(terms[:, SQUARE], scaled, SLACK)
-            terms[:, LENGTH] = np.hypot(terms[:, LENGTH], np.sqrt(np.minimum(scaled, LONGEST_SQUARE)))
+            int8_filter.add_penalties(terms, np.require(penalties, np.float64, ["C", "W"]), self.scaling[1])
         return codes, terms
 
     def numbered(self, rows: np.ndarray | None, start: int = 0, stop: int | None = None) -> np.ndarray:

@@ -52,12 +52,12 @@ def in_fixed_order(add: Callable[..., None], labels: np.ndarray, k: int, sums: n
         map_blocks(lambda low, high: add(slice(n), low, high, sums, mass), k, -(-k // thread_count()))
     else:
         members, starts = group_by_label(labels, k)
+        map_groups(lambda first, last: add(members[starts[first] : starts[last]], 0, k, sums, mass), starts, d)
 
-        def add_groups(start: int, stop: int) -> None:
-            first, last = starts[np.searchsorted(starts, [start, stop])]  # The labels that begin in this range.
-            add(members[first:last], 0, k, sums, mass)
 
-        map_rows(add_groups, int(starts[-1]), d)
+def map_groups(task: Callable[[int, int], None], starts: np.ndarray, cycles_per_row: float) -> None:
+    """Share out task(first label, last label) by the rows that they have. `starts` is from `group_by_label`."""
+    map_rows(lambda *span: task(*np.searchsorted(starts, span).tolist()), int(starts[-1]), cycles_per_row)
 
 
 def sum_by_label(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
@@ -72,7 +72,7 @@ def _add_values(labels: np.ndarray, values: np.ndarray, sums: np.ndarray) -> Non
         sums[labels[i]] += values[i]
 
 
-@kernel(allocates=False, inline="always")
+@kernel(allocates=False, forceinline=True, no_cpython_wrapper=True)
 def read_if_owned(points: Rows, rows: np.ndarray, labels: np.ndarray, i: int, low: int, high: int, row: Any) -> bool:
     """Whether labels[i] is in low..high. If so, `row` gets row rows[i]."""
     if i + PREFETCH_ROWS < len(rows) and low <= labels[i + PREFETCH_ROWS] < high:
@@ -83,7 +83,7 @@ def read_if_owned(points: Rows, rows: np.ndarray, labels: np.ndarray, i: int, lo
     return owned
 
 
-@kernel(allocates=False, inline="always")
+@kernel(allocates=False, forceinline=True, no_cpython_wrapper=True)
 def add_row(sums: np.ndarray, mass: np.ndarray, label: int, weight: float, row: np.ndarray) -> None:
     total = sums[label]
     mass[label] += weight

@@ -45,9 +45,10 @@ def workspace(rows: int, columns: int, n_features: int) -> Workspace:
     return Workspace(bounds, np.empty(rows), scratch_row(n_features), floats, np.empty(rows, np.int64))
 
 
-def penalise(squares: np.ndarray, penalties: np.ndarray, slack: float) -> None:
-    """Add to columns' lowered squares. A penalty counts as the square of one more coordinate, zero in all rows."""
-    squares[:] = np.where(penalties < LONGEST_SQUARE, squares + penalties * (1 - slack), OVERFLOW)
+@kernel(allocates=False, inline="always")
+def penalised(square: float, penalty: float, slack: float) -> float:
+    """A column's lowered square with a penalty, which counts as the square of one more coordinate, zero in all rows."""
+    return square + penalty * (1 - slack) if penalty < LONGEST_SQUARE else OVERFLOW
 
 
 @kernel(allocates=False, forceinline=True)

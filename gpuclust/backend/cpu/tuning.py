@@ -49,6 +49,13 @@ def nearest_route(n: int, k: int, d: int) -> str:
     return "tree" if few_features and k >= MIN_TREE_CENTRES_PER_FEATURE * d and n >= MIN_CENTRE_TREE_ROWS else "lanes"
 
 
+def nearest_cycles(route: str, k: int, d: int) -> float:
+    """For a row. The route is direct, lanes, or a filter's kind."""
+    if route == "direct":
+        return k * (d + 2) / 6 + 30
+    return k * (d + 6) / 20 + 2 * d + 30 if route == "lanes" else k * pair_cycles(route, d) + d + 50
+
+
 def probes_nearest(n: int, k: int) -> bool:
     return n > 20 * PROBE_ROWS and k > 32
 
@@ -68,6 +75,21 @@ MAX_IVF_FRACTION = 0.5  # of the pairs. A search that would filter more is decli
 
 def estimate_route(n: int, k: int) -> str:
     return "ivf" if k >= MIN_IVF_CENTRES and n >= MIN_IVF_ROWS else "all_centres"
+
+
+# "kmeans_steps": fused in one kernel, or separate primitives.
+
+MIN_FUSED_VALUES = 2**18  # A smaller fit takes milliseconds either way, and is spared seconds of compiling.
+
+
+def steps_route(n: int, batch_rows: int, k: int, d: int) -> str:
+    """The inverted file has too much Python to be fused, and its steps are long."""
+    by_ivf = d > MAX_LANES_FEATURES and estimate_route(batch_rows, k) == "ivf"
+    return "separate" if by_ivf or n * (d + 16) < MIN_FUSED_VALUES else "fused"
+
+
+def groups_subclusters(k: int, d: int) -> bool:
+    return d >= MIN_GROUPED_FEATURES and 2 * k * d > MAX_PRIVATE_SUMS
 
 
 # "ward": direct, tree or filter, for `queries` of n clusters.

@@ -1,0 +1,244 @@
+"""`FusedSteps` on the CPU: the kernels of the k-means primitives, as the phases of host/phases.py.
+
+Small sums of unquantized rows are kept for each block of a batch, by the task that has just searched it, and then
+merged in order. Otherwise the batch is grouped by cluster, and each sum takes its rows in order. The blocks depend on
+the shape alone, so the bits do not depend on the threads.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gpuclust.backend.cpu import code_sums, tuning
+from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.backend.cpu.rows import keeps_codes
+from gpuclust.backend.cpu.searchers import Searcher, search, searchers, set_centres
+from gpuclust.backend.cpu.subclusters import (
+    NO_SUMS,
+    GroupedBatch,
+    add_clusters,
+    add_in_order,
+    fill_penalties,
+    merge_blocks,
+    move,
+    tally,
+    turn_planes,
+    update_clusters,
+)
+from gpuclust.backend.cpu.tile import PANEL
+from gpuclust.backend.move_rule import Ranking, pair_up, rank_candidates
+from gpuclust.backend.protocol import Assignment
+from gpuclust.backend.routes import take_route
+from gpuclust.backend.subcluster_protocol import MASS, TALLIES, Closing, Clusters, Schedule, Subclusters
+from gpuclust.config import thread_count
+from gpuclust.host.grouping import counting_sort
+from gpuclust.host.jit import kernel
+from gpuclust.host.memory import aligned_zeros, scratch_row
+from gpuclust.host.phases import INTERRUPTIBLE, Phases, claim, run_phases
+from gpuclust.host.rows import Rows, rows_of
+from gpuclust.host.threads import MAX_TASK, MIN_TASK
+
+# The phases of a step. Those from RANK on are the moves, which search the centres in place of a batch.
+PENALTIES, SET_CENTRES, SEARCH, GROUP, ADD, RANK, SET_CENTRES_AGAIN, SEARCH_CENTRES, MOVE, PHASES = range(10)
+# In rough cycles. Threads wait for the last task of a phase, so tasks are short, but long enough to repay their claim.
+SHORT_TASK, LONG_TASK, TASKS_PER_THREAD = 20_000, 4_000_000, 16
+SEARCH_ROWS = 48  # A task's rows are a multiple of this, which fills every search's tiles.
+MAX_BLOCKS, BLOCK_ROWS_PER_CLUSTER = 64, 6  # Merging a block costs about as much as adding 2 rows for each cluster.
+NO_CLOSING = Closing(*NO_SUMS, np.empty((2, 0), np.int32))
+CANDIDATES, MOVED = 0, 1
+
+
+class _Moves(NamedTuple):
+    survey: np.ndarray
+    ranking: Ranking
+    moves: np.ndarray
+    counts: np.ndarray  # of CANDIDATES, and of those MOVED
+
+
+class _Scratch(NamedTuple):
+    row: np.ndarray
+    other_row: np.ndarray
+    sides: np.ndarray
+
+
+class CpuFusedSteps:
+    @classmethod
+    def of(cls, points: CpuPoints, weights: np.ndarray | None, k: int, batch_rows: int) -> Self | None:
+        n, d = points.shape
+        route = "int8" if keeps_codes(d) else tuning.nearest_route(batch_rows, k, d)
+        if route not in ("int8", "direct", "lanes") or batch_rows >= 2**31:
+            return None
+        fuses = take_route("kmeans_steps", tuning.steps_route(n, batch_rows, k, d), ("fused", "separate")) == "fused"
+        return cls(route, points, weights, k, batch_rows) if fuses else None
+
+    def __init__(self, route: str, points: CpuPoints, weights: np.ndarray | None, k: int, batch_rows: int) -> None:
+        self.points, d, size = points, points.shape[1], max(batch_rows, k)
+        self.weights = np.empty(0) if weights is None else np.require(weights, np.float64, ["C", "W"])
+        found = Assignment(*(np.empty(size, kind) for kind in "iddi"))
+        rows = np.empty(size, np.int64), np.ones(size)
+        groups = np.empty(size, np.int32), np.empty(k + 2, np.int64)
+        self.batch = GroupedBatch(points.rows, points.code_parts, *rows, found, np.empty(k), *groups)
+        self.moves = _Moves(np.empty((4, k)), Ranking.empty(k), np.empty((3, k), np.int64), np.zeros(2, np.int64))
+        self.new_searcher = searchers(route, points, k, size)
+        self.threads: dict[int, tuple[Searcher, _Scratch]] = {}
+
+        cycles, most = np.zeros(PHASES), np.ones(PHASES)
+        searching, adding = tuning.nearest_cycles(route, k, d), d / 2 + 30
+        cycles[SET_CENTRES], most[SET_CENTRES] = k * d * 2 * (route != "direct"), -(-k // PANEL)
+        cycles[SEARCH], most[SEARCH] = batch_rows * searching, -(-batch_rows // SEARCH_ROWS)
+        cycles[ADD], most[ADD] = batch_rows * adding + 4 * k * d, k
+        cycles[SEARCH_CENTRES], most[SEARCH_CENTRES] = k * searching / 2, -(-k // SEARCH_ROWS)
+        cycles[SET_CENTRES_AGAIN], most[SET_CENTRES_AGAIN] = cycles[SET_CENTRES], most[SET_CENTRES]
+        tasks = np.maximum(np.minimum(cycles // SHORT_TASK, TASKS_PER_THREAD * thread_count()), cycles // LONG_TASK)
+        self.tasks = np.clip(tasks, 1, most).astype(np.int64)
+        blocks = 0
+        if not points.is_quantized and 2 * k * d <= tuning.MAX_PRIVATE_SUMS:
+            affordable = min(
+                batch_rows * (searching + adding) // SHORT_TASK, batch_rows // (BLOCK_ROWS_PER_CLUSTER * k)
+            )
+            blocks = 2 ** int(np.log2(np.clip(affordable, 1, MAX_BLOCKS)))
+            self.tasks[[SEARCH, GROUP]] = blocks, 0
+            self.tasks[ADD] = np.clip(2 * k * (d + 12) * blocks // SHORT_TASK, 1, self.tasks[ADD])
+        self.blocks = Subclusters(
+            aligned_zeros(np.float64, blocks, 2 * k, d), aligned_zeros(np.float64, blocks, 2 * k, TALLIES)
+        )
+        self.step_cycles = cycles[:RANK].sum()
+        self.tasks_per_call = int(MAX_TASK / (cycles / np.maximum(self.tasks, 1)).max()) + 1
+
+    def __call__(self, clusters: Clusters, schedule: Schedule, closing: Closing | None = None) -> int:
+        d, centres = self.points.shape[1], rows_of(clusters.centres)
+        shared = schedule, clusters, centres, closing or NO_CLOSING, self.batch, self.weights, self.blocks, self.moves
+
+        def work(phases: Phases) -> int:
+            if (thread := phases.thread) not in self.threads:
+                self.threads[thread] = (
+                    self.new_searcher(),
+                    _Scratch(scratch_row(d), scratch_row(d), code_sums.scratch(d)),
+                )
+            return _work(phases, self.tasks_per_call, self.points.shape[0], *shared, *self.threads[thread])
+
+        tasks = self.tasks * (schedule.moves[:, None] | (np.arange(PHASES) < RANK))
+        threads = min(thread_count(), int(self.tasks.max()), 1 + int(len(tasks) * self.step_cycles / MIN_TASK))
+        self.moves.counts[MOVED] = 0
+        run_phases(work, tasks.ravel(), threads)
+        return int(self.moves.counts[MOVED])
+
+
+@kernel(allocates=False)
+def _work(
+    phases: Phases,
+    tasks_per_call: int,
+    n: int,
+    schedule: Schedule,
+    clusters: Clusters,
+    centre_rows: Rows,
+    closing: Closing,
+    batch: GroupedBatch,
+    weights: np.ndarray,
+    blocks: Subclusters,
+    moves: _Moves,
+    searcher: Searcher,
+    work: _Scratch,
+) -> int:
+    k, penalties, count = len(clusters.centres), batch.penalties, schedule.count
+    for _ in range(tasks_per_call):
+        number, task, tasks = claim(phases)
+        if number < 0:
+            return number
+        step, phase = number // PHASES, number % PHASES
+        size = (n + count - 1) // count
+        if len(schedule.offsets):  # The last stratum may be too short to give this batch a row.
+            size -= (size - 1) * count + (schedule.offsets[-1] + schedule.numbers[step]) % count >= n
+
+        if phase == PENALTIES:
+            fill_penalties(clusters.subclusters.tallies, schedule.noise_weight, penalties)
+        elif phase in (SET_CENTRES, SET_CENTRES_AGAIN):
+            start, stop = _part(k, PANEL, task, tasks)
+            set_centres(searcher, centre_rows, clusters.centres, penalties, start, stop)
+        elif phase in (SEARCH, SEARCH_CENTRES):
+            of_centres = phase == SEARCH_CENTRES
+            start, stop = _part(moves.counts[CANDIDATES] if of_centres else size, SEARCH_ROWS, task, tasks)
+            rows, found = (
+                (moves.ranking.by_removal if of_centres else batch.rows)[start:stop],
+                _slice(batch.found, start, stop),
+            )
+            if not of_centres:
+                _draw(schedule, step, weights, batch, start, stop)
+            search(
+                searcher,
+                centre_rows if of_centres else batch.points,
+                of_centres,
+                rows,
+                clusters.centres,
+                penalties,
+                found,
+            )
+            if not of_centres and schedule.closes[step] and closing.choices.shape[1]:
+                for i in range(len(rows)):
+                    closing.choices[0, rows[i]], closing.choices[1, rows[i]] = found.labels[i], found.second[i]
+            if not of_centres and len(blocks.rows):
+                sums, tallies, chosen = blocks.rows[task], blocks.tallies[task], batch.weights[start:stop]
+                _clear(sums)
+                _clear(tallies)
+                entries = rows, found.labels, chosen
+                add_in_order(batch.points, entries, clusters.planes, np.int64(0), k, sums, tallies[:, MASS], work.row)
+                tally(found, chosen, penalties, tallies)
+        elif phase == GROUP:
+            for j in range(k + 2):
+                batch.starts[j] = 0
+            counting_sort(batch.found.labels[:size, None], batch.starts, batch.members)
+            # Members past the batch's end may be prefetched.
+            for place in range(size, len(batch.members)):
+                batch.members[place] = 0
+        elif phase == ADD:
+            start, stop = _part(k, np.int64(1), task, tasks)
+            plain = closing.rows, closing.mass[: k * schedule.closes[step]]
+            for j in range(start, stop):
+                gain, total = schedule.gains[step], clusters.subclusters
+                if len(blocks.rows):
+                    merge_blocks(blocks, j, gain, total, plain)
+                else:
+                    add_clusters(batch, j, j + 1, gain, clusters.planes, total, plain, work.row, work.sides)
+                update_clusters(clusters, j, j + 1)
+                if schedule.moves[step]:
+                    turn_planes(clusters, j, j + 1, work.row, work.other_row, moves.survey)
+        elif phase == RANK:
+            moves.counts[CANDIDATES] = rank_candidates(moves.survey, schedule.trust, moves.ranking)
+            for j in range(k):
+                penalties[j] = 0
+        else:
+            near = _slice(batch.found, np.int64(0), moves.counts[CANDIDATES])
+            moves.counts[MOVED] = pair_up(moves.survey, schedule.trust, moves.ranking, near, moves.moves)
+            move(clusters, moves.moves, moves.survey[3], schedule.normals[step])
+    return INTERRUPTIBLE
+
+
+@kernel(allocates=False, no_cpython_wrapper=True)
+def _part(n: int, align: int, task: int, tasks: int) -> tuple[int, int]:
+    """The task's share of n items, from a multiple of `align` on."""
+    units = (n + align - 1) // align
+    return min(units * task // tasks * align, n), min(units * (task + 1) // tasks * align, n)
+
+
+@kernel(allocates=False, no_cpython_wrapper=True)
+def _clear(values: np.ndarray) -> None:
+    for line in values:
+        for u in range(len(line)):
+            line[u] = 0
+
+
+@kernel(allocates=False, no_cpython_wrapper=True)
+def _slice(found: Assignment, start: int, stop: int) -> Assignment:
+    return Assignment(
+        found.labels[start:stop], found.squared[start:stop], found.runner_up[start:stop], found.second[start:stop]
+    )
+
+
+@kernel(allocates=False, no_cpython_wrapper=True)
+def _draw(schedule: Schedule, step: int, weights: np.ndarray, batch: GroupedBatch, start: int, stop: int) -> None:
+    """Write the batch's rows start..stop, and their weights."""
+    for i in range(start, stop):
+        within = schedule.offsets[i] + schedule.numbers[step] if len(schedule.offsets) else 0
+        batch.rows[i] = i * schedule.count + (within - schedule.count if within >= schedule.count else within)
+        if len(weights):
+            batch.weights[i] = weights[batch.rows[i]]
