@@ -76,7 +76,9 @@ class Backend(ABC, Generic[OwnPoints]):
         """How many float64 values a block of array operations should have, if `for_cache` suit a CPU's cache."""
         return for_cache
 
-    def fused_steps(self, points: OwnPoints, weights: Array | None, k: int, batch_rows: int) -> FusedSteps | None:
+    def fused_steps(
+        self, points: OwnPoints, weights: Array | None, centres: Array, batch_rows: int, slack: float
+    ) -> FusedSteps | None:
         """k-means' steps over these dense points with no Python between them, where the device has that and gains."""
         return None
 

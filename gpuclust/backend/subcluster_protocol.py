@@ -118,13 +118,23 @@ class Closing(NamedTuple):
     rows: Array  # (k, d) weighted sums, with no gain
     mass: Array  # (k,)
     choices: Array  # (2, n) int32: each row's two nearest centres; or (2, 0)
+    shortlists: Array  # (n, length) int32: near centres, from the nearest on, padded with -1; or no rows
 
 
 class FusedSteps(Protocol):
+    shortlist_length: int  # 0 if it cannot fill shortlists
+
     def __call__(self, clusters: Clusters, schedule: Schedule, closing: Closing | None = None) -> int:
         """Run the steps, and return how many centres the last moves took elsewhere.
 
         A step is `penalties`, `estimate_nearest`, `add_rows` and `update`, and then centroids/moves.py's `rearrange`.
+        """
+
+    def shortlist_search(self, closing: Closing, spherical: bool) -> Callable[[Array, Array, Array], Array]:
+        """A function of rows, their clusters and their weights, which gives each row's best cluster on its shortlist.
+
+        That is by Hartigan's rule, from quantized rows and the closing sums. Between calls, those may change only by
+        moves that it has proposed.
         """
 
 

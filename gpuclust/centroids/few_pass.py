@@ -27,7 +27,7 @@ from gpuclust.backend.subcluster_protocol import (
 )
 from gpuclust.centroids.exchange import exchange
 from gpuclust.centroids.moves import first_planes, random_normal, rearrange, rearrange_on_device
-from gpuclust.centroids.plan import CLOSING_SLACK, Plan, row_work
+from gpuclust.centroids.plan import CLOSING_SLACK, Plan, row_work, with_shortlists
 from gpuclust.centroids.replayed import ReplayedBatches, ReplayedPasses
 from gpuclust.centroids.steps import Sums, means
 from gpuclust.data.checkpoint import LoopState, resumable
@@ -37,9 +37,9 @@ from gpuclust.data.executor import Batch, Chunk, Executor, ResidentExecutor, bat
 MAX_QUANTIZATION_ERROR = 0.005
 # The rate falls to this fraction of its first value.
 LAST_RATE = 0.1
-MOVE_EVERY = 4  # batches
 # The weight of the sub-clusters' `penalties`. Theory gives 1; a bit more favours small clusters, and lowers the loss.
 NOISE_WEIGHT = 1.3
+LOSS_FALL = 3  # Training seldom divides the seeds' loss by more.
 FUSED_WORK = 5e10  # in one burst of fused steps, in the units of `row_work`: under a second
 
 
@@ -56,7 +56,14 @@ def few_pass(
     """The centres and the number of passes. `typical_loss` is a guess at a row's squared distance to its centre."""
     planes = first_planes(executor.backend, centres, np.random.default_rng(seed))
     if plan.mini_passes:
-        centres, planes = _MiniBatches(executor, plan, spherical, seed).run(centres, planes, typical_loss, progress)
+        quantized = executor.quantized(tolerance := MAX_QUANTIZATION_ERROR * typical_loss)
+        fused = _fused_steps(quantized, tolerance, centres, plan.batches, plan.slack)
+        # The loss will fall, and the quantized rows must still serve in the last pass.
+        listed = fused and plan.exchanges and executor.quantized(tolerance / LOSS_FALL) is not executor
+        length = fused.shortlist_length if fused and listed else 0
+        plan = with_shortlists(plan, *executor.shape, len(centres)) if length else plan
+        mini_batches = _MiniBatches(executor, plan, spherical, seed, fused, length)
+        centres, planes = mini_batches.run(centres, planes, typical_loss, progress)
     centres, full_passes = _full_passes(executor, centres, planes, plan, tol, typical_loss, spherical, seed, progress)
     return centres, plan.mini_passes + full_passes
 
@@ -64,12 +71,20 @@ def few_pass(
 class _MiniBatches:
     """The mini-batch passes. A step learns from one batch, and then may move centres."""
 
-    def __init__(self, executor: Executor, plan: Plan, spherical: bool, seed: int) -> None:
+    def __init__(
+        self,
+        executor: Executor,
+        plan: Plan,
+        spherical: bool,
+        seed: int,
+        fused: FusedSteps | None,
+        shortlist_length: int,
+    ) -> None:
         self.executor, self.backend, self.plan, self.spherical = executor, executor.backend, plan, spherical
         self.seed, self.steps = seed, plan.mini_passes * plan.batches
         self.gains, self.shrinks = _gains(plan.first_rate, self.steps)
         self.replayed = ReplayedBatches.of(executor, plan.batches, 1 + executor.shape[1])
-        self.fused: FusedSteps | None = None
+        self.fused, self.shortlist_length = fused, shortlist_length
         self.state = LoopState()
 
     def run(
@@ -81,6 +96,9 @@ class _MiniBatches:
         # The closing batches also keep plain sums and, for the exchanges, each row's two nearest centres.
         state.closing_rows, state.closing_mass = Sums.zeros(self.backend, k, d)
         state.choices = xp.zeros((2, executor.shape[0] if plan.exchanges else 0), np.int32)
+        state.shortlists = np.full(
+            (executor.shape[0] * bool(self.shortlist_length), self.shortlist_length), -1, np.int32
+        )
         this_pass: Iterator[int] | None = None
         for step in resumable(state, self.steps, self.backend):
             if step and not step % plan.batches:
@@ -94,11 +112,13 @@ class _MiniBatches:
             if self.shrinks[state.iterations] != 1:
                 self.clusters.subclusters.scale(self.shrinks[state.iterations])
             progress(count / plan.batches)
-        self.replayed = self.fused = this_pass = None  # This frees the graphs' memory.
+        self.replayed = this_pass = None  # This frees the graphs' memory.
         sums = Sums(state.closing_rows, state.closing_mass)
         if plan.exchanges:
             quantized = executor.quantized(MAX_QUANTIZATION_ERROR * state.typical_loss)
-            exchange(quantized, sums, state.choices, plan.exchanges, self.spherical, self.seed)
+            lists = self.fused and self.shortlist_length and state.shortlists[:, 0].min() >= 0
+            search = self.fused.shortlist_search(self.closing, self.spherical) if self.fused and lists else None
+            exchange(quantized, sums, state.choices, search, plan.exchanges, self.spherical, self.seed)
         return means(xp, sums, state.centres, self.spherical), self.clusters.planes
 
     @property
@@ -107,21 +127,25 @@ class _MiniBatches:
         planes = Planes(state.normals, state.offsets)
         return Clusters(Subclusters(state.rows, state.tallies), state.centres, planes, self.spherical)
 
+    @property
+    def closing(self) -> Closing:
+        state = self.state
+        return Closing(state.closing_rows, state.closing_mass, state.choices, state.shortlists)
+
     def _closes(self, step: int) -> bool:
         return step >= self.steps - self.plan.closing
 
     def _moves(self, step: int) -> bool:
-        return not self._closes(step) and (step + 1) % MOVE_EVERY == 0
+        return not self._closes(step) and (step + 1) % self.plan.move_every == 0
 
     def _steps_by_route(self, rows: Executor, first: int) -> Iterator[int]:
         """The steps from `first` to the end of its pass. Each item is the number of steps that have just run."""
         k, tolerance = len(self.state.centres), MAX_QUANTIZATION_ERROR * self.state.typical_loss
         if self.replayed and self.replayed.can_search(rows, k):
             return self._replayed_steps(rows, first)
-        if not _may_fuse(rows, tolerance):
-            return self._steps(rows, first)
-        self.fused = self.fused or _fused_steps(rows, k, self.plan.batches)
-        return self._fused_steps(self.fused, first) if self.fused else self._steps(rows, first)
+        if self.fused and _may_fuse(rows, tolerance):
+            return self._fused_steps(self.fused, first)
+        return self._steps(rows, first)
 
     def _steps(self, rows: Executor, first: int) -> Iterator[int]:
         number, place = divmod(first, self.plan.batches)
@@ -146,8 +170,7 @@ class _MiniBatches:
                 normals[step - first] = random_normal(state.centres, np.random.default_rng([self.seed, step]))
             closes, moves = (np.array([test(step) for step in steps]) for test in (self._closes, self._moves))
             each = numbers[:count], np.array(self.gains[first : first + count]), closes, moves, normals
-            closing = Closing(state.closing_rows, state.closing_mass, state.choices)
-            fused(self.clusters, Schedule(plan.batches, offsets, *each, NOISE_WEIGHT, plan.trust), closing)
+            fused(self.clusters, Schedule(plan.batches, offsets, *each, NOISE_WEIGHT, plan.trust), self.closing)
             first, numbers = first + count, numbers[count:]
             yield count
 
@@ -189,8 +212,11 @@ def _may_fuse(executor: Executor, tolerance: float) -> bool:
     return executor.points.rounding <= tolerance
 
 
-def _fused_steps(executor: Any, k: int, batches: int) -> FusedSteps | None:
-    return executor.backend.fused_steps(executor.points, executor.chunk.weights, k, -(-executor.shape[0] // batches))
+def _fused_steps(executor: Any, tolerance: float, centres: Array, batches: int, slack: float) -> FusedSteps | None:
+    if not _may_fuse(executor, tolerance):
+        return None
+    batch_rows = -(-executor.shape[0] // batches)
+    return executor.backend.fused_steps(executor.points, executor.chunk.weights, centres, batch_rows, slack)
 
 
 def _gains(first_rate: float, steps: int) -> tuple[list[float], list[float]]:
@@ -247,8 +273,8 @@ def _full_passes(
     replays = plan.full_passes > 1 and ReplayedPasses.suit(executor)
     if replays and (passes := ReplayedPasses(executor, len(centres))).can_search:
         return _replayed_full_passes(executor, passes, state, plan.full_passes, tol, spherical, seed, progress)
-    may_fuse = plan.full_passes > 0 and _may_fuse(executor, MAX_QUANTIZATION_ERROR * typical_loss)
-    fused = _fused_steps(executor, len(centres), 1) if may_fuse else None
+    tolerance = MAX_QUANTIZATION_ERROR * typical_loss
+    fused = _fused_steps(executor, tolerance, centres, 1, 0.0) if plan.full_passes else None
     for number in resumable(state, plan.full_passes, backend):
         subclusters, random = Subclusters.zeros(backend, *centres.shape), np.random.default_rng([seed, number, 1])
         clusters = Clusters(subclusters, state.centres, Planes(state.normals, state.offsets), spherical)

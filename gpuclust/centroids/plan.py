@@ -12,7 +12,8 @@ from gpuclust.data.executor import Executor, ResidentExecutor
 SPARE_WORK = 2e9
 # Each batch has a fixed cost, so a fit of SPARE_WORK makes at most this many, and larger fits only somewhat more.
 STEPS = 40
-FEW_DIMENSIONS, FEW_CENTRES = 32, 16
+FEW_DIMENSIONS, MANY_DIMENSIONS, FEW_CENTRES = 32, 128, 16
+FEW_ROWS = 30  # for each centre
 # The fraction of the loss that a search may add by passing over centres. The last pass's errors stay in the result.
 # With MANY_CENTRES, the passes before it are so much quicker with more slack that they pay for a further one.
 CLOSING_SLACK, WIDE_SLACK, MANY_CENTRES = 0.0003, 0.003, 3000
@@ -27,6 +28,7 @@ class Plan(NamedTuple):
     slack: float  # of the passes before the last
     exchanges: int  # sweeps of `exchange`
     full_passes: int  # at most
+    move_every: int = 4  # batches
 
 
 def affordable_passes(n: int, d: int, k: int) -> int:
@@ -68,9 +70,23 @@ def plan_fit(executor: Executor, k: int, max_iter: int) -> Plan:
     )
 
 
+def with_shortlists(plan: Plan, n: int, d: int, k: int) -> Plan:
+    """For fused steps, whose batches and moves are cheap. More of those, and exchanges on shortlists, replace passes."""
+    few_rows = n < FEW_ROWS * k and d >= MANY_DIMENSIONS
+    batches = math.ceil(plan.batches * (2 if few_rows else 1.5))
+    return plan._replace(
+        mini_passes=min(plan.mini_passes, 2 if few_rows else 3),
+        batches=batches,
+        closing=batches,
+        first_rate=plan.first_rate * plan.batches / batches,
+        exchanges=max(plan.exchanges, 2),
+        move_every=2,
+    )
+
+
 def _mini_passes(n: int, d: int, k: int, exchanges: bool, loose: bool) -> int:
     few = d <= FEW_DIMENSIONS
     if n >= 1000 * k:  # The more rows a pass shows each centre, the fewer passes it needs.
         return max(1, round((6 if few else 4) * (1200 * k / n) ** 0.4))
-    passes = 6 if few else 5 if not exchanges else 3 if n < 30 * k and d >= 128 else 4
+    passes = 6 if few else 5 if not exchanges else 3 if n < FEW_ROWS * k and d >= MANY_DIMENSIONS else 4
     return passes + (loose and not few)

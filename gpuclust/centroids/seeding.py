@@ -31,7 +31,8 @@ def first_centres(
     """
     n, d = executor.shape[0], executor.values_per_row
     # A few rows a centre, and more while they cost little beside a pass.
-    size = max(2 * k, min(8 * k, n if thorough else n // 16), min(n // 32, 2**22 // d, 2**15), 2**21 // (d + 256))
+    cheap = min(2**21 // (d + 256), n if thorough else 64 * k + 512)
+    size = max(2 * k, min(8 * k, n if thorough else n // 16), min(n // 32, 2**22 // d, 2**15), cheap)
     if executor.is_sparse and not thorough:
         size = min(size, MAX_SPARSE_ROWS_PER_CENTRE * k)
     sample = executor.sample(size, random)

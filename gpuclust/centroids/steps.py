@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust.backend.arrays import to_host
 from gpuclust.backend.protocol import Array, Backend, Detail
-from gpuclust.data.executor import Chunk, Executor
+from gpuclust.data.executor import Chunk, Executor, ResidentExecutor
 
 
 class Sums(NamedTuple):
@@ -33,6 +33,21 @@ def label_rows(centres: Array, detail: Detail, chunk: Chunk) -> tuple[Array, ...
 def assign(executor: Executor, centres: Array) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest centre and squared distance to it, on the host."""
     labels, squared = executor.map(partial(label_rows, centres, Detail.DISTANCES))
+    return labels, squared
+
+
+def reassign(
+    executor: Executor, centres: Array, changed: np.ndarray, labels: np.ndarray, squared: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`assign`, given its result from before a few centres `changed`. It may overwrite that."""
+    if not isinstance(executor, ResidentExecutor) or 4 * len(changed) > len(centres):
+        return assign(executor, centres)
+    # Only these rows can change. They see all centres, so that ties and rounding go as in a full search.
+    _, to_changed = assign(executor, centres[executor.backend.asarray(changed)])
+    rows = np.flatnonzero((to_changed <= squared * (1 + 1e-6)) | np.isin(labels, changed))
+    if len(rows):
+        found = executor.points.nearest(centres, executor.backend.asarray(rows), Detail.DISTANCES)
+        labels[rows], squared[rows] = to_host(found.labels), to_host(found.squared)
     return labels, squared
 
 
@@ -65,7 +80,8 @@ def means(xp: Any, sums: Sums, otherwise: Array, spherical: bool) -> Array:
     divisor = xp.sqrt(squared_lengths(xp, sums.rows)) if spherical else sums.mass
     defined = (sums.mass > 0) & (divisor > 0)
     result = sums.rows / xp.where(defined, divisor, 1.0)[:, None]
-    xp.copyto(result, otherwise, where=~defined[:, None])
+    if xp is not np or not defined.all():  # A GPU would have to be waited for.
+        xp.copyto(result, otherwise, where=~defined[:, None])
     return result
 
 

@@ -26,6 +26,7 @@ from gpuclust.centroids.steps import (
     farthest_rows,
     label_rows,
     means,
+    reassign,
     squared_lengths,
     weighted_total,
 )
@@ -282,12 +283,14 @@ class KMeans(DistanceTransformerMixin, ClusterMixin, Estimator):
 
     def _label(self, executor: Executor, centres: Array, passes: int) -> _Run:
         """Exact labels for the centres as they are returned. Under "auto", empty clusters take the farthest rows."""
+        labels, squared = assign(executor, self._on_device(centres, executor.backend))
         for rounds_left in reversed(range(REFILL_ROUNDS if self.algorithm == "auto" else 1)):
-            labels, squared = assign(executor, self._on_device(centres, executor.backend))
             empty = np.flatnonzero((mass := _masses(labels, executor.weights, len(centres))) == 0)
             if not (rounds_left and len(empty) and len(far := farthest_rows(squared, executor.weights, len(empty)))):
                 break
-            centres[executor.backend.asarray(empty[: len(far)])] = executor.take(far)
+            refilled = empty[: len(far)]
+            centres[executor.backend.asarray(refilled)] = executor.take(far)
+            labels, squared = reassign(executor, self._on_device(centres, executor.backend), refilled, labels, squared)
         return _Run(self._loss(squared, executor.weights), to_host(centres), labels, squared, mass, passes)
 
     def _search(self, X: Any, detail: Detail, sample_weight: Any = None) -> tuple[tuple[np.ndarray, ...], Any]:

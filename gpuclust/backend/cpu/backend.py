@@ -62,10 +62,12 @@ class CpuBackend(Backend[CpuPoints]):
         # NumPy's temporaries then stay in the cache, and it works on them without the GIL.
         map_blocks(lambda start, stop: task(slice(start, stop)), rows, max(1, BLOCK_VALUES // n_features))
 
-    def fused_steps(self, points: CpuPoints, weights: np.ndarray | None, k: int, batch_rows: int) -> FusedSteps | None:
+    def fused_steps(
+        self, points: CpuPoints, weights: np.ndarray | None, centres: np.ndarray, batch_rows: int, slack: float
+    ) -> FusedSteps | None:
         from gpuclust.backend.cpu.fused_steps import CpuFusedSteps
 
-        return CpuFusedSteps.of(points, weights, k, batch_rows)
+        return CpuFusedSteps.of(points, weights, centres, batch_rows, slack)
 
     def sum_by_label(self, labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
         return sum_by_label(labels, values, count)

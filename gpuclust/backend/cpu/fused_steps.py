@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gpuclust.backend.cpu import code_sums, tuning
+from gpuclust.backend.cpu import code_sums, nearest_ivf, shortlists, tuning
 from gpuclust.backend.cpu.points import CpuPoints
 from gpuclust.backend.cpu.rows import keeps_codes
 from gpuclust.backend.cpu.searchers import Searcher, search, searchers, set_centres
@@ -44,7 +44,7 @@ PENALTIES, SET_CENTRES, SEARCH, GROUP, ADD, RANK, SET_CENTRES_AGAIN, SEARCH_CENT
 SHORT_TASK, LONG_TASK, TASKS_PER_THREAD = 20_000, 4_000_000, 16
 SEARCH_ROWS = 48  # A task's rows are a multiple of this, which fills every search's tiles.
 MAX_BLOCKS, BLOCK_ROWS_PER_CLUSTER = 64, 6  # Merging a block costs about as much as adding 2 rows for each cluster.
-NO_CLOSING = Closing(*NO_SUMS, np.empty((2, 0), np.int32))
+NO_CLOSING = Closing(*NO_SUMS, np.empty((2, 0), np.int32), shortlists.NO_SHORTLISTS)
 CANDIDATES, MOVED = 0, 1
 
 
@@ -63,12 +63,16 @@ class _Scratch(NamedTuple):
 
 class CpuFusedSteps:
     @classmethod
-    def of(cls, points: CpuPoints, weights: np.ndarray | None, k: int, batch_rows: int) -> Self | None:
-        n, d = points.shape
+    def of(
+        cls, points: CpuPoints, weights: np.ndarray | None, centres: np.ndarray, batch_rows: int, slack: float
+    ) -> Self | None:
+        n, (k, d) = points.shape[0], centres.shape
         route = "int8" if keeps_codes(d) else tuning.nearest_route(batch_rows, k, d)
         if route not in ("int8", "direct", "lanes") or batch_rows >= 2**31:
             return None
-        fuses = take_route("kmeans_steps", tuning.steps_route(n, batch_rows, k, d), ("fused", "separate")) == "fused"
+        by_ivf = points.is_quantized and slack > 0 and tuning.estimate_route(batch_rows, k) == "ivf"
+        by_ivf = by_ivf and nearest_ivf.pays(points, points.coarse_quantizer(k), centres, slack)
+        fuses = take_route("kmeans_steps", tuning.steps_route(n, d, by_ivf), ("fused", "separate")) == "fused"
         return cls(route, points, weights, k, batch_rows) if fuses else None
 
     def __init__(self, route: str, points: CpuPoints, weights: np.ndarray | None, k: int, batch_rows: int) -> None:
@@ -79,6 +83,7 @@ class CpuFusedSteps:
         groups = np.empty(size, np.int32), np.empty(k + 2, np.int64)
         self.batch = GroupedBatch(points.rows, points.code_parts, *rows, found, np.empty(k), *groups)
         self.moves = _Moves(np.empty((4, k)), Ranking.empty(k), np.empty((3, k), np.int64), np.zeros(2, np.int64))
+        self.shortlist_length = shortlists.LENGTH * (points.is_quantized and k >= tuning.MIN_SHORTLIST_CENTRES)
         self.new_searcher = searchers(route, points, k, size)
         self.threads: dict[int, tuple[Searcher, _Scratch]] = {}
 
@@ -123,6 +128,9 @@ class CpuFusedSteps:
         run_phases(work, tasks.ravel(), threads)
         return int(self.moves.counts[MOVED])
 
+    def shortlist_search(self, closing: Closing, spherical: bool) -> shortlists.ShortlistSearch:
+        return shortlists.ShortlistSearch(self.points, closing.shortlists, closing.rows, closing.mass, spherical)
+
 
 @kernel(allocates=False)
 def _work(
@@ -164,16 +172,10 @@ def _work(
             )
             if not of_centres:
                 _draw(schedule, step, weights, batch, start, stop)
-            search(
-                searcher,
-                centre_rows if of_centres else batch.points,
-                of_centres,
-                rows,
-                clusters.centres,
-                penalties,
-                found,
-            )
-            if not of_centres and schedule.closes[step] and closing.choices.shape[1]:
+            closes, points = schedule.closes[step] and not of_centres, centre_rows if of_centres else batch.points
+            lists = closing.shortlists[: len(closing.shortlists) * closes]
+            search(searcher, points, of_centres, rows, clusters.centres, penalties, found, lists)
+            if closes and closing.choices.shape[1]:
                 for i in range(len(rows)):
                     closing.choices[0, rows[i]], closing.choices[1, rows[i]] = found.labels[i], found.second[i]
             if not of_centres and len(blocks.rows):

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuclust.backend.cpu.filters import Filter, lower_bounds, pair_width
 from gpuclust.backend.cpu.float32_filter import Float32Filter
+from gpuclust.backend.cpu.shortlists import write_shortlist
 from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, panel_at_most, top_two, workspace
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
@@ -29,11 +30,13 @@ def filtered(
     refine: bool,
     work: Workspace,
     out: Assignment,
+    shortlists: np.ndarray,
 ) -> int:
     """Fill `out`, in which an empty array is a detail not wanted. Returns the number of further candidates refined.
 
     The centre with the least bound is refined first. Any centre as near has a bound within that distance,
     so only those are refined too. Without `refine`, the filter's values are taken as they are.
+    A search for runners-up also writes the rows' lines of `shortlists`, if that has any.
     """
     k, block, squared_scale, refined = len(centres), len(work.bounds), scale * scale, 0
     wants_distance, wants_runner_up = len(out.squared) > 0, len(out.runner_up) > 0
@@ -49,6 +52,8 @@ def filtered(
             if wants_runner_up and k > 1:
                 line[label] = np.inf
                 other = _first_at_most(line, k, next_least)
+                if len(shortlists):
+                    write_shortlist(line, k, label, work.floats, shortlists[chosen[r]])
             if refine and (
                 wants_distance or next_least <= least + pair_width(prefilter, chosen[r], label, work.widths[r])
             ):

@@ -38,6 +38,27 @@ def search(
     points: CpuRows, quantizer: np.ndarray, centres: np.ndarray, rows: np.ndarray, penalties: Any, slack: float
 ) -> Assignment | None:
     """The two nearest centres of quantized points, or None if the search is declined."""
+    if (planned := _plan(points, quantizer, centres, rows, penalties, slack)) is None:
+        return None
+    groups, factor = planned
+    found = _search(groups, rows, factor)
+    if len(lacking := np.flatnonzero(found.runner_up > PADDING / 2)):
+        for column, values in zip(found, _search(groups, rows[lacking], np.inf), strict=True):
+            column[lacking] = values
+    for squared in (found.squared, found.runner_up):
+        squared /= points.scaling[1] ** 2
+    return found
+
+
+def pays(points: CpuRows, quantizer: np.ndarray, centres: np.ndarray, slack: float) -> bool:
+    """Whether a search of all rows would be accepted."""
+    return _plan(points, quantizer, centres, points.numbered(None), None, slack) is not None
+
+
+def _plan(
+    points: CpuRows, quantizer: np.ndarray, centres: np.ndarray, rows: np.ndarray, penalties: Any, slack: float
+) -> tuple[_Groups, float] | None:
+    """The groups and the factor."""
     coarse, count = points.make_filter(quantizer), len(quantizer)
     assert isinstance(coarse, Int8Filter)
     codes, terms = points.encode_columns(centres, penalties)
@@ -55,14 +76,7 @@ def search(
     factor = needed[worst_first[np.searchsorted(added[:-1], slack * full.squared.sum())]]
     if count + (ratios <= factor).mean(axis=0) @ np.diff(groups.starts) > tuning.MAX_IVF_FRACTION * len(centres):
         return None
-
-    found = _search(groups, rows, factor)
-    if len(lacking := np.flatnonzero(found.runner_up > PADDING / 2)):
-        for column, values in zip(found, _search(groups, rows[lacking], np.inf), strict=True):
-            column[lacking] = values
-    for squared in (found.squared, found.runner_up):
-        squared /= points.scaling[1] ** 2
-    return found
+    return groups, factor
 
 
 def _bounds(prefilter: Int8Filter, rows: np.ndarray, count: int) -> np.ndarray:

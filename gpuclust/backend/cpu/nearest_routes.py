@@ -9,6 +9,7 @@ import numpy as np
 from gpuclust.backend.cpu import nearest, nearest_by_tree, nearest_in_lanes, tuning
 from gpuclust.backend.cpu.filters import Filter
 from gpuclust.backend.cpu.rows import CpuRows
+from gpuclust.backend.cpu.shortlists import NO_SHORTLISTS
 from gpuclust.backend.cpu.tile import ROWS
 from gpuclust.backend.protocol import Assignment, Detail
 from gpuclust.backend.routes import take_route
@@ -82,7 +83,9 @@ def _by_filter(job: _Search, refine: bool) -> None:
 
     def task(prefilter: Filter, rows: np.ndarray, out: Assignment) -> int:
         work = nearest.workspace_for(prefilter, len(rows), k, d)
-        return nearest.filtered(prefilter, points.rows, rows, centres, job.penalties, scale, refine, work, out)
+        return nearest.filtered(
+            prefilter, points.rows, rows, centres, job.penalties, scale, refine, work, out, NO_SHORTLISTS
+        )
 
     # The int8 bounds hold for the original rows, not for the decoded ones.
     possible = ["int8", "float32"] if points.has_codes and not points.is_quantized else ["float32"]

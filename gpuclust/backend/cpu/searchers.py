@@ -77,9 +77,12 @@ def set_centres(searcher: Searcher, as_rows: Rows, centres: Any, penalties: Any,
 
 
 def search(
-    searcher: Searcher, points: Rows, are_centres: bool, rows: Any, centres: Any, penalties: Any, out: Any
+    searcher: Searcher, points: Rows, are_centres: bool, rows: Any, centres: Any, penalties: Any, out: Any, lists: Any
 ) -> None:
-    """Fill all of `out` for these rows: of the searcher's points, or of the centres, if those have no penalties."""
+    """Fill all of `out` for these rows: of the searcher's points, or of the centres, if those have no penalties.
+
+    The int8 search also writes the rows' shortlists, if `lists` has any.
+    """
     raise NotImplementedError("Only kernels call this.")
 
 
@@ -100,13 +103,13 @@ def _set_panels(searcher: Any, as_rows: Rows, centres: Any, penalties: Any, star
 
 
 def _directly(
-    searcher: Any, points: Rows, are_centres: bool, rows: Any, centres: Any, penalties: Any, out: Any
+    searcher: Any, points: Rows, are_centres: bool, rows: Any, centres: Any, penalties: Any, out: Any, lists: Any
 ) -> None:
     nearest.direct(points, rows, centres, penalties, searcher.row, searcher.across, out)
 
 
 def _in_lanes(
-    searcher: Any, points: Rows, are_centres: bool, rows: Any, centres: Any, penalties: Any, out: Any
+    searcher: Any, points: Rows, are_centres: bool, rows: Any, centres: Any, penalties: Any, out: Any, lists: Any
 ) -> None:
     nearest_in_lanes.search(points, rows, searcher.fours, searcher.work, out)
     for start in range(len(rows)):
@@ -116,12 +119,16 @@ def _in_lanes(
             nearest.direct(points, rows[part], centres, penalties, searcher.direct.row, searcher.direct.across, settled)
 
 
-def _by_int8(searcher: Any, points: Rows, are_centres: bool, rows: Any, centres: Any, penalties: Any, out: Any) -> None:
+def _by_int8(
+    searcher: Any, points: Rows, are_centres: bool, rows: Any, centres: Any, penalties: Any, out: Any, lists: Any
+) -> None:
     prefilter = searcher.prefilter
     if are_centres:
         _, _, panels, greatest, chunks, error_weight = prefilter
         prefilter = Int8Filter(searcher.centre_codes, searcher.centre_terms, panels, greatest, chunks, error_weight)
-    nearest.filtered(prefilter, points, rows, centres, penalties, searcher.scale, searcher.refine, searcher.work, out)
+    nearest.filtered(
+        prefilter, points, rows, centres, penalties, searcher.scale, searcher.refine, searcher.work, out, lists
+    )
 
 
 @overload(set_centres, jit_options={"_nrt": False}, strict=False)
@@ -130,5 +137,7 @@ def _set_centres(searcher: Any, as_rows: Any, centres: Any, penalties: Any, star
 
 
 @overload(search, jit_options={"_nrt": False}, strict=False)
-def _search(searcher: Any, points: Any, are_centres: Any, rows: Any, centres: Any, penalties: Any, out: Any) -> Any:
+def _search(
+    searcher: Any, points: Any, are_centres: Any, rows: Any, centres: Any, penalties: Any, out: Any, lists: Any
+) -> Any:
     return {Direct: _directly, Lanes: _in_lanes, Int8: _by_int8}[searcher.instance_class]

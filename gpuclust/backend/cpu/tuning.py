@@ -79,12 +79,12 @@ def estimate_route(n: int, k: int) -> str:
 
 # "kmeans_steps": fused in one kernel, or separate primitives.
 
+MIN_SHORTLIST_CENTRES = 64
 MIN_FUSED_VALUES = 2**18  # A smaller fit takes milliseconds either way, and is spared seconds of compiling.
 
 
-def steps_route(n: int, batch_rows: int, k: int, d: int) -> str:
-    """The inverted file has too much Python to be fused, and its steps are long."""
-    by_ivf = d > MAX_LANES_FEATURES and estimate_route(batch_rows, k) == "ivf"
+def steps_route(n: int, d: int, by_ivf: bool) -> str:
+    """A search by an inverted file has too much Python to be fused, and its steps are long."""
     return "separate" if by_ivf or n * (d + 16) < MIN_FUSED_VALUES else "fused"
 
 
