@@ -2,7 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import Context
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -14,10 +16,14 @@ from gpuclust.algorithms.mixture.gaussian_mixture import GaussianMixture
 from gpuclust.backend import get_backend
 from gpuclust.backend.arrays import result_dtype
 from gpuclust.backend.metric import Metric, parse_metric
+from gpuclust.backend.routes import take_route
+from gpuclust.centroids.plan import affordable_passes
 from gpuclust.data.binding import open_executor
-from gpuclust.data.executor import Executor
+from gpuclust.data.checkpoint import detached_context
+from gpuclust.data.executor import Executor, ResidentExecutor
 from gpuclust.data.inputs import as_dataset
 from gpuclust.data.seeds import generator
+from gpuclust.host.threads import map_blocks
 from gpuclust.metrics.dispersion import calinski_harabasz, davies_bouldin
 from gpuclust.metrics.partition import Partition
 from gpuclust.metrics.silhouette import from_centroids, from_pairs
@@ -34,6 +40,8 @@ EVERY_K, STEP, MAX_MEANS, MAX_COMPONENTS = 20, 1.3, 300, 40
 # difference (10 is "very strong" in Kass and Raftery, 1995), and for the others a fraction.
 FAR = 1.5
 MARGINS = {"silhouette": 0.025, "bic": 10, "calinski_harabasz": 0.1, "davies_bouldin": 0.1, "elbow": 0.1}
+# A fit is short if it has at most this many rows, and so many passes fit in k-means' spare work.
+MAX_SHORT_ROWS, SHORT_PASSES, HELD_MODELS = 2**17, 4, 32
 
 
 class Choice(NamedTuple):
@@ -106,9 +114,8 @@ def choose_k(
     most = min(MAX_MEANS if covariance_type is None else MAX_COMPONENTS, judged_rows // 2)
     counts = _checked_counts(_usual_counts(n, most) if ks is None else ks, criterion, judged_rows, n)
     seed = random_state if isinstance(random_state, Integral) else int(generator(random_state).integers(2**32))
-    means = KMeans(metric=parsed.name, n_init=n_init, random_state=seed, device=device)
     mixture = GaussianMixture(counts[-1], covariance_type or "full", n_init=n_init, random_state=seed, device=device)
-    check_parameters(means)
+    check_parameters(KMeans(n_init=n_init, random_state=seed, device=device))
     if covariance_type is not None:
         check_parameters(mixture)
         mixture._checked_start(*dataset.shape)
@@ -118,20 +125,24 @@ def choose_k(
         size = sample_size or max(SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * counts[-1])
         judge = _judge(criterion, executor, parsed, size, generator(seed))
 
-        def score(k: int) -> float:
+        def fit(k: int) -> KMeans:
+            model = KMeans(k, metric=parsed.name, n_init=n_init, random_state=seed, device=device)
+            model.fit_executor(executor)
+            return model
+
+        def scored(some: list[int]) -> Iterator[tuple[int, float]]:
             if covariance_type is not None:
-                return mixture.set_params(n_components=k).fit_executor(executor)
-            means.set_params(n_clusters=k).fit_executor(executor)
-            return judge(means)
+                return ((k, mixture.set_params(n_components=k).fit_executor(executor)) for k in some)
+            return ((model.n_clusters, judge(model)) for model in _fits(fit, some, executor))
 
         scores = {}
-        for k in counts:
-            scores[k] = score(k)
+        for k, score in scored(counts):
+            scores[k] = score
             progress(1)
-        inertia_of_one = (scores[1] if 1 in scores else score(1)) if criterion == "elbow" else math.nan
+        inertia_of_one = (scores if 1 in scores else dict(scored([1])))[1] if criterion == "elbow" else math.nan
         merits = _merits(scores, criterion, inertia_of_one)
         while ks is None and (nearby := [k for k in _beside_best(merits) if k not in scores]):
-            scores |= {k: score(k) for k in nearby}
+            scores |= dict(scored(nearby))
             merits = _merits(scores, criterion, inertia_of_one)
     best = max(merits, key=merits.__getitem__)
     if not _is_clear(best, merits, scores, criterion, inertia_of_one):
@@ -140,6 +151,23 @@ def choose_k(
         )
         warnings.warn(message, stacklevel=2)
     return Choice(best, dict(sorted(scores.items())), criterion, backend.name)
+
+
+def _fits(fit: Callable[[int], KMeans], counts: list[int], executor: Executor) -> Iterator[KMeans]:
+    """A model for each k. Short fits on the CPU gain little from threads, so each thread takes whole ones."""
+    n, d = executor.shape
+    is_short = n <= MAX_SHORT_ROWS and affordable_passes(n, d, counts[-1]) >= SHORT_PASSES
+    side_by_side = is_short and isinstance(executor, ResidentExecutor) and executor.on_host and not executor.is_sparse
+    if take_route("choose_k", "side_by_side" if side_by_side else "in_turn", ["in_turn"]) == "in_turn":
+        yield from map(fit, counts)
+        return
+
+    def fit_one(some: list[int], context: Context, place: int, _stop: int) -> KMeans:
+        return context.copy().run(fit, some[place])
+
+    for start in range(0, len(counts), HELD_MODELS):
+        some = counts[start : start + HELD_MODELS][::-1]  # The longest go first, so that the threads end together.
+        yield from reversed(map_blocks(partial(fit_one, some, detached_context()), len(some), 1))
 
 
 def _usual_counts(n: int, most: int) -> list[int]:

@@ -51,9 +51,10 @@ def plan_fit(executor: Executor, k: int, max_iter: int) -> Plan:
     exchanges = (3 if n < 200 * k else 1) if n < 1000 * k and isinstance(executor, ResidentExecutor) else 0
     loose = k >= MANY_CENTRES
     passes, affordable = min(_mini_passes(n, d, k, exchanges > 0, loose), max_iter), affordable_passes(n, d, k)
+    settles = few and k <= FEW_CENTRES and affordable >= 10  # Full passes follow, so two of these are enough.
+    passes = min(passes, 2) if settles else passes
     work = passes * n * row_work(d, k) / SPARE_WORK
-    # Centres in few dimensions need more steps to drift, unless they are few and full passes follow.
-    drifts = few and (k > FEW_CENTRES or affordable < 10)
+    drifts = few and not settles  # Such centres need more steps.
     steps = STEPS * (1 + drifts) * max(work, 1) ** (1 / 3)
     batches = math.ceil(n / max(window * 0.75, passes * n / steps, 256, executor.min_batch_rows))
     if k == 1 or batches < 2 or (d <= 8 and affordable > 10):
@@ -71,7 +72,7 @@ def plan_fit(executor: Executor, k: int, max_iter: int) -> Plan:
 
 
 def with_shortlists(plan: Plan, n: int, d: int, k: int) -> Plan:
-    """For fused steps, whose batches and moves are cheap. More of those, and exchanges on shortlists, replace passes."""
+    """For fused steps, whose batches and moves are cheap. More of those, and longer exchanges, replace passes."""
     few_rows = n < FEW_ROWS * k and d >= MANY_DIMENSIONS
     batches = math.ceil(plan.batches * (2 if few_rows else 1.5))
     return plan._replace(

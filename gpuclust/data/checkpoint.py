@@ -12,7 +12,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from fnmatch import fnmatch
 from pathlib import Path
 from types import SimpleNamespace
@@ -169,6 +169,13 @@ def checkpointing(folder: Location, *, resume: bool = True, seconds: float = 10)
     finally:
         _current.reset(token)
     checkpoint.remove()
+
+
+def detached_context() -> Context:
+    """A copy of the caller's settings with no checkpoint, for short work whose order is not fixed."""
+    context = copy_context()
+    context.run(_current.set, None)
+    return context
 
 
 def remembered(name: str, value: Any) -> Any:

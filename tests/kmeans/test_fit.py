@@ -8,7 +8,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import KMeans
+from gpuclust.backend import get_backend
 from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.centroids.steps import assign, reassign
+from gpuclust.data.executor import ResidentExecutor
 from tests.backend.test_nearest_routes import needs_int8
 
 
@@ -237,3 +240,14 @@ def test_last_rows_beyond_two_to_the_31_values():
     X[-3:, :3] = 200 * np.eye(3)
     model = KMeans(4, init=X[-4:], algorithm="lloyd", max_iter=1).fit(X)
     assert model.labels_[-4:].tolist() == [0, 1, 2, 3] and model.inertia_ == 0
+
+
+def test_refilled_clusters_get_the_labels_of_a_full_search(device):
+    random, backend = np.random.default_rng(0), get_backend(device)
+    X, changed = random.integers(0, 6, (400, 3)).astype(float), np.array([2, 17])  # Many distances tie.
+    executor, centres = ResidentExecutor(backend, backend.points(X), X.dtype, None), X[:20].copy()
+    before = assign(executor, backend.asarray(centres))
+    centres[changed] = X[[100, 200]]
+    labels, squared = reassign(executor, backend.asarray(centres), changed, *before)
+    np.testing.assert_array_equal(labels, cdist(X, centres, "sqeuclidean").argmin(axis=1))
+    np.testing.assert_array_equal(squared, cdist(X, centres, "sqeuclidean").min(axis=1))

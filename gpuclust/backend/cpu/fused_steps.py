@@ -83,7 +83,7 @@ class CpuFusedSteps:
         groups = np.empty(size, np.int32), np.empty(k + 2, np.int64)
         self.batch = GroupedBatch(points.rows, points.code_parts, *rows, found, np.empty(k), *groups)
         self.moves = _Moves(np.empty((4, k)), Ranking.empty(k), np.empty((3, k), np.int64), np.zeros(2, np.int64))
-        self.shortlist_length = shortlists.LENGTH * (points.is_quantized and k >= tuning.MIN_SHORTLIST_CENTRES)
+        self.shortlist_length = shortlists.LENGTH * (points.is_quantized and tuning.keeps_shortlists(k, d))
         self.new_searcher = searchers(route, points, k, size)
         self.threads: dict[int, tuple[Searcher, _Scratch]] = {}
 
@@ -201,7 +201,8 @@ def _work(
                     merge_blocks(blocks, j, gain, total, plain)
                 else:
                     add_clusters(batch, j, j + 1, gain, clusters.planes, total, plain, work.row, work.sides)
-                update_clusters(clusters, j, j + 1)
+                if len(blocks.rows) or batch.starts[j] < batch.starts[j + 1]:
+                    update_clusters(clusters, j, j + 1)
                 if schedule.moves[step]:
                     turn_planes(clusters, j, j + 1, work.row, work.other_row, moves.survey)
         elif phase == RANK:

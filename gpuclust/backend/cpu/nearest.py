@@ -1,5 +1,7 @@
 """The nearest centre of each row: by filtering and refining, by the filter alone, or directly."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuclust.backend.cpu.filters import Filter, lower_bounds, pair_width
@@ -9,7 +11,18 @@ from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, panel_at_most, top
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_distance
-from gpuclust.host.simd import lane, lanes_at_most, load, lowest_bit, maximum, minimum, multiply_add, splat, where_less
+from gpuclust.host.simd import (
+    lane,
+    lanes_at_most,
+    load,
+    load_splat,
+    lowest_bit,
+    maximum,
+    minimum,
+    multiply_add,
+    splat,
+    where_less,
+)
 
 
 def workspace_for(prefilter: Filter, n: int, k: int, d: int) -> Workspace:
@@ -116,27 +129,45 @@ def direct(
             read_row(points, rows[start + r], row)
             for u in range(d):
                 across[u, r] = row[u]
-        best_a = best_b = second_a = second_b = splat(np.inf)
-        label_a = label_b = other_a = other_b = number = zero
-        for j in range(k):
+        low = high = splat(np.inf), zero, splat(np.inf), zero
+        for j in range(0, k, 2):
+            # Two centres at a time give four sums, so that none waits for its last term.
+            other = min(j + 1, k - 1)
             a = b = splat(penalties[j])
+            c = e = splat(penalties[other] if other > j else np.inf)
             for u in range(d):
-                coordinate = splat(centres[j, u])
-                gap_a, gap_b = load(across, 8 * u) - coordinate, load(across, 8 * u + 4) - coordinate
-                a, b = multiply_add(gap_a, gap_a, a), multiply_add(gap_b, gap_b, b)
-            if len(out.runner_up):
-                other_a = where_less(a, best_a, label_a, where_less(a, second_a, number, other_a))
-                other_b = where_less(b, best_b, label_b, where_less(b, second_b, number, other_b))
-                second_a, second_b = minimum(second_a, maximum(best_a, a)), minimum(second_b, maximum(best_b, b))
-            label_a, label_b = where_less(a, best_a, number, label_a), where_less(b, best_b, number, label_b)
-            best_a, best_b, number = minimum(best_a, a), minimum(best_b, b), number + splat(1.0)
+                x, y = load(across, 8 * u), load(across, 8 * u + 4)
+                coordinate, next_coordinate = load_splat(centres, j * d + u), load_splat(centres, other * d + u)
+                a, b = _add_square(a, x - coordinate), _add_square(b, y - coordinate)
+                c, e = _add_square(c, x - next_coordinate), _add_square(e, y - next_coordinate)
+            number, next_number = splat(np.float64(j)), splat(np.float64(other))
+            low = _keep_two(_keep_two(low, a, number), c, next_number)
+            high = _keep_two(_keep_two(high, b, number), e, next_number)
         for r in range(count):
-            out.labels[start + r] = lane(label_a if r < 4 else label_b, r & 3)
+            best, label, second, second_label = low if r < 4 else high
+            out.labels[start + r] = lane(label, r & 3)
             if len(out.squared):
-                out.squared[start + r] = lane(best_a if r < 4 else best_b, r & 3)
+                out.squared[start + r] = lane(best, r & 3)
             if len(out.runner_up):
-                out.runner_up[start + r] = lane(second_a if r < 4 else second_b, r & 3)
-                out.second[start + r] = lane(other_a if r < 4 else other_b, r & 3)
+                out.runner_up[start + r], out.second[start + r] = lane(second, r & 3), lane(second_label, r & 3)
+
+
+@kernel(allocates=False, forceinline=True, no_cpython_wrapper=True)
+def _add_square(total: Any, gap: Any) -> Any:
+    return multiply_add(gap, gap, total)
+
+
+@kernel(allocates=False, forceinline=True, no_cpython_wrapper=True)
+def _keep_two(kept: Any, squared: Any, number: Any) -> Any:
+    """In each lane, the least distance and its centre, and then the next. Ties stay with the earlier centre."""
+    best, label, second, second_label = kept
+    second_label = where_less(squared, best, label, where_less(squared, second, number, second_label))
+    return (
+        minimum(best, squared),
+        where_less(squared, best, number, label),
+        minimum(second, maximum(best, squared)),
+        second_label,
+    )
 
 
 @kernel(allocates=False)

@@ -19,7 +19,7 @@ from gpuclust.host.simd import lanes_at_most, load, load_splat, lowest_bit, mini
 from gpuclust.host.threads import map_rows
 
 # A list has the centres up to the RANK-th least of PANEL minima, each over every PANEL-th centre: 11 on average.
-LENGTH, RANK = 16, 8
+LENGTH, RANK, MIN_PRUNED = 16, 8, 4
 NO_SHORTLISTS = np.empty((0, LENGTH), np.int32)
 
 _growth = kernel(hartigan_cost.growth, allocates=False, forceinline=True)
@@ -87,7 +87,17 @@ class ShortlistSearch:
 
         def choose(start: int, stop: int) -> None:
             entries, row = (column[start:stop] for column in (rows, own, weights)), aligned_zeros(np.int16, padded)
-            _choose(points.codes, points.terms, self.lists, *entries, means, scale**-2, row, best[start:stop])
+            _choose(
+                points.codes,
+                points.terms,
+                self.lists,
+                *entries,
+                means,
+                scale**-2,
+                row,
+                np.empty(LENGTH),
+                best[start:stop],
+            )
 
         map_rows(encode, len(stale), 2 * d + 100)
         map_rows(choose, len(rows), d + 300)
@@ -125,6 +135,7 @@ def _choose(
     means: _Means,
     unit: float,
     row: np.ndarray,
+    costs: np.ndarray,
     best: np.ndarray,
 ) -> None:
     width = codes.shape[1]
@@ -135,10 +146,9 @@ def _choose(
         for u in range(width):
             row[u] = np.int16(codes[i, u]) - CODE_ZERO
             total = np.int32(total + row[u])
-        saving, least, best[r] = 0.0, np.inf, own[r]
-        for j in lists[i]:
-            if j < 0:
-                break
+        listed, count = lists[i], 0
+        while count < LENGTH and listed[count] >= 0:
+            j = listed[count]
             # The sum may wrap, but ends on the true product, which fits in 32 bits.
             product, line = np.int32(-CODE_ZERO * total), means.codes[j]
             for u in range(width):
@@ -151,9 +161,26 @@ def _choose(
                 cost = _spherical_growth(mass, added, squared, means.squares[j])
             else:
                 cost = _growth(mass, added, squared)
-            if j == own[r]:
-                saving = -cost
-            elif cost < least and mass > 0:
-                least, best[r] = cost, j
-        if not least < saving:
-            best[r] = own[r]
+            costs[count] = cost if mass > 0 else np.inf
+            count += 1
+        best[r] = _best_and_prune(listed, costs[:count], own[r])
+
+
+@kernel(allocates=False, no_cpython_wrapper=True)
+def _best_and_prune(listed: np.ndarray, costs: np.ndarray, own: int) -> int:
+    """The cluster to go to. A long list then loses the centres of more than its mean cost, which seldom win later."""
+    best, saving, least, total = own, 0.0, np.inf, 0.0
+    for place in range(len(costs)):
+        is_own = listed[place] == own
+        saving, costs[place] = (-costs[place], 0.0) if is_own else (saving, costs[place])
+        best, least = (listed[place], costs[place]) if (costs[place] < least) & ~is_own else (best, least)
+        total += costs[place]
+    if len(costs) > MIN_PRUNED:
+        kept, limit = 0, max(total / (len(costs) - 1), least)
+        for place in range(len(costs)):
+            centre, listed[place] = listed[place], -1
+            listed[kept] = centre
+            kept += (costs[place] <= limit) | (centre == own)
+        if kept < len(costs):
+            listed[kept] = -1
+    return best if least < saving else own

@@ -79,13 +79,17 @@ def estimate_route(n: int, k: int) -> str:
 
 # "kmeans_steps": fused in one kernel, or separate primitives.
 
-MIN_SHORTLIST_CENTRES = 64
 MIN_FUSED_VALUES = 2**18  # A smaller fit takes milliseconds either way, and is spared seconds of compiling.
 
 
 def steps_route(n: int, d: int, by_ivf: bool) -> str:
     """A search by an inverted file has too much Python to be fused, and its steps are long."""
     return "separate" if by_ivf or n * (d + 16) < MIN_FUSED_VALUES else "fused"
+
+
+def keeps_shortlists(k: int, d: int) -> bool:
+    """Whether a pass costs more than some sweeps over shortlists."""
+    return k >= 64 and d >= 96 and k * d >= 60_000
 
 
 def groups_subclusters(k: int, d: int) -> bool:
