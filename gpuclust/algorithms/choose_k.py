@@ -41,7 +41,9 @@ EVERY_K, STEP, MAX_MEANS, MAX_COMPONENTS = 20, 1.3, 300, 40
 FAR = 1.5
 MARGINS = {"silhouette": 0.025, "bic": 10, "calinski_harabasz": 0.1, "davies_bouldin": 0.1, "elbow": 0.1}
 # A fit is short if it has at most this many rows, and so many passes fit in k-means' spare work.
-MAX_SHORT_ROWS, SHORT_PASSES, HELD_MODELS = 2**17, 4, 32
+MAX_SHORT_ROWS, SHORT_PASSES = 2**17, 4
+MIN_SHORT_VALUES = 2**18  # Still smaller fits are mostly Python, which threads cannot share.
+HELD_MODELS = 32
 
 
 class Choice(NamedTuple):
@@ -156,7 +158,9 @@ def choose_k(
 def _fits(fit: Callable[[int], KMeans], counts: list[int], executor: Executor) -> Iterator[KMeans]:
     """A model for each k. Short fits on the CPU gain little from threads, so each thread takes whole ones."""
     n, d = executor.shape
-    is_short = n <= MAX_SHORT_ROWS and affordable_passes(n, d, counts[-1]) >= SHORT_PASSES
+    is_short = (
+        n * (d + 16) >= MIN_SHORT_VALUES and n <= MAX_SHORT_ROWS and affordable_passes(n, d, counts[-1]) >= SHORT_PASSES
+    )
     side_by_side = is_short and isinstance(executor, ResidentExecutor) and executor.on_host and not executor.is_sparse
     if take_route("choose_k", "side_by_side" if side_by_side else "in_turn", ["in_turn"]) == "in_turn":
         yield from map(fit, counts)

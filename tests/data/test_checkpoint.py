@@ -56,6 +56,19 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(model, result, saves, memory, tmp
     assert restored and not (tmp_path / "saved").exists()
 
 
+@pytest.mark.parametrize(("d", "k"), [(10, 40), (160, 400)])
+@pytest.mark.parametrize("saves", [2, 13])
+def test_fused_steps_resume_in_the_middle_of_a_pass(d, k, saves, tmp_path, monkeypatch):
+    """The wider fit has shortlists, some of which are written by then."""
+    monkeypatch.setitem(globals(), "X", rows := np.random.default_rng(0).standard_normal((12_000, d)))
+    model = KMeans(k, random_state=0, device="cpu")
+    unbroken = model.fit(rows).cluster_centers_
+    monkeypatch.setattr("gpuclust.centroids.few_pass.FUSED_WORK", 1)
+    interrupt_after(saves, model, tmp_path / "saved", monkeypatch)
+    with config_context(threads=1), checkpointing(tmp_path / "saved"):
+        np.testing.assert_array_equal(model.fit(rows).cluster_centers_, unbroken)
+
+
 def test_changes_are_refused_and_the_checkpoint_is_kept(tmp_path, monkeypatch):
     folder, other = tmp_path / "saved", X.copy()
     other[-1, -1] += 1e-9

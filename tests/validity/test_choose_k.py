@@ -4,7 +4,7 @@ import sklearn.metrics
 from scipy.stats import norm
 from sklearn.datasets import make_blobs
 
-from gpuclust import GaussianMixture, KMeans, choose_k
+from gpuclust import GaussianMixture, KMeans, checkpointing, choose_k, config_context
 from gpuclust.algorithms.choose_k import CRITERIA
 
 X, _ = make_blobs(250, centers=[[9, 0], [0, 9], [-9, 0], [0, -9], [9, 9]], cluster_std=0.6, random_state=0)
@@ -104,3 +104,14 @@ def test_a_score_without_a_clear_peak_is_reported(criterion):
     with pytest.warns(UserWarning, match="no clear peak"):
         choose_k(np.random.default_rng(0).normal(size=(400, 5)), range(2, 13), criterion, random_state=0)
     assert choose_k(X, range(2, 13), criterion, random_state=0).best_k == 5
+
+
+@pytest.mark.filterwarnings("ignore:.*no clear peak")
+def test_fits_side_by_side_are_those_in_turn_and_leave_no_checkpoint(force_route, routes_taken, tmp_path):
+    X = np.random.default_rng(0).standard_normal((9000, 16))
+    with config_context(threads=3), checkpointing(tmp_path / "saved", seconds=0):
+        together = choose_k(X, range(2, 40), "elbow", random_state=0, device="cpu")
+        assert set(routes_taken("choose_k")) == {"side_by_side"} and not (tmp_path / "saved").exists()
+    force_route("choose_k", "in_turn")
+    assert together == choose_k(X, range(2, 40), "elbow", random_state=0, device="cpu")
+    assert together.scores[33] == KMeans(33, random_state=0, device="cpu").fit(X).inertia_
