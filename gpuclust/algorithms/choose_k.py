@@ -158,9 +158,8 @@ def choose_k(
 def _fits(fit: Callable[[int], KMeans], counts: list[int], executor: Executor) -> Iterator[KMeans]:
     """A model for each k. Short fits on the CPU gain little from threads, so each thread takes whole ones."""
     n, d = executor.shape
-    is_short = (
-        n * (d + 16) >= MIN_SHORT_VALUES and n <= MAX_SHORT_ROWS and affordable_passes(n, d, counts[-1]) >= SHORT_PASSES
-    )
+    is_short = n <= MAX_SHORT_ROWS and affordable_passes(n, d, counts[-1]) >= SHORT_PASSES
+    is_short = is_short and n * (d + 16) >= MIN_SHORT_VALUES
     side_by_side = is_short and isinstance(executor, ResidentExecutor) and executor.on_host and not executor.is_sparse
     if take_route("choose_k", "side_by_side" if side_by_side else "in_turn", ["in_turn"]) == "in_turn":
         yield from map(fit, counts)

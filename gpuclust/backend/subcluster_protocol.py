@@ -101,7 +101,7 @@ class SubclusterPrimitives(Protocol[OwnPoints]):
 class Schedule(NamedTuple):
     """Consecutive steps of one pass, on the host. The batches are those of data/executor.py's `BatchSampler`."""
 
-    count: int  # batches in the pass
+    batches: int  # in the pass
     offsets: np.ndarray  # the sampler's, or empty if the one batch is all rows
     numbers: np.ndarray  # (steps,) each step's batch
     gains: np.ndarray  # (steps,)

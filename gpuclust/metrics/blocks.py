@@ -12,7 +12,7 @@ from gpuclust.config import chosen_memory
 from gpuclust.metrics.partition import NOISE
 from gpuclust.neighbors.index import has_coordinates
 
-TILE_PAIRS, MIN_SIDE = 2048**2, 64
+TILE_PAIRS, MIN_SIDE, FEW_CLUSTERS = 2048**2, 64, 512
 # A distance, and the sums and masks over it when every row is in a cluster of its own.
 BYTES_PER_PAIR = 64
 
@@ -27,11 +27,13 @@ class Block(NamedTuple):
     grouped: Groups
 
 
-def sorted_blocks(backend: Backend, codes: np.ndarray, within: np.ndarray | None = None) -> list[Block]:
+def sorted_blocks(
+    backend: Backend, codes: np.ndarray, within: np.ndarray | None = None, pairs: int | None = None
+) -> list[Block]:
     """Blocks of the rows that are not left out, by cluster and then by the key `within`."""
     order = np.argsort(codes, kind="stable") if within is None else np.lexsort((within, codes))
     order = order[np.count_nonzero(codes == NOISE) :]
-    pairs = min(backend.block_values(TILE_PAIRS), (chosen_memory() or 2**40) // BYTES_PER_PAIR)
+    pairs = min(backend.block_values(pairs or TILE_PAIRS), (chosen_memory() or 2**40) // BYTES_PER_PAIR)
     side = max(MIN_SIDE, math.isqrt(pairs))
     blocks = []
     for start in range(0, len(order), side):
@@ -43,11 +45,20 @@ def sorted_blocks(backend: Backend, codes: np.ndarray, within: np.ndarray | None
     return blocks
 
 
+def tile_pairs(index: PairIndex, clusters: int) -> int:
+    """The size of tiles for `tile_sums`. Where it stores only a few sums for each row, larger ones are packed less."""
+    return 4 * TILE_PAIRS if _sums_directly(index) and clusters <= FEW_CLUSTERS else TILE_PAIRS
+
+
+def _sums_directly(index: PairIndex) -> bool:
+    return index.metric.name == "euclidean" and has_coordinates(index)
+
+
 def tile_sums(
     index: PairIndex, backend: Backend, rows: Block, columns: Block, dtype: np.dtype[Any], queries: Points | None = None
 ) -> TileSums:
     """The sums by cluster of the distances between `rows`, of the queries if given, and the index's `columns`."""
-    if index.metric.name == "euclidean" and has_coordinates(index):
+    if _sums_directly(index):
         left = index.points if queries is None else queries
         return backend.group_sums.euclidean_sums(left, rows.grouped, index.points, columns.grouped, dtype)
     distances = index.distances(rows.rows, columns.rows, queries, dtype)

@@ -22,7 +22,7 @@ from gpuclust.data.executor import Chunk, Executor
 from gpuclust.data.inputs import as_dataset
 from gpuclust.data.sampling import take_rows
 from gpuclust.errors import RowError
-from gpuclust.metrics.blocks import Block, sorted_blocks, tile_sums
+from gpuclust.metrics.blocks import Block, sorted_blocks, tile_pairs, tile_sums
 from gpuclust.metrics.partition import NOISE, ROW_RANGE_VALUES, Partition, as_labels, centroids, cluster_means
 from gpuclust.neighbors.index import capabilities, index_of, open_index
 from gpuclust.neighbors.listed_index import rounding_margin
@@ -158,7 +158,7 @@ def from_pairs(
     A tile serves its rows and, by symmetry, its columns. Either way, each row meets the blocks in order, so it
     needs to remember only its sum to the one cluster that the last block left unfinished.
     """
-    xp, blocks = backend.xp, sorted_blocks(backend, partition.codes)
+    xp, blocks = backend.xp, sorted_blocks(backend, partition.codes, pairs=tile_pairs(index, len(partition.sizes)))
     sizes, n = backend.asarray(partition.sizes), blocks[-1].span.stop
     unfinished, own, other, ends = xp.zeros(n), xp.zeros(n), xp.full(n, np.inf), np.cumsum(partition.sizes)
 

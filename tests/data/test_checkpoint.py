@@ -28,6 +28,7 @@ def interrupt_after(saves, model, folder, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint._Checkpoint, "save", save_then_die)
+        patch.setattr("gpuclust.centroids.few_pass.FUSED_WORK", 1)  # Each step is then a burst, and is saved.
         with pytest.raises(KeyboardInterrupt), checkpointing(folder, seconds=0):
             model.fit(X)
 
@@ -63,7 +64,6 @@ def test_fused_steps_resume_in_the_middle_of_a_pass(d, k, saves, tmp_path, monke
     monkeypatch.setitem(globals(), "X", rows := np.random.default_rng(0).standard_normal((12_000, d)))
     model = KMeans(k, random_state=0, device="cpu")
     unbroken = model.fit(rows).cluster_centers_
-    monkeypatch.setattr("gpuclust.centroids.few_pass.FUSED_WORK", 1)
     interrupt_after(saves, model, tmp_path / "saved", monkeypatch)
     with config_context(threads=1), checkpointing(tmp_path / "saved"):
         np.testing.assert_array_equal(model.fit(rows).cluster_centers_, unbroken)

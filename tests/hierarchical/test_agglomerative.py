@@ -193,3 +193,17 @@ def test_a_matrix_past_the_budget_is_refused_but_linear_linkages_run():
             with pytest.raises(BudgetError, match=f"{size}.*'ward'"):
                 tree(X, linkage)
         assert len(tree(X, "ward")) == len(tree(X, "single")) == len(tree(X, "centroid")) == 1999
+
+
+@pytest.mark.parametrize("d", [1, 2, 7])
+def test_centroids_in_many_blocks_merge_as_scipy_does(force_route, d):
+    force_route("centroid_linkage", "centroids")
+    X = np.random.default_rng(d).standard_normal((1500, d)) ** 3
+    ours, theirs = AgglomerativeClustering(linkage="centroid").fit(X).linkage_matrix_, hierarchy.linkage(X, "centroid")
+    np.testing.assert_allclose(ours, theirs, atol=1e-9)
+
+
+def test_tied_centroids_merge_in_the_order_of_their_rows():
+    X = np.tile(np.arange(200.0)[::-1, None], (2, 1))
+    children = AgglomerativeClustering(linkage="centroid").fit(X).children_
+    np.testing.assert_array_equal(children[:200], np.arange(400).reshape(2, 200).T)

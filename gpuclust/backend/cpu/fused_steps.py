@@ -148,7 +148,7 @@ def _work(
     searcher: Searcher,
     work: _Scratch,
 ) -> int:
-    k, penalties, count = len(clusters.centres), batch.penalties, schedule.count
+    k, penalties, count = len(clusters.centres), batch.penalties, schedule.batches
     for _ in range(tasks_per_call):
         number, task, tasks = claim(phases)
         if number < 0:
@@ -242,6 +242,6 @@ def _draw(schedule: Schedule, step: int, weights: np.ndarray, batch: GroupedBatc
     """Write the batch's rows start..stop, and their weights."""
     for i in range(start, stop):
         within = schedule.offsets[i] + schedule.numbers[step] if len(schedule.offsets) else 0
-        batch.rows[i] = i * schedule.count + (within - schedule.count if within >= schedule.count else within)
+        batch.rows[i] = i * schedule.batches + (within - schedule.batches if within >= schedule.batches else within)
         if len(weights):
             batch.weights[i] = weights[batch.rows[i]]

@@ -29,7 +29,8 @@ from gpuclust.host.simd import lanes_at_most, load, splat, store
 from gpuclust.host.threads import MIN_TASK, map_blocks, map_rows
 
 # A strip of rows stays in the second-level cache while the panels of columns pass through the first.
-STRIP_ROWS, MAX_STRIP = 8 * PRODUCT_LINES, 64 * PRODUCT_LINES
+# Its rows are also a whole number of panels.
+STRIP_ROWS, MAX_STRIP = 16 * PRODUCT_LINES, 64 * PRODUCT_LINES
 TOLERANCES = {"float32": 2e-4, "float64": 1e-10}  # of a squared distance
 
 
@@ -53,6 +54,7 @@ def euclidean_sums(left: CpuPoints, rows: Groups, right: CpuPoints, columns: Gro
         else np.inf
     )
 
+    triangular = left is right and rows is columns  # Each strip then starts at its own column.
     offset = _offset(left, right, dtype) if d > MAX_DIRECT_SUM_FEATURES else np.zeros(d)
 
     def pack(start: int, stop: int) -> None:
@@ -65,7 +67,9 @@ def euclidean_sums(left: CpuPoints, rows: Groups, right: CpuPoints, columns: Gro
         _transpose(left.rows, rows.rows[start:stop], offset, scale, scratch_row(d), lines, own.squares)
         down = np.zeros((own.slots[-1] + 1, len(slots)), dtype)
         scratch = np.empty((PRODUCT_LINES, panel), dtype), np.zeros((stop - start, panel), dtype)
-        _add_distances(own, _Side(panels, squares, slots), min_fraction, *scratch, of_rows[start:stop], down)
+        skipped = start if triangular else 0
+        _add_distances(own, _Side(panels, squares, slots), skipped, min_fraction, *scratch, of_rows[start:stop], down)
+        down[:, : stop if triangular else 0] = 0  # Pairs within the strip have been seen both ways.
         return down[:, :count]
 
     map_rows(pack, count, 3 * d + 10, align=panel)
@@ -76,6 +80,9 @@ def euclidean_sums(left: CpuPoints, rows: Groups, right: CpuPoints, columns: Gro
         of_columns[first : first + len(down)] += down
     if dtype == np.float32 and not (np.isfinite(of_columns).all() and np.isfinite(of_rows[:, :-1]).all()):
         return euclidean_sums(left, rows, right, columns, np.float64)
+    if triangular:
+        both = (of_rows[:, :-1] + of_columns.T) / scale
+        return TileSums(both, both)
     return TileSums(of_rows[:, :-1] / scale, of_columns.T / scale)
 
 
@@ -113,6 +120,7 @@ def _transpose(
 def _add_distances(
     rows: _Side,
     columns: _Side,
+    first_column: int,
     min_fraction: float,
     tile: np.ndarray,
     running: np.ndarray,
@@ -126,7 +134,7 @@ def _add_distances(
     """
     lanes, d, count, slots = lanes_of(tile), rows.values.shape[1], len(rows.slots), columns.slots
     panel, fraction = panel_of(tile), splat(tile.dtype.type(min_fraction))
-    for first in range(0, len(slots), panel):
+    for first in range(first_column, len(slots), panel):
         cancels = np.int64(min_fraction > 1)
         for top in range(0, count, PRODUCT_LINES):
             walk, lines = (top * d, PRODUCT_LINES, first * d, panel, d), min(PRODUCT_LINES, count - top)
