@@ -78,7 +78,8 @@ __global__ void __launch_bounds__(PENALTY_THREADS) weigh_noise(Clusters all, dou
   const int lane = lane_number(), warp = threadIdx.x / LANES;
   if (lane == 0) of_warps[0][warp] = loss, of_warps[1][warp] = mass, of_warps[2][warp] = greatest;
   __syncthreads();  // Every warp has written.
-  const double unit = weight * warp_sum(of_warps[0][lane]) / fmax(warp_sum(of_warps[1][lane]), TINY);
+  const double mean_loss = warp_sum(of_warps[0][lane]) / fmax(warp_sum(of_warps[1][lane]), TINY);
+  const double unit = weight * mean_loss * (all.spherical ? fmax(1 - mean_loss / 2, 0.0) : 1.0);
   greatest = -warp_min(-of_warps[2][lane]);
   for (i64 j = threadIdx.x; j < all.k; j += PENALTY_THREADS) penalties[j] = unit * (greatest - penalties[j]);
 }

@@ -79,6 +79,9 @@ class SubclusterPrimitives(Protocol[OwnPoints]):
         A mean of m = mass^2 / squared mass rows lies off its true place by loss / m in squared distance, and so seems
         that much farther from every new row. Left alone, this starves small clusters. With noise = weight * mean loss
         / (max(m, 1) + 1), a penalty is the greatest noise less the centre's own.
+
+        A direction can lose no more than it has in common with its rows. So on the sphere, the noise is multiplied by
+        the mean cosine, 1 - mean loss / 2. Without that, penalties alone would assign rows that have little structure.
         """
 
     def turn(self, clusters: Clusters) -> Array:

@@ -19,6 +19,8 @@ class Case:
         self.backend, random = get_backend(device), np.random.default_rng(d)
         self.X, self.weights, put = random.normal(size=(400, d)), random.random(400), self.backend.asarray
         self.centres, self.normals = random.normal(size=(2, K, d)) / d**0.5
+        if spherical:  # Rows and centres of about unit length, at a mean cosine above 0
+            self.X, self.centres = self.X / d**0.5, self.centres * 0.8
         self.centres[6] = 100
         self.offsets, penalties = np.array([0, 0, 0, 0, 0, 1e6, 0]), random.random(K) / 10
         squared = np.square(self.X[:, None] - self.centres).sum(axis=2)
@@ -55,6 +57,7 @@ def test_tallies_penalties_and_centres(case):
     expected = mass, case.by_cluster(case.regret), squared_mass, loss
     assert_allclose(case.tallies()[[MASS, REMOVAL, SQUARED_MASS, LOSS]], expected)
     noise = 1.5 * loss.sum() / mass.sum() / (np.append(mass[:6] ** 2 / squared_mass[:6], 1) + 1)
+    noise *= max(1 - loss.sum() / mass.sum() / 2, 0) if case.clusters.spherical else 1
     assert_allclose(to_host(case.steps.penalties(case.clusters, 1.5)), noise.max() - noise, atol=1e-12)
     case.steps.update(case.clusters)
     means = [case.mean(case.labels == j, case.clusters.spherical) for j in range(6)]

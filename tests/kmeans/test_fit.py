@@ -97,6 +97,13 @@ def test_loss_on_digits_is_below_scikit_learns(k):
     assert np.mean(ours) < np.mean(theirs)
 
 
+def test_directions_without_structure_are_clustered_as_well_as_by_their_means():
+    X = np.random.default_rng(0).standard_normal((6000, 400))
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    means = KMeans(200, random_state=0).fit(X).cluster_centers_
+    assert KMeans(200, metric="cosine", random_state=0).fit(X).inertia_ < 1.005 * cdist(X, means, "cosine").min(1).sum()
+
+
 def test_more_runs_are_no_worse():
     X = load_digits().data
     one, many = (

@@ -159,7 +159,7 @@ def _work(
             size -= (size - 1) * count + (schedule.offsets[-1] + schedule.numbers[step]) % count >= n
 
         if phase == PENALTIES:
-            fill_penalties(clusters.subclusters.tallies, schedule.noise_weight, penalties)
+            fill_penalties(clusters, schedule.noise_weight, penalties)
         elif phase in (SET_CENTRES, SET_CENTRES_AGAIN):
             start, stop = _part(k, PANEL, task, tasks)
             set_centres(searcher, centre_rows, clusters.centres, penalties, start, stop)

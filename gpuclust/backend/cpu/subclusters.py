@@ -92,7 +92,7 @@ def update(clusters: Clusters) -> None:
 
 def penalties(clusters: Clusters, weight: float) -> np.ndarray:
     out = np.empty(len(clusters.centres))
-    fill_penalties(clusters.subclusters.tallies, weight, out)
+    fill_penalties(clusters, weight, out)
     return out
 
 
@@ -104,7 +104,8 @@ def turn(clusters: Clusters) -> np.ndarray:
 
 
 @kernel(allocates=False)
-def fill_penalties(tallies: np.ndarray, weight: float, out: np.ndarray) -> None:
+def fill_penalties(clusters: Clusters, weight: float, out: np.ndarray) -> None:
+    tallies = clusters.subclusters.tallies
     loss = whole_mass = greatest = 0.0
     for j in range(len(out)):
         mass = tallies[2 * j, MASS] + tallies[2 * j + 1, MASS]
@@ -113,8 +114,10 @@ def fill_penalties(tallies: np.ndarray, weight: float, out: np.ndarray) -> None:
         loss += tallies[2 * j, LOSS] + tallies[2 * j + 1, LOSS]
         whole_mass += mass
         greatest = max(greatest, out[j])
+    mean_loss = loss / max(whole_mass, TINY)
+    unit = weight * mean_loss * (max(1 - mean_loss / 2, 0.0) if clusters.spherical else 1.0)
     for j in range(len(out)):
-        out[j] = weight * loss / max(whole_mass, TINY) * (greatest - out[j])
+        out[j] = unit * (greatest - out[j])
 
 
 @kernel(allocates=False)
