@@ -20,17 +20,24 @@ DECAYING = {"rbf": "sqeuclidean", "laplacian": "manhattan"}
 
 # The rows whose k-distances stand for all, and those on which trials run where each takes quadratic time.
 MEASURED_ROWS, WIDE_TRIAL_ROWS = 2048, 4096
+QUICK_FRACTION, MIN_QUICK_ROWS = 8, 1024  # A quick estimate takes one row in so many.
 CORE_SHARES = (0.99, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5, 0.35, 0.2)
 
 
-def estimate_eps(X: Any, min_samples: int, metric: Metric, backend: Backend) -> float:
+def estimate_eps(X: Any, min_samples: int, metric: Metric, backend: Backend, quick: bool = False) -> float:
     """The k-distance that makes a suitable share of the rows core (Ester, Kriegel, Sander and Xu, 1996).
 
     The share is chosen by trials on a sample, since it changes far less with the number of rows than eps does.
+    A `quick` estimate, for a mere suggestion, takes samples so small that it costs less than a fit by brute force.
     """
     dataset = as_dataset(X)
-    distances = sampled_k_distances(open_index(dataset, backend, metric, "DBSCAN"), min_samples, backend)
-    share = _knee(distances) if metric.name == "precomputed" else _core_share(dataset, min_samples, metric, backend)
+    size = max(len(dataset) // QUICK_FRACTION, MIN_QUICK_ROWS) if quick else len(dataset)
+    index = open_index(dataset, backend, metric, "DBSCAN")
+    distances = sampled_k_distances(index, min_samples, backend, min(size, MEASURED_ROWS))
+    if metric.name == "precomputed":
+        share = _knee(distances)
+    else:
+        share = _core_share(dataset, min_samples, metric, backend, min(size, WIDE_TRIAL_ROWS))
     return _radius(distances, share)
 
 
@@ -39,19 +46,19 @@ def typical_radius(X: Any, count: int, metric: Metric, backend: Backend) -> floa
     return _radius(sampled_k_distances(open_index(X, backend, metric), count, backend), 0.5)
 
 
-def sampled_k_distances(index: PairIndex, count: int, backend: Backend) -> np.ndarray:
+def sampled_k_distances(index: PairIndex, count: int, backend: Backend, size: int = MEASURED_ROWS) -> np.ndarray:
     """For some rows, in ascending order, the distance within which each has `count` rows, and at least one other."""
     if index.size < 2:
         return np.empty(0)
-    rows = backend.asarray(pilot_rows(index.size, MEASURED_ROWS), np.int64)
+    rows = backend.asarray(pilot_rows(index.size, size), np.int64)
     found = index.neighbors(min(max(count, 2), index.size) - 1, rows=rows)
     distances = np.sort(index.metric.distance(to_host(found.reduced[:, -1])))
     return distances[distances < np.inf]
 
 
-def _core_share(dataset: Dataset, min_samples: int, metric: Metric, backend: Backend) -> float:
+def _core_share(dataset: Dataset, min_samples: int, metric: Metric, backend: Backend, wide_rows: int) -> float:
     narrow = dataset.shape[1] <= density_peaks.MAX_COLUMNS
-    chosen = pilot_rows(len(dataset), density_peaks.MAX_ROWS if narrow else WIDE_TRIAL_ROWS)
+    chosen = pilot_rows(len(dataset), density_peaks.MAX_ROWS if narrow else wide_rows)
     rows = take_rows(dataset, chosen, keep_sparse=not narrow)
     index = open_index(rows, backend, metric, "DBSCAN")
     distances = sampled_k_distances(index, min_samples, backend)

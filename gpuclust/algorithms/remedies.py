@@ -43,7 +43,7 @@ def _metric(model: Any) -> Metric:
 
 
 def _eps(model: Any, dataset: Dataset, min_samples: int) -> float:
-    return rounded(estimate_eps(dataset, min_samples, _metric(model), get_backend(model.device_)))
+    return rounded(estimate_eps(dataset, min_samples, _metric(model), get_backend(model.device_), quick=True))
 
 
 def _radii(model: Any, dataset: Dataset, factors: tuple[float, ...]) -> list[float]:

@@ -119,14 +119,15 @@ def _update_members(centres: Array, previous: Array | None, chunk: Chunk, total:
     """Add every row to its cluster or, if `total` holds the clusters of `previous` centres, move those that left."""
     xp, points = chunk.backend.xp, chunk.points
     labels = points.nearest(centres).labels
-    weights = xp.ones(len(labels)) if chunk.weights is None else chunk.weights
-    rows, changed = None, labels
-    if previous is not None:
+    if previous is None:
+        rows, changed, weights = None, labels, xp.ones(len(labels)) if chunk.weights is None else chunk.weights
+    else:
         # The memo is missing after a resumption.
         old = chunk.memo["labels"] if chunk.memo.get("centres") is previous else points.nearest(previous).labels
         moved = xp.flatnonzero(labels != old)
         rows, changed = xp.concatenate([moved, moved]), xp.concatenate([old[moved], labels[moved]])
-        weights = xp.concatenate([-weights[moved], weights[moved]])
+        weights = xp.ones(len(moved)) if chunk.weights is None else chunk.weights[moved]
+        weights = xp.concatenate([-weights, weights])
     chunk.memo.update(centres=centres, labels=labels)
     if len(changed):
         points.add_sums(total.rows, total.mass, changed, rows, weights)

@@ -16,7 +16,7 @@ import gpuclust
 from gpuclust.cli.main import main
 from gpuclust.plot.report import clustering, places
 from gpuclust.plot.report.api import report
-from gpuclust.plot.report.colours import colour_clusters
+from gpuclust.plot.report.colours import Colouring
 from gpuclust.plot.report.excerpt import take_excerpt
 
 COLUMN = "<i>x</i>"
@@ -218,7 +218,7 @@ def test_a_cluster_across_the_date_line_is_located(tmp_path, data_of):
 def test_clusters_that_touch_differ_in_colour(seed):
     points = np.random.default_rng(seed).random((20_000, 2))
     labels = cKDTree(points[:300]).query(points)[1]
-    colours, beside = colour_clusters(points, labels, 300), labels[cKDTree(points).query(points, 3)[1]]
+    colours, beside = Colouring(points)(labels, 300), labels[cKDTree(points).query(points, 3)[1]]
     assert not ((beside != labels[:, None]) & (colours[beside] == colours[labels, None])).any()
 
 

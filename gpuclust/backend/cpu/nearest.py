@@ -10,7 +10,7 @@ from gpuclust.backend.cpu.shortlists import write_shortlist
 from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, panel_at_most, top_two, workspace
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
-from gpuclust.host.rows import Rows, prefetch_row, read_row, squared_distance
+from gpuclust.host.rows import Rows, gather, prefetch_row, read_row, squared_distance
 from gpuclust.host.simd import (
     lane,
     lanes_at_most,
@@ -115,20 +115,24 @@ def direct(
     rows: np.ndarray,
     centres: np.ndarray,
     penalties: np.ndarray,
-    row: np.ndarray,
+    block: np.ndarray,
     across: np.ndarray,
     out: Assignment,
 ) -> None:
-    """Direct differences, eight rows to two vectors: for few dimensions. `across` is (d, 8) float64 scratch."""
+    """Direct differences for few dimensions, with eight rows in two vectors.
+
+    `block` (8, d) and `across` (d, 8) are scratch.
+    """
     k, d = centres.shape
     zero = splat(0.0)
     for start in range(0, len(rows), 8):
         count = min(8, len(rows) - start)
         for r in range(count):
             prefetch_row(points, rows[min(start + r + 16, len(rows) - 1)])
-            read_row(points, rows[start + r], row)
-            for u in range(d):
-                across[u, r] = row[u]
+        gather(points, rows[start : start + count], block)
+        for u in range(d):
+            for r in range(8):
+                across[u, r] = block[r, u]
         low = high = splat(np.inf), zero, splat(np.inf), zero
         for j in range(0, k, 2):
             # Two centres at a time give four sums, so that none waits for its last term.

@@ -58,7 +58,7 @@ def at_detail(found: Assignment, detail: Detail) -> Assignment:
 
 def _direct(job: _Search, rows: np.ndarray, out: Assignment) -> None:
     d = job.centres.shape[1]
-    nearest.direct(job.points.rows, rows, job.centres, job.penalties, np.empty(d), np.zeros((d, 8)), out)
+    nearest.direct(job.points.rows, rows, job.centres, job.penalties, np.zeros((8, d)), np.empty((d, 8)), out)
 
 
 def _in_lanes(job: _Search) -> None:

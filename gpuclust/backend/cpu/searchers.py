@@ -21,7 +21,7 @@ DIRECT_ROWS = 8  # that `nearest.direct` takes at once
 
 
 class Direct(NamedTuple):
-    row: np.ndarray
+    block: np.ndarray
     across: np.ndarray
 
 
@@ -51,7 +51,7 @@ def searchers(route: str, points: CpuPoints, k: int, batch_rows: int) -> Callabl
     d = points.shape[1]
 
     def direct() -> Direct:
-        return Direct(np.empty(d), np.zeros((d, DIRECT_ROWS)))
+        return Direct(np.zeros((DIRECT_ROWS, d)), np.empty((d, DIRECT_ROWS)))
 
     if route == "direct":
         return direct
@@ -105,7 +105,7 @@ def _set_panels(searcher: Any, as_rows: Rows, centres: Any, penalties: Any, star
 def _directly(
     searcher: Any, points: Rows, are_centres: bool, rows: Any, centres: Any, penalties: Any, out: Any, lists: Any
 ) -> None:
-    nearest.direct(points, rows, centres, penalties, searcher.row, searcher.across, out)
+    nearest.direct(points, rows, centres, penalties, searcher.block, searcher.across, out)
 
 
 def _in_lanes(
@@ -116,7 +116,9 @@ def _in_lanes(
         if out.labels[start] < 0:
             part = slice(start, start + DIRECT_ROWS)
             settled = Assignment(out.labels[part], out.squared[part], out.runner_up[part], out.second[part])
-            nearest.direct(points, rows[part], centres, penalties, searcher.direct.row, searcher.direct.across, settled)
+            nearest.direct(
+                points, rows[part], centres, penalties, searcher.direct.block, searcher.direct.across, settled
+            )
 
 
 def _by_int8(

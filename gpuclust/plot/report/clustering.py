@@ -15,7 +15,7 @@ from gpuclust.metrics.earth import EARTH_RADIUS_METRES, locate_groups
 from gpuclust.metrics.groups import Groups, distance_to_means
 from gpuclust.naming.name_clusters import name_clusters
 from gpuclust.plot.report import places
-from gpuclust.plot.report.colours import COLOURS
+from gpuclust.plot.report.colours import COLOURS, Colouring
 from gpuclust.plot.report.excerpt import DATA_BYTES, Excerpt, Reader, take_excerpt
 from gpuclust.plot.report.levels import Level, Names, describe, example_rows, listed_levels, parents_of
 from gpuclust.plot.report.quality import quality_figures
@@ -94,12 +94,13 @@ def clustering_page(
 
     names = _names(clustering, levels, rows, excerpt)
     described = []
+    colouring = Colouring(points)
     for number, level in levels.items():
         if number == clustering.chosen:
             shown, spread = ranked, _spread(chosen.codes, distances, len(chosen.labels))
         else:
             shown, spread = _from_sample(level.groups, ascending, values, metric, count, device)
-        entry = describe(level, rows, points, [place_of[part] for part in shown], spread, names[number])
+        entry = describe(level, rows, colouring, [place_of[part] for part in shown], spread, names[number])
         entry["clusters"]["parent"] = parents[number].tolist() if number in parents else None
         if metric.name == "haversine":
             located = locate_groups(clustering.rows, level.groups)

@@ -14,16 +14,29 @@ USE_COST = 0.1
 ALIKE_DISTANCE = 0.3  # between colours, as fractions of red, green and blue, within which they are easy to confuse
 
 
-def colour_clusters(places: np.ndarray, codes: np.ndarray, count: int) -> np.ndarray:
-    """A place in COLOURS for each of `count` clusters, from the map's rows in random order. Noise has the code -1.
+class Colouring:
+    """For a map's rows in random order. Levels with the same noise share one search for the rows that touch."""
 
-    Large clusters choose first. Each takes the colour that is least like those of the clusters beside it.
-    """
-    places, codes = places[codes >= 0], codes[codes >= 0]
-    sizes, chosen = np.bincount(codes, minlength=count), np.arange(count) % len(COLOURS)
-    if np.count_nonzero(sizes) < 2:
-        return chosen
-    beside = _adjacency(places / (np.abs(places).max() or 1), codes, sizes)
+    def __init__(self, places: np.ndarray) -> None:
+        self.places = places
+        self.near_rows: dict[bytes, np.ndarray] = {}
+
+    def __call__(self, codes: np.ndarray, count: int) -> np.ndarray:
+        """A place in COLOURS for each of `count` clusters. Noise has the code -1."""
+        kept = codes >= 0
+        places, codes, key = self.places[kept], codes[kept], np.packbits(kept).tobytes()
+        sizes = np.bincount(codes, minlength=count)
+        if np.count_nonzero(sizes) < 2:
+            return np.arange(count) % len(COLOURS)
+        places = places / (np.abs(places).max() or 1)
+        if key not in self.near_rows:
+            self.near_rows[key] = _nearest(places[:MAX_ROWS], NEAR_ROWS)
+        return _choose(_adjacency(places, codes, sizes, self.near_rows[key]), sizes)
+
+
+def _choose(beside: scipy.sparse.csr_matrix, sizes: np.ndarray) -> np.ndarray:
+    """Large clusters choose first. Each takes the colour that is least like those of the clusters beside it."""
+    count, chosen = len(sizes), np.arange(len(sizes)) % len(COLOURS)
     shades = np.array([list(bytes.fromhex(colour[1:])) for colour in COLOURS]) / 255
     likeness = np.exp(-np.square(shades[:, None] - shades).sum(axis=2) / ALIKE_DISTANCE**2)
     likeness += 4 * np.eye(len(COLOURS))
@@ -37,16 +50,21 @@ def colour_clusters(places: np.ndarray, codes: np.ndarray, count: int) -> np.nda
     return chosen
 
 
-def _adjacency(places: np.ndarray, codes: np.ndarray, sizes: np.ndarray) -> scipy.sparse.csr_matrix:
+def _nearest(points: np.ndarray, k: int) -> np.ndarray:
+    return cKDTree(points).query(points, min(k + 1, len(points)))[1]
+
+
+def _adjacency(
+    places: np.ndarray, codes: np.ndarray, sizes: np.ndarray, near_rows: np.ndarray
+) -> scipy.sparse.csr_matrix:
     """How much it matters to tell two clusters apart: more if their centres are near, and if their rows mingle."""
     present = np.flatnonzero(sizes)
     centres = np.column_stack([np.bincount(codes, axis)[present] for axis in places.T]) / sizes[present, None]
 
-    def near(points: np.ndarray, owners: np.ndarray, k: int) -> scipy.sparse.csr_matrix:
-        k = min(k + 1, len(points))
-        others = owners[cKDTree(points).query(points, k)[1]].ravel()
-        weights = np.tile(1 / np.arange(1, k + 1), len(points))
-        return scipy.sparse.csr_matrix((weights, (np.repeat(owners, k), others)), shape=(len(sizes),) * 2)
+    def near(nearest: np.ndarray, owners: np.ndarray) -> scipy.sparse.csr_matrix:
+        n, k = nearest.shape
+        pairs = np.repeat(owners, k), owners[nearest].ravel()
+        return scipy.sparse.csr_matrix((np.tile(1 / np.arange(1, k + 1), n), pairs), shape=(len(sizes),) * 2)
 
-    weights = near(centres, present, NEAR_CENTRES) + near(places[:MAX_ROWS], codes[:MAX_ROWS], NEAR_ROWS).sqrt()
+    weights = near(_nearest(centres, NEAR_CENTRES), present) + near(near_rows, codes[:MAX_ROWS]).sqrt()
     return (weights + weights.T).tocsr()

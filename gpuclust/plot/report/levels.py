@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.metrics.groups import Groups, lowest_rows
-from gpuclust.plot.report.colours import colour_clusters
+from gpuclust.plot.report.colours import Colouring
 from gpuclust.plot.report.render import rounded
 
 KEYWORDS, MAX_NAME_LENGTH = 8, 100
@@ -62,7 +62,7 @@ def example_rows(groups: Groups, ranks: np.ndarray | None, count: int) -> tuple[
 def describe(
     level: Level,
     rows: np.ndarray,
-    places: np.ndarray,
+    colouring: Colouring,
     examples: Sequence[np.ndarray],
     spread: np.ndarray,
     names: Names,
@@ -90,7 +90,7 @@ def describe(
             "kind": kinds,
             "size": groups.sizes.tolist(),
             "spread": rounded(np.where(groups.is_cluster, spread, np.nan)),
-            "colour": colour_clusters(places, level.codes(rows), count).tolist(),
+            "colour": colouring(level.codes(rows), count).tolist(),
             # Labels that are text name their clusters already.
             "name": [
                 label[:MAX_NAME_LENGTH] if isinstance(label, str) else entry[0] if entry and entry[1] else None
