@@ -69,6 +69,8 @@ def run_large_routes() -> None:
     """What only large jobs reach. Routes that would need still more rows are forced."""
     X = make_blobs(30_000, 64, centers=200, cluster_std=3, random_state=0)[0].astype(np.float32)
     gpuclust.KMeans(2000, random_state=0, device="cpu").fit(X)
+    for rows, k in (X[:, :8], 8), (X[:, :8], 100), (np.tile(X, 2), 500):  # Fused steps, with each of their searches
+        gpuclust.KMeans(k, random_state=0, device="cpu").fit(rows)
     with patch.dict(FORCED, {"pairs.plan": "probed", "pairs.tiles": "grouped"}):
         gpuclust.nearest_neighbors(X, 15, device="cpu")
     for route in "streamed", "ivf":

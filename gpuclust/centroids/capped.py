@@ -28,8 +28,10 @@ BIDS = 2
 EXACT_EVICTIONS = 16
 # Centres are moved to the crowded regions if the auction multiplies the loss by more than this.
 COSTLY = 1.2
-# That takes this many fits of at most this many passes, on a sample with this many rows for each centre.
-FITS, FIT_PASSES, SAMPLED_PER_CENTRE = 8, 6, 64
+# That takes this many fits of at most this many passes, on a sample.
+FITS, FIT_PASSES = 8, 6
+# The sample has between these many rows for each centre, and within that range about SAMPLE_VALUES values.
+MIN_SAMPLED, MAX_SAMPLED, SAMPLE_VALUES = 64, 256, 2**21
 # The fits aim at clusters of this fraction of the cap, since the sample misjudges their sizes.
 FILL = 0.9
 
@@ -116,8 +118,9 @@ def _take_means(
 
 def _on_sample(executor: ResidentExecutor, centres: Array, typical_loss: float, cap: int, spherical: bool) -> _State:
     """Refit a sample, each time with more weight on the rows of clusters that are too large, and then cap it."""
-    n, k = executor.shape[0], len(centres)
-    rows = np.sort(np.random.default_rng(0).choice(n, min(n, SAMPLED_PER_CENTRE * k), replace=False))
+    n, (k, d) = executor.shape[0], centres.shape
+    size = min(n, max(MIN_SAMPLED * k, min(MAX_SAMPLED * k, SAMPLE_VALUES // d)))
+    rows = np.sort(np.random.default_rng(0).choice(n, size, replace=False))
     points, boosts = executor.subset(rows), np.ones(len(rows))
     weights = np.ones(len(rows)) if executor.weights is None else executor.weights[rows]
     aim = max(FILL * cap, n / k) * len(rows) / n

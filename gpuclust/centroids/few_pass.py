@@ -30,7 +30,7 @@ from gpuclust.centroids.moves import first_planes, random_normal, rearrange, rea
 from gpuclust.centroids.plan import CLOSING_SLACK, Plan, row_work, with_shortlists
 from gpuclust.centroids.replayed import ReplayedBatches, ReplayedPasses
 from gpuclust.centroids.steps import Sums, means
-from gpuclust.data.checkpoint import LoopState, resumable
+from gpuclust.data.checkpoint import LoopState, remembered, resumable
 from gpuclust.data.executor import Batch, Chunk, Executor, ResidentExecutor, batch_offsets, batch_order
 
 # Training reads the quantized rows while their squared error is within this fraction of the loss.
@@ -40,6 +40,7 @@ LAST_RATE = 0.1
 # The weight of the sub-clusters' `penalties`. Theory gives 1; a bit more favours small clusters, and lowers the loss.
 NOISE_WEIGHT = 1.3
 LOSS_FALL = 3  # Training seldom divides the seeds' loss by more.
+SHORTLIST_FRACTION = 0.15  # of the budget
 FUSED_WORK = 5e10  # in one burst of fused steps, in the units of `row_work`: under a second
 
 
@@ -58,14 +59,20 @@ def few_pass(
     if plan.mini_passes:
         quantized = executor.quantized(tolerance := MAX_QUANTIZATION_ERROR * typical_loss)
         fused = _fused_steps(quantized, tolerance, centres, plan.batches, plan.slack)
-        # The loss will fall, and the quantized rows must still serve in the last pass.
-        listed = fused and plan.exchanges and executor.quantized(tolerance / LOSS_FALL) is not executor
-        length = fused.shortlist_length if fused and listed else 0
+        length = _shortlist_length(executor, fused, tolerance) if fused and plan.exchanges else 0
         plan = with_shortlists(plan, *executor.shape, len(centres)) if length else plan
         mini_batches = _MiniBatches(executor, plan, spherical, seed, fused, length)
         centres, planes = mini_batches.run(centres, planes, typical_loss, progress)
     centres, full_passes = _full_passes(executor, centres, planes, plan, tol, typical_loss, spherical, seed, progress)
     return centres, plan.mini_passes + full_passes
+
+
+def _shortlist_length(executor: Executor, fused: FusedSteps, tolerance: float) -> int:
+    """0 if the lists would crowd the budget, or if the quantized rows may be too coarse by the last pass."""
+    if not fused.shortlist_length or executor.quantized(tolerance / LOSS_FALL) is executor:
+        return 0
+    fits = 4 * fused.shortlist_length * executor.shape[0] <= SHORTLIST_FRACTION * executor.backend.memory_budget()
+    return fused.shortlist_length if remembered("shortlists fit", fits) else 0
 
 
 class _MiniBatches:

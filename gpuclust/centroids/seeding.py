@@ -81,12 +81,12 @@ def kmeans_plus_plus(
         found = points.nearest(centres, detail=Detail.DISTANCES)
         return to_host(found.labels), to_host(found.squared)
 
-    chosen = new = _draw(weights, first, random)
+    chosen = new = (_draw if first == 1 else _draw_distinct)(weights, first, random)
     squared = np.full(n, np.inf)
     while len(chosen) < k:
         squared = np.minimum(squared, distances_to(new)[1])
         wanted = _wanted(len(chosen), k, growth)
-        new = _draw(squared * weights, wanted * trials, random)
+        new = (_draw if trials > 1 else _draw_distinct)(squared * weights, wanted * trials, random)
         if not len(new):  # Every row is on a centre: the rest can only be copies.
             new = np.resize(chosen, k - len(chosen))
         elif len(new) > wanted:
@@ -147,3 +147,12 @@ def _draw(odds: np.ndarray, count: int, random: np.random.Generator) -> np.ndarr
     if not cumulative[-1] > 0:
         return np.empty(0, np.intp)
     return np.unique(np.searchsorted(cumulative, np.sort(1 - random.random(count)) * cumulative[-1]))
+
+
+def _draw_distinct(odds: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """`count` rows without replacement, or all that have odds, so that no further round must make up for repeats."""
+    rows = np.flatnonzero(odds > 0)
+    # Each row waits an exponential time at the rate of its odds, and the first to come are drawn.
+    with np.errstate(over="ignore"):
+        waits = random.exponential(size=len(rows)) / odds[rows]
+    return np.sort(rows[np.argsort(waits, kind="stable")[:count]])

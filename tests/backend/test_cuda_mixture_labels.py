@@ -6,6 +6,8 @@ import sklearn.mixture
 
 from gpuclust import GaussianMixture
 
+pytestmark = pytest.mark.cuda
+
 ORDINARY, ON_THE_BOUNDARY, D = 400, 150, 4
 
 

@@ -131,3 +131,6 @@ def test_shortlists_save_a_pass_and_lose_nothing(force_route):
         force_route("kmeans_steps", route)
         models.append(KMeans(600, random_state=0, device="cpu").fit(X))
     assert models[0].n_iter_ < models[1].n_iter_ and models[0].inertia_ < models[1].inertia_
+    force_route("kmeans_steps", "fused")
+    with config_context(memory="5MB"):  # It holds the codes, but leaves too little for the lists.
+        assert KMeans(600, random_state=0, device="cpu").fit(X).n_iter_ == models[1].n_iter_

@@ -96,6 +96,7 @@ def test_many_threads_agree_with_the_tree(d, eps, force_route):
     np.testing.assert_array_equal(grid.core_sample_indices_, tree.core_sample_indices_)
 
 
+@pytest.mark.cuda
 def test_the_grid_asks_less_of_a_card_than_the_tree(emulator, force_route):
     emulator.counts_float64, counts = True, {}
     X = np.random.default_rng(0).normal(size=(1100, 2))

@@ -27,8 +27,8 @@ from gpuclust.host.simd import (
 
 def workspace_for(prefilter: Filter, n: int, k: int, d: int) -> Workspace:
     """Scratch memory for `filtered`, on up to n rows at a time."""
-    # BLAS repacks the centres for each block; int8 reuses a block of rows from the first-level cache.
-    block = 256 if isinstance(prefilter, Float32Filter) else max(8 * ROWS, 16_384 // d)
+    # BLAS repacks the centres for each block; int8 reuses a block of rows from the cache for each panel of centres.
+    block = 256 if isinstance(prefilter, Float32Filter) else max(ROWS * (16 if d <= 1024 else 8), 16_384 // d)
     return workspace(min(block, 96 + 2**18 // k, max(2**21 // k, ROWS), n), k, d)
 
 
