@@ -17,6 +17,8 @@ FEW_ROWS = 30  # for each centre
 # The fraction of the loss that a search may add by passing over centres. The last pass's errors stay in the result.
 # With MANY_CENTRES, the passes before it are so much quicker with more slack that they pay for a further one.
 CLOSING_SLACK, WIDE_SLACK, MANY_CENTRES = 0.0003, 0.003, 3000
+# Training reads the quantized rows while their squared error is within this fraction of the loss.
+MAX_QUANTIZATION_ERROR = 0.005
 
 
 class Plan(NamedTuple):

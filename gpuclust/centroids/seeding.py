@@ -6,6 +6,7 @@ is O(log k) large searches, which run at the filter's full speed.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from gpuclust.errors import RowError
 MAX_SPARSE_ROWS_PER_CENTRE = 100
 # Where a round has no trials, a GPU draws this many times the rows that it wants, and takes the first distinct ones.
 OVERDRAW = 4
+SIGNATURE_ROWS = 64
 
 
 def first_centres(
@@ -81,12 +83,13 @@ def kmeans_plus_plus(
         found = points.nearest(centres, detail=Detail.DISTANCES)
         return to_host(found.labels), to_host(found.squared)
 
-    chosen = new = (_draw if first == 1 else _draw_distinct)(weights, first, random)
+    draw = _draw if trials > 1 else partial(_draw_distinct, _signatures(sample, random))
+    chosen = new = draw(weights, first, random)
     squared = np.full(n, np.inf)
     while len(chosen) < k:
         squared = np.minimum(squared, distances_to(new)[1])
         wanted = _wanted(len(chosen), k, growth)
-        new = (_draw if trials > 1 else _draw_distinct)(squared * weights, wanted * trials, random)
+        new = draw(squared * weights, wanted * trials, random)
         if not len(new):  # Every row is on a centre: the rest can only be copies.
             new = np.resize(chosen, k - len(chosen))
         elif len(new) > wanted:
@@ -149,10 +152,18 @@ def _draw(odds: np.ndarray, count: int, random: np.random.Generator) -> np.ndarr
     return np.unique(np.searchsorted(cumulative, np.sort(1 - random.random(count)) * cumulative[-1]))
 
 
-def _draw_distinct(odds: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """`count` rows without replacement, or all that have odds, so that no further round must make up for repeats."""
+def _draw_distinct(signatures: np.ndarray, odds: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Up to `count` rows, without replacement and without copies, so that no further round must make up for those."""
     rows = np.flatnonzero(odds > 0)
     # Each row waits an exponential time at the rate of its odds, and the first to come are drawn.
     with np.errstate(over="ignore"):
-        waits = random.exponential(size=len(rows)) / odds[rows]
-    return np.sort(rows[np.argsort(waits, kind="stable")[:count]])
+        rows = rows[np.argsort(random.exponential(size=len(rows)) / odds[rows])]
+    firsts = np.unique(signatures[rows], return_index=True)[1]
+    return np.sort(rows[np.sort(firsts)[:count]])
+
+
+def _signatures(sample: ResidentExecutor, random: np.random.Generator) -> np.ndarray:
+    """A number that copies share, and other rows seldom do: the distance to a random mean of some rows."""
+    some = to_host(sample.take(random.integers(sample.shape[0], size=SIGNATURE_ROWS)))
+    mean = np.average(some, axis=0, weights=1 + random.random(SIGNATURE_ROWS))
+    return to_host(sample.points.nearest(sample.backend.asarray(mean[None]), detail=Detail.DISTANCES).squared)

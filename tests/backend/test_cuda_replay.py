@@ -189,7 +189,7 @@ def test_replayed_full_passes_end_where_the_hosts_loop_does(cuda, monkeypatch, f
         normal = backend.asarray(random_normal(clusters.centres, random))
         return int((rearrange_on_device(backend, backend.points(X), clusters, trust, normal)[0] >= 0).sum())
 
-    monkeypatch.setattr("gpuclust.centroids.few_pass.rearrange", rearrange)
+    monkeypatch.setattr("gpuclust.centroids.full_passes.rearrange", rearrange)
     monkeypatch.setattr(ReplayedPasses, "suit", lambda _executor: False)
     theirs = fit(X, "cuda", weights, metric=metric, max_iter=max_iter)
     np.testing.assert_array_equal(ours.cluster_centers_, theirs.cluster_centers_)

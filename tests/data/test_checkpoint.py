@@ -28,7 +28,7 @@ def interrupt_after(saves, model, folder, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint._Checkpoint, "save", save_then_die)
-        patch.setattr("gpuclust.centroids.few_pass.FUSED_WORK", 1)  # Each step is then a burst, and is saved.
+        patch.setattr("gpuclust.centroids.mini_batches.FUSED_WORK", 1)  # Each step is then a burst, and is saved.
         with pytest.raises(KeyboardInterrupt), checkpointing(folder, seconds=0):
             model.fit(X)
 

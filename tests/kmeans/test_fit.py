@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from gpuclust import KMeans
 from gpuclust.backend import get_backend
 from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.centroids.seeding import kmeans_plus_plus
 from gpuclust.centroids.steps import assign, reassign
 from gpuclust.data.executor import ResidentExecutor
 from tests.backend.test_nearest_routes import needs_int8
@@ -102,6 +103,13 @@ def test_directions_without_structure_are_clustered_as_well_as_by_their_means():
     X /= np.linalg.norm(X, axis=1, keepdims=True)
     means = KMeans(200, random_state=0).fit(X).cluster_centers_
     assert KMeans(200, metric="cosine", random_state=0).fit(X).inertia_ < 1.005 * cdist(X, means, "cosine").min(1).sum()
+
+
+def test_large_fits_take_no_two_copies_as_seeds():
+    random, backend = np.random.default_rng(0), get_backend("cpu")
+    X = random.integers(0, 2, (700, 60)).astype(float)[random.zipf(1.2, 5000) % 700]
+    seeds = kmeans_plus_plus(ResidentExecutor(backend, backend.points(X), X.dtype, None), 500, random, 2, 1, first=20)
+    assert len(np.unique(X[seeds], axis=0)) == len(seeds) == 500
 
 
 def test_more_runs_are_no_worse():

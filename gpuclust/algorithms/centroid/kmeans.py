@@ -14,10 +14,10 @@ from gpuclust.algorithms.distance_transformer import DistanceTransformerMixin
 from gpuclust.backend.arrays import result_dtype, to_host
 from gpuclust.backend.protocol import Array, Backend, Detail
 from gpuclust.centroids.capped import cap_clusters
-from gpuclust.centroids.few_pass import MAX_QUANTIZATION_ERROR, few_pass
+from gpuclust.centroids.few_pass import few_pass
 from gpuclust.centroids.hartigan import hartigan, seed_count, suits_hartigan
 from gpuclust.centroids.lloyd import lloyd
-from gpuclust.centroids.plan import Plan, plan_fit
+from gpuclust.centroids.plan import MAX_QUANTIZATION_ERROR, Plan, plan_fit
 from gpuclust.centroids.seeding import first_centres
 from gpuclust.centroids.steps import (
     Sums,

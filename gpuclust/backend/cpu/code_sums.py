@@ -40,7 +40,7 @@ def sum_sides(
     weights: np.ndarray,
     members: np.ndarray,
     count: int,
-    plane: tuple,
+    plane: tuple[np.ndarray, float],
     work: np.ndarray,
 ) -> tuple[float, float, float]:
     """Sum the first `count` members' codes into work[0] or, if they are above the plane, work[1].

@@ -80,34 +80,18 @@ class CpuFusedSteps:
         self.weights = np.empty(0) if weights is None else np.require(weights, np.float64, ["C", "W"])
         found = Assignment(*(np.empty(size, kind) for kind in "iddi"))
         rows = np.empty(size, np.int64), np.ones(size)
-        groups = np.empty(size, np.int32), np.empty(k + 2, np.int64)
+        # Members past a batch's end are prefetched, so they must be places too.
+        groups = np.zeros(size, np.int32), np.empty(k + 2, np.int64)
         self.batch = GroupedBatch(points.rows, points.code_parts, *rows, found, np.empty(k), *groups)
         self.moves = _Moves(np.empty((4, k)), Ranking.empty(k), np.empty((3, k), np.int64), np.zeros(2, np.int64))
         self.shortlist_length = shortlists.LENGTH * (points.is_quantized and tuning.keeps_shortlists(k, d))
         self.new_searcher = searchers(route, points, k, size)
         self.threads: dict[int, tuple[Searcher, _Scratch]] = {}
-
-        cycles, most = np.zeros(PHASES), np.ones(PHASES)
-        searching, adding = tuning.nearest_cycles(route, k, d), d / 2 + 30
-        cycles[SET_CENTRES], most[SET_CENTRES] = k * d * 2 * (route != "direct"), -(-k // PANEL)
-        cycles[SEARCH], most[SEARCH] = batch_rows * searching, -(-batch_rows // SEARCH_ROWS)
-        cycles[ADD], most[ADD] = batch_rows * adding + 4 * k * d, k
-        cycles[SEARCH_CENTRES], most[SEARCH_CENTRES] = k * searching / 2, -(-k // SEARCH_ROWS)
-        cycles[SET_CENTRES_AGAIN], most[SET_CENTRES_AGAIN] = cycles[SET_CENTRES], most[SET_CENTRES]
-        tasks = np.maximum(np.minimum(cycles // SHORT_TASK, TASKS_PER_THREAD * thread_count()), cycles // LONG_TASK)
-        self.tasks = np.clip(tasks, 1, most).astype(np.int64)
-        blocks = 0
-        if not points.is_quantized and 2 * k * d <= tuning.MAX_PRIVATE_SUMS:
-            affordable = min(
-                batch_rows * (searching + adding) // SHORT_TASK, batch_rows // (BLOCK_ROWS_PER_CLUSTER * k)
-            )
-            blocks = 2 ** int(np.log2(np.clip(affordable, 1, MAX_BLOCKS)))
-            self.tasks[[SEARCH, GROUP]] = blocks, 0
-            self.tasks[ADD] = np.clip(2 * k * (d + 12) * blocks // SHORT_TASK, 1, self.tasks[ADD])
-        self.blocks = Subclusters(
-            aligned_zeros(np.float64, blocks, 2 * k, d), aligned_zeros(np.float64, blocks, 2 * k, TALLIES)
-        )
-        self.step_cycles = cycles[:RANK].sum()
+        cycles = _cycles(route, batch_rows, k, d)
+        private = not points.is_quantized and 2 * k * d <= tuning.MAX_PRIVATE_SUMS
+        blocks = _block_count(cycles, batch_rows, k) if private else 0
+        self.blocks = Subclusters(*(aligned_zeros(np.float64, blocks, 2 * k, width) for width in (d, TALLIES)))
+        self.tasks, self.step_cycles = _task_counts(cycles, blocks, batch_rows, k, d), cycles[:RANK].sum()
         self.tasks_per_call = int(MAX_TASK / (cycles / np.maximum(self.tasks, 1)).max()) + 1
 
     def __call__(self, clusters: Clusters, schedule: Schedule, closing: Closing | None = None) -> int:
@@ -116,10 +100,8 @@ class CpuFusedSteps:
 
         def work(phases: Phases) -> int:
             if (thread := phases.thread) not in self.threads:
-                self.threads[thread] = (
-                    self.new_searcher(),
-                    _Scratch(scratch_row(d), scratch_row(d), code_sums.scratch(d)),
-                )
+                scratch = _Scratch(scratch_row(d), scratch_row(d), code_sums.scratch(d))
+                self.threads[thread] = self.new_searcher(), scratch
             return _work(phases, self.tasks_per_call, self.points.shape[0], *shared, *self.threads[thread])
 
         tasks = self.tasks * (schedule.moves[:, None] | (np.arange(PHASES) < RANK))
@@ -130,6 +112,36 @@ class CpuFusedSteps:
 
     def shortlist_search(self, closing: Closing, spherical: bool) -> shortlists.ShortlistSearch:
         return shortlists.ShortlistSearch(self.points, closing.shortlists, closing.rows, closing.mass, spherical)
+
+
+def _cycles(route: str, batch_rows: int, k: int, d: int) -> np.ndarray:
+    """Of each phase that threads can share."""
+    cycles, searching = np.zeros(PHASES), tuning.nearest_cycles(route, k, d)
+    cycles[[SET_CENTRES, SET_CENTRES_AGAIN]] = 0 if route == "direct" else 2 * k * d
+    cycles[SEARCH] = batch_rows * searching
+    cycles[ADD] = batch_rows * (d / 2 + 30) + 4 * k * d
+    cycles[SEARCH_CENTRES] = k * searching / 2
+    return cycles
+
+
+def _block_count(cycles: np.ndarray, batch_rows: int, k: int) -> int:
+    """A power of two, which most thread counts divide."""
+    most = min((cycles[SEARCH] + cycles[ADD]) // SHORT_TASK, batch_rows // (BLOCK_ROWS_PER_CLUSTER * k), MAX_BLOCKS)
+    return int(2 ** int(np.log2(max(most, 1))))
+
+
+def _task_counts(cycles: np.ndarray, blocks: int, batch_rows: int, k: int, d: int) -> np.ndarray:
+    most = np.ones(PHASES)
+    most[[SET_CENTRES, SET_CENTRES_AGAIN]] = -(-k // PANEL)
+    most[SEARCH] = -(-batch_rows // SEARCH_ROWS)
+    most[ADD] = k
+    most[SEARCH_CENTRES] = -(-k // SEARCH_ROWS)
+    tasks = np.maximum(np.minimum(cycles // SHORT_TASK, TASKS_PER_THREAD * thread_count()), cycles // LONG_TASK)
+    tasks = np.clip(tasks, 1, most).astype(np.int64)
+    if blocks:
+        tasks[SEARCH], tasks[GROUP] = blocks, 0
+        tasks[ADD] = np.clip(2 * k * (d + 12) * blocks // SHORT_TASK, 1, tasks[ADD])
+    return tasks
 
 
 @kernel(allocates=False)
@@ -166,19 +178,17 @@ def _work(
         elif phase in (SEARCH, SEARCH_CENTRES):
             of_centres = phase == SEARCH_CENTRES
             start, stop = _part(moves.counts[CANDIDATES] if of_centres else size, SEARCH_ROWS, task, tasks)
-            rows, found = (
-                (moves.ranking.by_removal if of_centres else batch.rows)[start:stop],
-                _slice(batch.found, start, stop),
-            )
+            rows = (moves.ranking.by_removal if of_centres else batch.rows)[start:stop]
+            found = _slice(batch.found, start, stop)
+            closes, points = schedule.closes[step] and not of_centres, centre_rows if of_centres else batch.points
+            lists = closing.shortlists[: len(closing.shortlists) if closes else 0]
             if not of_centres:
                 _draw(schedule, step, weights, batch, start, stop)
-            closes, points = schedule.closes[step] and not of_centres, centre_rows if of_centres else batch.points
-            lists = closing.shortlists[: len(closing.shortlists) * closes]
             search(searcher, points, of_centres, rows, clusters.centres, penalties, found, lists)
             if closes and closing.choices.shape[1]:
                 for i in range(len(rows)):
                     closing.choices[0, rows[i]], closing.choices[1, rows[i]] = found.labels[i], found.second[i]
-            if not of_centres and len(blocks.rows):
+            if len(blocks.rows) and not of_centres:
                 sums, tallies, chosen = blocks.rows[task], blocks.tallies[task], batch.weights[start:stop]
                 _clear(sums)
                 _clear(tallies)
@@ -189,12 +199,9 @@ def _work(
             for j in range(k + 2):
                 batch.starts[j] = 0
             counting_sort(batch.found.labels[:size, None], batch.starts, batch.members)
-            # Members past the batch's end may be prefetched.
-            for place in range(size, len(batch.members)):
-                batch.members[place] = 0
         elif phase == ADD:
             start, stop = _part(k, np.int64(1), task, tasks)
-            plain = closing.rows, closing.mass[: k * schedule.closes[step]]
+            plain = closing.rows, closing.mass[: k if schedule.closes[step] else 0]
             for j in range(start, stop):
                 gain, total = schedule.gains[step], clusters.subclusters
                 if len(blocks.rows):
