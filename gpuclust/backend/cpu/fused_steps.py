@@ -41,7 +41,7 @@ from gpuclust.host.threads import MAX_TASK, MIN_TASK
 # The phases of a step. Those from RANK on are the moves, which search the centres in place of a batch.
 PENALTIES, SET_CENTRES, SEARCH, GROUP, ADD, RANK, SET_CENTRES_AGAIN, SEARCH_CENTRES, MOVE, PHASES = range(10)
 # In rough cycles. Threads wait for the last task of a phase, so tasks are short, but long enough to repay their claim.
-SHORT_TASK, LONG_TASK, TASKS_PER_THREAD = 20_000, 4_000_000, 16
+SHORT_TASK, LONG_TASK, TASKS_PER_THREAD = 20_000, 8_000_000, 8
 SEARCH_ROWS = 48  # A task's rows are a multiple of this, which fills every search's tiles.
 MAX_BLOCKS, BLOCK_ROWS_PER_CLUSTER = 64, 6  # Merging a block costs about as much as adding 2 rows for each cluster.
 NO_CLOSING = Closing(*NO_SUMS, np.empty((2, 0), np.int32), shortlists.NO_SHORTLISTS)

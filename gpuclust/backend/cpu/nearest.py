@@ -8,6 +8,7 @@ from gpuclust.backend.cpu.filters import Filter, lower_bounds, pair_width
 from gpuclust.backend.cpu.float32_filter import Float32Filter
 from gpuclust.backend.cpu.shortlists import write_shortlist
 from gpuclust.backend.cpu.tile import PANEL, ROWS, Workspace, panel_at_most, top_two, workspace
+from gpuclust.backend.cpu.tuning import int8_block_rows
 from gpuclust.backend.protocol import Assignment
 from gpuclust.host.jit import kernel
 from gpuclust.host.rows import Rows, gather, prefetch_row, read_row, squared_distance
@@ -28,7 +29,7 @@ from gpuclust.host.simd import (
 def workspace_for(prefilter: Filter, n: int, k: int, d: int) -> Workspace:
     """Scratch memory for `filtered`, on up to n rows at a time."""
     # BLAS repacks the centres for each block; int8 reuses a block of rows from the cache for each panel of centres.
-    block = 256 if isinstance(prefilter, Float32Filter) else max(ROWS * (16 if d <= 1024 else 8), 16_384 // d)
+    block = 256 if isinstance(prefilter, Float32Filter) else max(int8_block_rows(d), 16_384 // d)
     return workspace(min(block, 96 + 2**18 // k, max(2**21 // k, ROWS), n), k, d)
 
 

@@ -27,6 +27,11 @@ def pair_cycles(kind: str, d: int) -> float:
     return PAIR_CYCLES + d / VALUES_PER_CYCLE[kind]
 
 
+def int8_block_rows(d: int) -> int:
+    """Rows that pass over a panel of columns while it is in the cache. CPUs with AVX-512 have room for more."""
+    return 192 if LANES == 16 and 512 <= d <= 1024 else 96
+
+
 # "nearest": direct, tree (of the centres), lanes, or filter.
 
 MAX_LANES_FEATURES = 32  # Above it, Points keep their int8 codes.

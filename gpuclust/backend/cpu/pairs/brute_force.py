@@ -17,7 +17,7 @@ from gpuclust.backend.cpu.float32_filter import Float32Filter, float32_bounds
 from gpuclust.backend.cpu.int8_filter import Int8Filter, int8_bounds
 from gpuclust.backend.cpu.pairs.tiles import TILE
 from gpuclust.backend.cpu.tile import PANEL, Workspace, rounded_down, workspace
-from gpuclust.backend.cpu.tuning import pair_cycles
+from gpuclust.backend.cpu.tuning import int8_block_rows, pair_cycles
 from gpuclust.backend.pairs_protocol import Progress, quiet
 from gpuclust.host.jit import kernel
 from gpuclust.host.memory import scratch_row
@@ -27,7 +27,7 @@ from gpuclust.host.scaling import TINY
 from gpuclust.host.simd import I64, emit_splat, lowest_bit
 from gpuclust.host.threads import map_rows
 
-# Rows to a block. The int8 filter keeps its bounds in the second-level cache; BLAS repacks columns for each block.
+# Rows to a block. Their bounds stay in the second-level cache; BLAS repacks columns for each block.
 BLOCK, BLAS_BLOCK = 96, 192
 SORTED_VISITS = 24
 RUN = 64  # bounds that are compared at once. Longer runs have fewer branches to mispredict.
@@ -108,7 +108,7 @@ def map_query_blocks(
 ) -> None:
     """search(start, stop, scratch) for blocks of `count` queries, on all threads. The blocks are always the same."""
     kind = KINDS[type(brute.prefilter)]
-    block = BLAS_BLOCK if kind == "float32" else BLOCK
+    block = {"float32": BLAS_BLOCK, "int8": int8_block_rows(brute.points.width)}.get(kind, BLOCK)
     spare: list[Scratch] = []
 
     def task(start: int, stop: int) -> None:

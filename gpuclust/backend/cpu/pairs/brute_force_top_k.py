@@ -39,6 +39,7 @@ from gpuclust.host.threads import map_rows
 from gpuclust.host.top_k import NO_ROW, near_kth_least, offer
 
 AHEAD = 12  # hits, whose lists are fetched in advance
+WHOLE_COLUMNS = 2 * PANEL  # It divides TILE, so that no tile grows beyond that.
 
 
 class _Lists(NamedTuple):
@@ -81,6 +82,8 @@ def _one_way(brute: BruteForce, rows: np.ndarray, job: TopK, guessing: bool, pro
 def _both_ways(brute: BruteForce, rows: np.ndarray, job: TopK, guessing: bool, progress: Progress) -> np.ndarray:
     """Returns the final limits."""
     n = len(rows)
+    # No tile is skipped, so none need keep to its ball. Tiles of whole register tiles waste no products at their ends.
+    brute = brute._replace(starts=np.minimum(-(-brute.starts // WHOLE_COLUMNS) * WHOLE_COLUMNS, n))
     lists = _new_lists(brute, job, 0, n, guessing)
 
     def collect(start: int, stop: int, scratch: Scratch) -> None:
