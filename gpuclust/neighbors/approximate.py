@@ -131,7 +131,7 @@ def _probe_until_recall(
         helped = max(coverage.probes_for(allowed / observed_ratio / after_descent), done)
         descends = after_descent < 0.85 and (alone - helped) * coverage.probe_cost > descent_cost
         probes = helped if descends else alone
-        costly = (probes - done) * coverage.probe_cost > ivf_plan.EXACT_PAIR_COST * len(request.indexed.dataset)
+        costly = (probes - done) * coverage.probe_cost > coverage.exact_cost
         if costly and request.budget is None and take_route("IVF plan", "exact", ["probes"]) == "exact":
             return "exact is cheaper"
         search.scan(probes, lambda amount, fraction=fraction: progress(amount * fraction))  # type: ignore[misc]

@@ -22,6 +22,7 @@ BUCKETS_PER_ROOT = 1.6
 STREAMED_BUCKETS_PER_ROOT = 2.1  # With no descent, more buckets are probed, so smaller ones pay.
 PAIRS_PER_PROBE = 100  # what fetching a query for one more bucket costs
 EXACT_PAIR_COST = 0.8  # of a pair in the exact search, which has no lists to fetch
+SYMMETRIC_PAIR_COST = 0.35  # the same for a set against itself on the CPU, where it sees each pair once
 PAIRS_PER_DESCENT_CANDIDATE = 8
 DESCENT_MISSES = 0.42  # the fraction of its misses that a search still has after a first descent, on embeddings
 MAX_SPARE_PLACES = 48
@@ -102,6 +103,7 @@ class Coverage:
         # A query is more likely to be near a large bucket than a small one.
         bucket_cost = 1.3 * indexed.shape[0] / quantizer.size + PAIRS_PER_PROBE
         self.probe_cost = bucket_cost * float(self.probing.factors(gaps_of(own)).mean())
+        self.exact_cost = (SYMMETRIC_PAIR_COST if symmetric else EXACT_PAIR_COST) * indexed.shape[0]
 
     def probes_for(self, misses: float) -> int:
         """The fewest probes that miss at most this fraction."""

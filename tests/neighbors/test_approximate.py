@@ -208,3 +208,10 @@ def test_impossible_requests_are_refused():
         neighbor_graph(manifold(20), 20)
     with pytest.raises(ValueError, match="queries have 3 columns"):
         neighbor_graph(manifold(20), 2, queries=np.ones((2, 3)))
+
+
+def test_rows_without_structure_are_searched_exactly_against_themselves(routes_taken):
+    """The first round would scan about half of all pairs, which is more than an exact search that sees each once."""
+    X = np.random.default_rng(0).standard_normal((20_000, 48), np.float32)
+    assert neighbor_graph(X, 15, device="cpu").recall == 1
+    assert routes_taken("IVF plan") == ["exact"]
