@@ -67,7 +67,7 @@ class _Means(NamedTuple):
 
 
 class ShortlistSearch:
-    """See `Shortlists`. It encodes a cluster's mean again only if its rows have changed."""
+    """See `FusedSteps.shortlist_search`. It encodes a mean again only if its rows have changed."""
 
     def __init__(self, points: CpuRows, lists: np.ndarray, sums: np.ndarray, mass: np.ndarray, spherical: bool) -> None:
         (k, d), self.points, self.lists, self.sums, self.mass = sums.shape, points, lists, sums, mass
