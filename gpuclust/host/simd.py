@@ -195,6 +195,11 @@ def lowest_bit(_typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _c, builder, _s, args: builder.cttz(args[0], ir.IntType(1)(0))
 
 
+@intrinsic
+def bit_count(_typing: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda _c, builder, _s, args: builder.ctpop(args[0])
+
+
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
     def reduce_lanes(_typing: Any, vector: Any) -> Any:
         def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:

@@ -1,12 +1,9 @@
 """Sets of rows as bits, 64 to a word. The rows of a unit are the intersection of the sets of its intervals."""
 
-from typing import Any
-
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from gpuclust.host.jit import kernel
+from gpuclust.host.simd import bit_count
 from gpuclust.host.threads import map_blocks, map_rows
 
 # Words of each set that are worked on at a time, so that the sets of all intervals stay in the cache.
@@ -50,11 +47,6 @@ def members(rows: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.unpackbits(rows.astype("<i8", copy=False).view(np.uint8), bitorder="little").view(bool))
 
 
-@intrinsic
-def _ones(_typing: Any, word: Any) -> Any:
-    return types.int64(types.int64), lambda _context, builder, _signature, args: builder.ctpop(args[0])
-
-
 @kernel(allocates=False)
 def _pack(codes: np.ndarray, start: int, stop: int, slots: int, sets: np.ndarray) -> None:
     for first in range(start, stop, 64):
@@ -86,7 +78,7 @@ def _count(sets: np.ndarray, units: np.ndarray, scratch: np.ndarray, counts: np.
                 _intersect(sets, units[i, :last], start, prefix)
             words, total = sets[units[i, last], start:], 0
             for w in range(len(prefix)):
-                total += _ones(prefix[w] & words[w])
+                total += bit_count(prefix[w] & words[w])
             counts[i] += total
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gpuclust.backend.cpu import code_sums, nearest_ivf, shortlists, tuning
-from gpuclust.backend.cpu.points import CpuPoints
+from gpuclust.backend.cpu.points import CpuPoints, CpuQuantizedPoints
 from gpuclust.backend.cpu.rows import keeps_codes
 from gpuclust.backend.cpu.searchers import Searcher, search, searchers, set_centres
 from gpuclust.backend.cpu.subclusters import (
@@ -70,8 +70,12 @@ class CpuFusedSteps:
         route = "int8" if keeps_codes(d) else tuning.nearest_route(batch_rows, k, d)
         if route not in ("int8", "direct", "lanes") or batch_rows >= 2**31:
             return None
-        by_ivf = points.is_quantized and slack > 0 and tuning.estimate_route(batch_rows, k) == "ivf"
-        by_ivf = by_ivf and nearest_ivf.pays(points, points.coarse_quantizer(k), centres, slack)
+        by_ivf = (
+            isinstance(points, CpuQuantizedPoints)
+            and slack > 0
+            and tuning.estimate_route(batch_rows, k) == "ivf"
+            and nearest_ivf.pays(points, points.coarse_quantizer(k), centres, slack)
+        )
         fuses = take_route("kmeans_steps", tuning.steps_route(n, d, by_ivf), ("fused", "separate")) == "fused"
         return cls(route, points, weights, k, batch_rows) if fuses else None
 

@@ -75,17 +75,6 @@ class CpuPoints(CpuRows):
     ) -> None:
         add_sums(self.rows, sums, mass, labels, self.numbered(rows), weights)
 
-    def coarse_quantizer(self, k: int) -> np.ndarray:
-        """The coarse centres for an inverted file of k centres. They are trained once."""
-        count = round(2 * k**0.5)
-        if count not in self._quantizers:
-            self._quantizers[count] = train_centres(np, self, count, np.random.default_rng(0))
-        return self._quantizers[count]
-
-    @cached_property
-    def _quantizers(self) -> dict[int, np.ndarray]:
-        return {}
-
 
 class CpuQuantizedPoints(CpuPoints):
     """The int8 codes of some points, without the original rows."""
@@ -98,6 +87,7 @@ class CpuQuantizedPoints(CpuPoints):
         self.has_codes = True
         self.scaling = points.scaling
         self._coded = points._coded
+        self._quantizers: dict[int, np.ndarray] = {}
         (origin, scale), d = self.scaling, self.shape[1]
         self.factors = self.terms[:, SCALE].astype(np.float64) / scale
         self.rounding = 0.0  # These rows are their own quantized copy.
@@ -115,3 +105,10 @@ class CpuQuantizedPoints(CpuPoints):
             if found := nearest_ivf.search(self, quantizer, centres, self.numbered(rows), penalties, slack):
                 return nearest_routes.at_detail(found, detail)
         return nearest_routes.search(self, centres, rows, detail, penalties, refine=False)
+
+    def coarse_quantizer(self, k: int) -> np.ndarray:
+        """The coarse centres for an inverted file of k centres. They are trained once."""
+        count = round(2 * k**0.5)
+        if count not in self._quantizers:
+            self._quantizers[count] = train_centres(np, self, count, np.random.default_rng(0))
+        return self._quantizers[count]

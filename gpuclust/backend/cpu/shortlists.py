@@ -15,7 +15,7 @@ from gpuclust.backend.cpu.tile import PANEL, panel_at_most
 from gpuclust.host.jit import kernel
 from gpuclust.host.memory import aligned_zeros, scratch_row
 from gpuclust.host.rows import CODE_ZERO, Rows, dot, rows_of
-from gpuclust.host.simd import lanes_at_most, load, load_splat, lowest_bit, minimum, prefetch, splat, store
+from gpuclust.host.simd import bit_count, lanes_at_most, load, load_splat, lowest_bit, minimum, prefetch, splat, store
 from gpuclust.host.threads import map_rows
 
 # A list has the centres up to the RANK-th least of PANEL minima, each over every PANEL-th centre: 11 on average.
@@ -37,7 +37,7 @@ def write_shortlist(line: np.ndarray, k: int, nearest: int, minima: np.ndarray, 
     limit = np.float32(np.inf)
     for lane in range(PANEL):
         value = load_splat(minima, lane)
-        at_most = _bit_count(lanes_at_most(low, value) | lanes_at_most(high, value) << 8)
+        at_most = bit_count(lanes_at_most(low, value) | lanes_at_most(high, value) << 8)
         limit = min(limit, minima[lane] if at_most >= RANK else limit)
     for place in range(LENGTH):
         out[place] = -1
@@ -48,15 +48,6 @@ def write_shortlist(line: np.ndarray, k: int, nearest: int, minima: np.ndarray, 
             out[count] = panel + lowest_bit(near)
             near &= near - 1
             count += 1
-
-
-@kernel(allocates=False, no_cpython_wrapper=True)
-def _bit_count(bits: int) -> int:
-    count = 0
-    while bits:
-        bits &= bits - 1
-        count += 1
-    return count
 
 
 class _Means(NamedTuple):

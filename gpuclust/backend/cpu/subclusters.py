@@ -7,15 +7,7 @@ import numpy as np
 from gpuclust.backend.cpu import code_sums, tuning
 from gpuclust.backend.cpu.code_sums import Codes, add_decoded, sum_sides
 from gpuclust.backend.cpu.points import CpuPoints
-from gpuclust.backend.cpu.sums import (
-    MAX_SHORT_ROW,
-    PREFETCH_ROWS,
-    Part,
-    add_row,
-    in_fixed_order,
-    map_groups,
-    read_if_owned,
-)
+from gpuclust.backend.cpu.sums import PREFETCH_ROWS, Part, add_row, in_fixed_order, map_groups, read_if_owned
 from gpuclust.backend.protocol import Assignment
 from gpuclust.backend.subcluster_protocol import (
     LOPSIDED,
@@ -33,7 +25,6 @@ from gpuclust.host.grouping import group_by_label
 from gpuclust.host.jit import REORDER, kernel
 from gpuclust.host.memory import scratch_row
 from gpuclust.host.rows import Rows, dot, prefetch_row, read_row
-from gpuclust.host.simd import lane_sum, load, multiply_add, splat
 from gpuclust.host.threads import map_rows
 
 NO_SUMS = np.empty((0, 0)), np.empty(0)
@@ -215,15 +206,7 @@ def merge_blocks(blocks: Subclusters, j: int, gain: float, total: Subclusters, p
 
 @kernel(allocates=False, forceinline=True, no_cpython_wrapper=True)
 def _subcluster(planes: Planes, j: int, row: np.ndarray) -> int:
-    d, normals = len(row), planes.normals
-    if d > MAX_SHORT_ROW:
-        return 2 * j + (dot(row, normals[j]) > planes.offsets[j])
-    products, height = splat(0.0), 0.0
-    for u in range(0, d - 3, 4):
-        products = multiply_add(load(row, u), load(normals, j * d + u), products)
-    for u in range(d & ~3, d):
-        height += row[u] * normals[j, u]
-    return 2 * j + (lane_sum(products) + height > planes.offsets[j])
+    return 2 * j + (dot(row, planes.normals[j]) > planes.offsets[j])
 
 
 @kernel(allocates=False)

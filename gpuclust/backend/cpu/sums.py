@@ -11,13 +11,11 @@ from gpuclust.host.grouping import group_by_label
 from gpuclust.host.jit import kernel
 from gpuclust.host.memory import scratch_row
 from gpuclust.host.rows import Rows, prefetch_row, read_row
-from gpuclust.host.simd import load, splat, store
 from gpuclust.host.threads import map_blocks, map_rows
 
 BLOCK_VALUES = 1 << 19
 MAX_BLOCKS = 256
 PREFETCH_ROWS = 6
-MAX_SHORT_ROW = 32  # The compiler's vector loops are unrolled so far that they leave such rows to scalar code.
 Part = slice | np.ndarray
 
 
@@ -89,10 +87,6 @@ def read_if_owned(points: Rows, rows: np.ndarray, labels: np.ndarray, i: int, lo
 def add_row(sums: np.ndarray, mass: np.ndarray, label: int, weight: float, row: np.ndarray) -> None:
     total = sums[label]
     mass[label] += weight
-    done = len(row) & ~3 if len(row) <= MAX_SHORT_ROW else 0
-    for u in range(0, done, 4):
-        store(total, u, load(total, u) + splat(weight) * load(row, u))
-    total, row = total[done:], row[done:]
     for u in range(len(row)):
         total[u] += weight * row[u]
 

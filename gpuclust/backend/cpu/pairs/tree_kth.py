@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.cpu.kd_tree import CHILD, LEAF, START, STOP, Tree
-from gpuclust.backend.cpu.pairs.tree_search import _count_bits
 from gpuclust.backend.cpu.pairs.tree_walk import (
     Walk,
     begin,
@@ -29,7 +28,7 @@ from gpuclust.backend.cpu.pairs.tree_walk import (
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
-from gpuclust.host.simd import lanes_at_most, load, lowest_bit, splat
+from gpuclust.host.simd import bit_count, lanes_at_most, load, lowest_bit, splat
 
 # The band reaches this factor below and above the guessed reduced distance.
 BAND = 1.2
@@ -132,7 +131,7 @@ def _scan_leaf(tree: Tree, leaf: int, first: int, q: int, bands: _Bands, walk: W
     sure, limit = 0, splat(walk.inner[q])
     for v in range(0, LEAF, 4):
         sure |= lanes_at_most(load(walk.reduced, v), limit) << v
-    nearer, held, low, high = _count_bits(hits & sure), bands.held[q], bands.low[q], bands.high[q]
+    nearer, held, low, high = bit_count(hits & sure), bands.held[q], bands.low[q], bands.high[q]
     hits &= ~sure
     while hits:
         b = lowest_bit(hits)

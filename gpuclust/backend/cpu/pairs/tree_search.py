@@ -1,11 +1,9 @@
 """The reductions of reductions.py on a k-d tree."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from gpuclust.backend.cpu.kd_tree import CHILD, START, STOP, Tree, least_by_node
 from gpuclust.backend.cpu.pairs import reductions
@@ -30,15 +28,10 @@ from gpuclust.backend.cpu.real_tiles import exponential
 from gpuclust.backend.pairs_protocol import Progress
 from gpuclust.host.jit import kernel
 from gpuclust.host.reduced_distance import inlined
-from gpuclust.host.simd import lane_sum, load, lowest_bit, multiply_add, splat, store, where_less
+from gpuclust.host.simd import bit_count, lane_sum, load, lowest_bit, multiply_add, splat, store, where_less
 from gpuclust.host.top_k import NO_ROW, offer
 
 LANES = np.arange(4.0)
-
-
-@intrinsic
-def _count_bits(_typing: Any, bits: Any) -> Any:
-    return types.int64(types.int64), lambda _c, builder, _s, args: builder.ctpop(args[0])
 
 
 class TreeSearch(NamedTuple):
@@ -194,7 +187,7 @@ def _radius_sums(
                 else:
                     hits = scan_exactly(tree, node, queries, first + q, job.limit, walk)
                     if not len(job.weights):
-                        sums[0] += _count_bits(hits)
+                        sums[0] += bit_count(hits)
                     while hits and len(job.weights):
                         sums[0] += job.weights[tree.nodes[node, START] + lowest_bit(hits)]
                         hits &= hits - 1
@@ -246,16 +239,16 @@ def _count_work(tree: Tree, queries: Tree, limits: np.ndarray, walk: Walk) -> tu
     boxes = leaves = rows = 0
     for leaf in queries.leaves:
         first, live = packet(queries, leaf)
-        for q in range(_count_bits(live)):
+        for q in range(bit_count(live)):
             walk.outer[q] = limits[first + q]
         top = begin(walk, live)
         while top:
             top, node, live = pop(walk, top)
-            boxes += _count_bits(live)
+            boxes += bit_count(live)
             live = touching(tree, node, queries, first, live, walk)
             if not tree.nodes[node, CHILD]:
-                leaves += _count_bits(live)
-                rows += _count_bits(live) * (tree.nodes[node, STOP] - tree.nodes[node, START])
+                leaves += bit_count(live)
+                rows += bit_count(live) * (tree.nodes[node, STOP] - tree.nodes[node, START])
             elif live:
                 top = push_children(tree, node, queries, leaf, live, walk, top)
     return boxes, leaves, rows
